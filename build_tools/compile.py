@@ -1,0 +1,116 @@
+"""From the generator's text to an extension module, through ninja."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import ninja
+
+from build_tools import BUILD, ROOT, cuda, write_if_changed
+from build_tools.headers import third_party_headers
+from codegen import FAMILIES, generate
+from codegen.exports import stub
+from codegen.target import Target
+
+# No contraction into fused multiply-adds, so that every target rounds shared logic alike. The
+# other two flags change no value: they let loops with comparisons and square roots vectorise.
+_EXACT = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
+_HOST = [*([] if sys.platform == "win32" else ["-fPIC"]), "-fvisibility=hidden", *_EXACT]
+_SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX", "clang++" if sys.platform == "win32" else "c++"))
+
+
+def installed_targets() -> list[Target]:
+    return [Target.CPU, Target.CUDA] if cuda.find_nvcc() else [Target.CPU]
+
+
+def write_sources(target: Target, folder: Path) -> list[Path]:
+    """Write one target's generated files and return the translation units among them."""
+    files = {folder / name: text for name, text in generate(target).items()}
+    for path, text in files.items():
+        write_if_changed(path, text.encode())
+    return [path for path in files if path.suffix != ".h"]
+
+
+def install(targets: list[Target], package: Path) -> None:
+    """Build the targets and put their modules, with the stub, into a `voxelops` folder."""
+    for module in map(build, targets):
+        # A new file, since a running process may have the old one mapped.
+        (package / module.name).unlink(missing_ok=True)
+        write_if_changed(package / module.name, module.read_bytes())
+    write_if_changed(package / "_kernels.pyi", stub(FAMILIES).encode())
+
+
+def build(target: Target, *, sanitize: bool = False) -> Path:
+    """Build one target's module, incrementally, and return its path under `build/`."""
+    variant = target.value + ("-sanitized" if sanitize else "")
+    folder = BUILD / f"{variant}-{sys.implementation.cache_tag}"
+    sources = write_sources(target, folder / "src")
+    module = folder / (target.module + sysconfig.get_config_var("EXT_SUFFIX"))
+    lines = []
+    for rule, command in _commands(target, folder, sanitize).items():
+        lines += [f"rule {rule}", f"  description = {variant} $out"]
+        quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+        text = quote(command).replace("$", "$$")
+        if rule == "link":
+            lines.append(f"  command = {text} $in -o $out")
+        else:
+            lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
+            lines += ["  depfile = $out.d", "  deps = gcc"]
+    objects = [f"{source.relative_to(folder).parts[2]}.o" for source in sources]
+    for source, output in zip(sources, objects, strict=True):
+        lines.append(f"build {output}: {source.suffix[1:]} {source.relative_to(folder).as_posix()}")
+    lines.append(f"build {module.name}: link {' '.join(objects)}")
+    write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())
+    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
+    subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-C", folder, "-j", jobs], check=True)
+    return module
+
+
+def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[str]]:
+    """The command of each ninja rule, without its files."""
+    # The emulation's folder comes first, so that its platform.h replaces the real one.
+    ours = [ROOT / "tests" / "emulation"] if target is Target.EMULATED else []
+    common = ["-std=c++17", *(f"-I{path}" for path in (*ours, ROOT / "include", folder / "src"))]
+    for path in (third_party_headers(), sysconfig.get_path("include")):
+        common += ["-isystem", str(path)]
+    flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
+    flags += shlex.split(os.environ.get("CXXFLAGS", ""))
+    if target.is_cpu:
+        openmp = _has_openmp()
+        flags += ["-fopenmp", "-DVX_OPENMP=1"] if openmp else ["-DVX_OPENMP=0"]
+    commands = {
+        "cc": [*compiler(), *common, *flags, "-Wall", "-Wno-psabi"],
+        "link": [*compiler(), *flags, "-shared", *_python_linkage()],
+    }
+    if target is Target.CUDA:
+        nvcc = cuda.find_nvcc()
+        if nvcc is None:
+            raise RuntimeError("the cuda target needs nvcc, and VOXELOPS_CPU_ONLY unset")
+        entries = cuda.architectures()
+        device = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
+        language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false"]
+        commands["cc"].append(f'-DVX_ARCHITECTURES="{" ".join(entries)}"')
+        commands["cu"] = [*device, *common, *language, "-O3", "-Xptxas=--warn-on-spills"]
+        commands["link"] = [*device, "-shared", "-cudart=static"]
+    return commands
+
+
+def _python_linkage() -> list[str]:
+    if sys.platform == "win32":
+        return [f"-L{Path(sys.base_prefix, 'libs')}"]
+    return ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+
+
+def _has_openmp() -> bool:
+    if os.environ.get("VOXELOPS_OPENMP") == "0":
+        return False
+    program = "#include <omp.h>\nint main() { return omp_get_max_threads(); }"
+    probe = [*compiler(), "-fopenmp", "-x", "c++", "-", "-o", os.devnull]
+    return subprocess.run(probe, input=program.encode(), capture_output=True).returncode == 0

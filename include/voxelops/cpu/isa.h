@@ -1,0 +1,87 @@
+// Vector code chosen at run time, so that one binary serves every processor of its family.
+#pragma once
+
+#include <voxelops/base.h>
+
+#include <cstdlib>
+#include <string>
+
+#ifdef __x86_64__
+#define VX_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,popcnt")))
+#define VX_AVX512 \
+  __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,bmi,bmi2,popcnt")))
+#endif
+
+namespace vx {
+
+enum class Isa { baseline, neon, avx2, avx512 };
+inline constexpr const char* kIsaNames[] = {"baseline", "neon", "avx2", "avx512"};
+
+template <Isa I>
+using IsaTag = std::integral_constant<Isa, I>;
+
+// This processor's instruction sets, the best one last.
+inline std::vector<std::string> supported_isas() {
+  std::vector<std::string> names{"baseline"};
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2")) {
+    return names;
+  }
+  names.push_back("avx2");
+  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
+    names.push_back("avx512");
+  }
+#elif defined(__aarch64__)
+  names.push_back("neon");
+#endif
+  return names;
+}
+
+inline Isa active_isa = Isa::baseline;
+
+inline void use_isa(const std::string& name) {
+  std::string choices;
+  for (const std::string& supported : supported_isas()) {
+    choices += (choices.empty() ? "" : ", ") + supported;
+    if (supported != name) continue;
+    for (int i = 0; i < int(std::size(kIsaNames)); ++i) {
+      if (name == kIsaNames[i]) active_isa = Isa(i);
+    }
+    return;
+  }
+  throw std::invalid_argument("VOXELOPS_ISA must be one of " + choices +
+                              " on this processor, got " + name);
+}
+
+// Each copy takes the body by value: a local closure cannot alias what the loop stores.
+#ifdef __x86_64__
+template <class F>
+VX_AVX512 __attribute__((flatten)) void run_avx512(F body) {
+  body(IsaTag<Isa::avx512>());
+}
+
+template <class F>
+VX_AVX2 __attribute__((flatten)) void run_avx2(F body) {
+  body(IsaTag<Isa::avx2>());
+}
+#endif
+
+template <class F>
+__attribute__((flatten)) void run_baseline(F body) {
+  body(IsaTag<Isa::baseline>());
+}
+
+// Compiles `body(isa)`, with all that it calls, once for each instruction set and runs the active
+// copy. On Arm the baseline copy already vectorises with NEON.
+template <class F>
+void simd(const F& body) {
+#ifdef __x86_64__
+  if (active_isa == Isa::avx512) return run_avx512(body);
+  if (active_isa == Isa::avx2) return run_avx2(body);
+#endif
+  run_baseline(body);
+}
+
+}  // namespace vx

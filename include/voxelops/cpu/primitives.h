@@ -1,0 +1,181 @@
+// Scan, sort and hashing on the CPU. `cuda/primitives.h` has the same functions and results.
+// Counts stay below 2^31.
+#pragma once
+
+#include <voxelops/cpu/runtime.h>
+#include <voxelops/keys.h>
+
+namespace vx {
+
+// Runs `body(begin, end, sum of the values before begin)` on each thread's range, and returns the
+// result of the last range.
+template <class F, class Body>
+int32_t scan_ranges(Context& ctx, int64_t n, const F& value, const Body& body) {
+  const Split split(ctx, n, 4 * kGrain);
+  std::vector<int32_t> bases(split.parts + 1, 0);
+  if (split.parts > 1) {
+    parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
+      simd([=, total = &bases[part + 1]](auto) {
+        int32_t sum = 0;
+        for (int64_t i = begin; i < end; ++i) sum += value(i);
+        *total = sum;
+      });
+    });
+    for (int part = 0; part < split.parts; ++part) bases[part + 1] += bases[part];
+  }
+  parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
+    simd([=, base = &bases[part]](auto) { *base = body(begin, end, *base); });
+  });
+  return bases[split.parts - 1];
+}
+
+// sums[i] = value(0) + ... + value(i - 1), for i from 0 to n inclusive.
+template <class F>
+void exclusive_scan(Context& ctx, int64_t n, const F& value, int32_t* sums) {
+  sums[n] = scan_ranges(ctx, n, value, [=](int64_t begin, int64_t end, int32_t sum) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int32_t step = value(i);
+      sums[i] = sum;
+      sum += step;
+    }
+    return sum;
+  });
+}
+
+// Calls `emit(i, rank)` for each i that is `chosen(i)`, ranked in order, and stores their number.
+template <class Chosen, class Emit>
+void select(Context& ctx, int64_t n, const Chosen& chosen, const Emit& emit, int32_t* count) {
+  *count = scan_ranges(ctx, n, chosen, [=](int64_t begin, int64_t end, int32_t rank) {
+    for_owned(
+        end - begin, [=](int64_t j) { return chosen(begin + j); },
+        [&](int64_t j) { emit(begin + j, int64_t(rank++)); });
+    return rank;
+  });
+}
+
+// One stable counting pass: calls `move(i, position)` so that positions ascend with `bucket(i)`.
+// Returns where each bucket starts, then n.
+template <class Bucket, class Move>
+std::vector<int32_t> distribute(Context& ctx, int64_t n, int buckets, const Bucket& bucket,
+                                const Move& move) {
+  const Split split(ctx, n, 2 * kGrain);
+  const int64_t stride = buckets + 16;  // a cache line between the threads' counters
+  std::vector<int32_t> cursors(split.parts * stride, 0), starts(buckets + 1, int32_t(n));
+  parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
+    simd([=, counts = &cursors[part * stride]](auto) {
+      for (int64_t i = begin; i < end; ++i) ++counts[bucket(i)];
+    });
+  });
+  int32_t position = 0;
+  for (int b = 0; b < buckets; ++b) {
+    starts[b] = position;
+    for (int part = 0; part < split.parts; ++part) {
+      const int32_t count = cursors[part * stride + b];
+      cursors[part * stride + b] = position;
+      position += count;
+    }
+  }
+  parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
+    simd([=, next = &cursors[part * stride]](auto) {
+      for (int64_t i = begin; i < end; ++i) move(i, next[bucket(i)]++);
+    });
+  });
+  return starts;
+}
+
+// A stable sort by the keys' low `bits` bits, at least one. Null `values` stand for 0, 1, 2, ...
+template <class K>
+void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, int bits,
+                K* sorted_keys, int32_t* sorted_values) {
+  using U = std::make_unsigned_t<K>;
+  struct Pair {
+    K key;
+    int32_t value;
+  };
+  const auto below = [bits](K a, K b) {
+    return U(a) << (8 * sizeof(K) - bits) < U(b) << (8 * sizeof(K) - bits);
+  };
+  if (std::is_sorted(keys, keys + n, below)) {
+    return for_each(ctx, n, [=](int64_t i) {
+      sorted_keys[i] = keys[i];
+      sorted_values[i] = values ? values[i] : int32_t(i);
+    });
+  }
+  const int passes = int(ceil_div(bits, n < 2048 ? 8 : 11));
+  // Between passes a key and its value share a cache line.
+  Pair* to = passes > 1 ? ctx.scratch<Pair>(n * lesser(passes - 1, 2)) : nullptr;
+  Pair* from = passes > 2 ? to + n : nullptr;
+  for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
+    const int shift = bits * pass / passes, buckets = 1 << (bits * (pass + 1) / passes - shift);
+    const auto run = [&](auto load) {
+      const auto digit = [=](int64_t i) { return (U(load(i).key) >> shift) & (buckets - 1); };
+      if (pass < passes - 1) {
+        distribute(ctx, n, buckets, digit, [=](int64_t i, int32_t at) { to[at] = load(i); });
+      } else {
+        distribute(ctx, n, buckets, digit, [=](int64_t i, int32_t at) {
+          const Pair pair = load(i);
+          sorted_keys[at] = pair.key;
+          sorted_values[at] = pair.value;
+        });
+      }
+    };
+    if (pass == 0) {
+      run([=](int64_t i) { return Pair{keys[i], values ? values[i] : int32_t(i)}; });
+    } else {
+      run([=](int64_t i) { return from[i]; });
+    }
+  }
+}
+
+// `first_occurrence` on one thread, in an open-addressing table of `slots` positions.
+template <class K>
+void first_in_table(const K* keys, int64_t n, uint32_t* table, uint32_t slots, int32_t* first) {
+  memset(table, 0xff, slots * sizeof(uint32_t));
+  simd([=](auto) {
+    constexpr int kAhead = 16;
+    uint32_t* homes = reinterpret_cast<uint32_t*>(first);
+    for (int64_t i = 0; i < n; ++i) homes[i] = home_slot(hash_key(keys[i]), slots);
+    for (int64_t i = 0; i < n; ++i) {
+      __builtin_prefetch(table + homes[lesser(i + kAhead, n - 1)]);
+      // An empty slot reads as position i itself, so a new key and a known one share a branch.
+      uint32_t slot = homes[i], owner;
+      while (keys[owner = lesser(table[slot], uint32_t(i))] != keys[i]) {
+        slot = slot + 1 == slots ? 0 : slot + 1;
+      }
+      table[slot] = homes[i] = owner;
+    }
+  });
+}
+
+// first[i] is the lowest position whose key equals keys[i].
+template <class K>
+void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
+  const auto slots_for = [](int64_t count) {
+    return uint32_t(lesser<int64_t>(count * 3 + 1, UINT32_MAX));
+  };
+  if (n < (ctx.threads > 2 ? 1 << 16 : 1 << 19)) {
+    return first_in_table(keys, n, ctx.scratch<uint32_t>(slots_for(n)), slots_for(n), first);
+  }
+  // Partitions by hash are independent, and each one's table stays in cache.
+  const int parts = 1 << lesser(10, bit_width(greater<int64_t>(n >> 15, 2 * ctx.threads - 1)));
+  K* grouped = ctx.scratch<K>(n);
+  int32_t* origin = ctx.scratch<int32_t>(2 * n);
+  int32_t* found = origin + n;
+  uint32_t* tables = ctx.scratch<uint32_t>(3 * n + parts);
+  const std::vector<int32_t> starts = distribute(
+      ctx, n, parts, [=](int64_t i) { return hash_key(keys[i]) & (parts - 1); },
+      [=](int64_t i, int32_t at) {
+        grouped[at] = keys[i];
+        origin[at] = int32_t(i);
+        first[i] = at;
+      });
+  parallel_tasks(ctx, parts, [&](int64_t part, int) {
+    const int64_t begin = starts[part], end = starts[part + 1];
+    first_in_table(grouped + begin, end - begin, tables + 3 * begin + part, slots_for(end - begin),
+                   found + begin);
+    for (int64_t at = begin; at < end; ++at) found[at] = origin[begin + found[at]];
+  });
+  for_each(ctx, n, [=](int64_t i) { first[i] = found[first[i]]; });
+}
+
+}  // namespace vx

@@ -1,0 +1,78 @@
+// Everything that calls the CUDA runtime or CUB. The tests' emulation replaces this file alone.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <mma.h>
+#include <voxelops/base.h>
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+#include <string>
+
+namespace vx::platform {
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("CUDA error in voxelops: ") + cudaGetErrorString(status));
+  }
+}
+
+// The static runtime has its own current device. The bridge restores the caller's afterwards.
+inline cudaStream_t enter(const Context& ctx) {
+  check(cudaSetDevice(ctx.device));
+  return static_cast<cudaStream_t>(ctx.stream);
+}
+
+template <int Threads, class F>
+__global__ void __launch_bounds__(Threads) kernel(const F body) {
+  body();
+}
+
+template <int Threads, class F>
+void launch(const Context& ctx, unsigned blocks, const F& body) {
+  kernel<Threads><<<blocks, Threads, 0, enter(ctx)>>>(body);
+  check(cudaGetLastError());
+}
+
+template <class T>
+__device__ __forceinline__ T& shared() {
+  __shared__ alignas(128) unsigned char storage[sizeof(T)];
+  return *reinterpret_cast<T*>(storage);
+}
+
+inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
+  check(cudaMemsetAsync(data, value, bytes, enter(ctx)));
+}
+
+inline void copy_to_host(const Context& ctx, void* host, const void* device, int64_t bytes) {
+  const cudaStream_t stream = enter(ctx);
+  check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream));
+  check(cudaStreamSynchronize(stream));
+}
+
+// CUB is called twice: with null storage to size it, then to run.
+template <class F>
+void with_storage(Context& ctx, const F& call) {
+  size_t bytes = 0;
+  check(call(nullptr, bytes, enter(ctx)));
+  void* storage = ctx.scratch<char>(greater<int64_t>(bytes, 1));
+  check(call(storage, bytes, enter(ctx)));
+}
+
+template <class T>
+void exclusive_sum(Context& ctx, T* values, int64_t n) {
+  with_storage(ctx, [=](void* storage, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceScan::ExclusiveSum(storage, bytes, values, values, int(n), stream);
+  });
+}
+
+template <class U>
+void radix_sort(Context& ctx, const U* keys, const int32_t* values, int64_t n, int bits,
+                U* sorted_keys, int32_t* sorted_values) {
+  with_storage(ctx, [=](void* storage, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values, sorted_values,
+                                           int(n), 0, bits, stream);
+  });
+}
+
+}  // namespace vx::platform

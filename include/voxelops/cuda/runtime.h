@@ -1,0 +1,61 @@
+// Launches and memory on CUDA, all on the context's stream.
+#pragma once
+
+#include <voxelops/cuda/platform.h>
+#include <voxelops/half.h>
+
+namespace vx {
+
+constexpr unsigned kAllLanes = 0xffffffff;
+
+// The block's one instance of T in shared memory, uninitialised.
+template <class T>
+__device__ __forceinline__ T& shared() {
+  static_assert(sizeof(T) <= 48 * 1024, "static shared memory ends at 48 KiB on every card");
+  return platform::shared<T>();
+}
+
+// Runs `body()` in each of `blocks` x `Threads` threads. Blocks must not wait for one another.
+template <int Threads, class F>
+void launch(const Context& ctx, int64_t blocks, const F& body) {
+  static_assert(Threads % 32 == 0 && Threads <= 1024);
+  if (blocks > INT32_MAX) throw std::length_error("the input needs more than 2^31 CUDA blocks");
+  if (blocks > 0) platform::launch<Threads>(ctx, unsigned(blocks), body);
+}
+
+template <class F>
+struct EachElement {
+  static constexpr int kThreads = 256;
+  int64_t n;
+  F body;
+
+  __device__ void operator()() const {
+    const int64_t i = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+    if (i < n) body(i);
+  }
+};
+
+// Runs `body(i)` for every i in [0, n), in any order. The grain is a hint for the CPU.
+template <class F>
+void for_each(const Context& ctx, int64_t n, const F& body, int64_t /*grain*/ = 0) {
+  constexpr int kThreads = EachElement<F>::kThreads;
+  launch<kThreads>(ctx, ceil_div(n, kThreads), EachElement<F>{n, body});
+}
+
+inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
+  if (bytes > 0) platform::fill_bytes(ctx, data, value, bytes);
+}
+
+// Brings a few results to the host: an op's one synchronisation.
+template <class T>
+Ints read(const Context& ctx, const T* values, int count) {
+  T host[Ints::kCapacity];
+  platform::copy_to_host(ctx, host, values, count * sizeof(T));
+  Ints result{{}, count};
+  for (int i = 0; i < count; ++i) result.values[i] = host[i];
+  return result;
+}
+
+__device__ inline void atomic_min(int32_t* target, int32_t value) { atomicMin(target, value); }
+
+}  // namespace vx
