@@ -1,0 +1,17 @@
+"""The native ops of LiDAR and 3D perception for PyTorch."""
+
+from voxelops._grid import VoxelGrid
+from voxelops._info import __version__, build_info
+from voxelops._maps import KernelMap, kernel_map
+from voxelops._voxels import Voxels, voxel_coords, voxelize
+
+__all__ = [
+    "KernelMap",
+    "VoxelGrid",
+    "Voxels",
+    "__version__",
+    "build_info",
+    "kernel_map",
+    "voxel_coords",
+    "voxelize",
+]

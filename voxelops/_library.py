@@ -1,0 +1,50 @@
+"""Registration with `torch.library`, which gives autograd, `torch.compile` and `torch.export`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar, cast
+
+import torch
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Not `custom_op`, which costs ten times as much for each call.
+_library = torch.library.Library("voxelops", "FRAGMENT")
+
+
+def operator(
+    fake: Callable[..., Any],
+    *,
+    backward: Callable[..., Any] | None = None,
+    setup: Callable[..., None] | None = None,
+    mutates: Sequence[str] = (),
+) -> Callable[[F], F]:
+    """Turn `_name` into `torch.ops.voxelops.name`, with a schema read from its annotations.
+
+    `fake` gives the results' shapes. `setup` and `backward` are those of
+    `torch.library.register_autograd`. Results must not alias the arguments.
+    """
+
+    def register(function: F) -> F:
+        name = function.__name__.removeprefix("_")
+        _library.define(name + torch.library.infer_schema(function, mutates_args=mutates))
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        _library.impl(name, _refuse_tracing, "Tracer")
+        overload = getattr(torch.ops.voxelops, name).default
+        torch.library.register_fake(overload, fake, lib=_library)
+        if backward is not None:
+            torch.library.register_autograd(overload, backward, setup_context=setup, lib=_library)
+        return cast(F, overload)
+
+    return register
+
+
+def dynamic_size() -> Any:
+    """In a fake kernel, a size that depends on the data."""
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+def _refuse_tracing(*_args: Any, **_kwargs: Any) -> NoReturn:
+    raise RuntimeError(
+        "torch.jit.trace would freeze sizes that depend on the data; "
+        "use torch.compile or torch.export with voxelops"
+    )
