@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. Each suite is a module with `cases(device)`."""
