@@ -52,7 +52,7 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
     variant = target.value + ("-sanitized" if sanitize else "")
     folder = BUILD / f"{variant}-{sys.implementation.cache_tag}"
     sources = write_sources(target, folder / "src")
-    module = folder / (target.module + sysconfig.get_config_var("EXT_SUFFIX"))
+    module = folder / f"{target.module}{sysconfig.get_config_var('EXT_SUFFIX')}"
     lines = []
     for rule, command in _commands(target, folder, sanitize).items():
         lines += [f"rule {rule}", f"  description = {variant} $out"]
@@ -82,6 +82,8 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         common += ["-isystem", str(path)]
     flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
     flags += shlex.split(os.environ.get("CXXFLAGS", ""))
+    if target is Target.EMULATED:
+        flags.append("-fno-strict-aliasing")  # as in CUDA, tiles are written and read as two types
     if target.is_cpu:
         openmp = _has_openmp()
         flags += ["-fopenmp", "-DVX_OPENMP=1"] if openmp else ["-DVX_OPENMP=0"]

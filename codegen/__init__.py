@@ -2,15 +2,19 @@
 
 from pccm.core import CodeGenerator
 
+from codegen.conv import Convolution
 from codegen.exports import Exports, Module
 from codegen.family import Family
 from codegen.maps import Maps
+from codegen.pool import Channelwise
 from codegen.target import Target
 from codegen.voxels import Voxels
 
 FAMILIES: list[type[Family]] = [
     Voxels,
     Maps,
+    Convolution,
+    Channelwise,
 ]
 
 

@@ -41,6 +41,13 @@ def rows(name: str, count: int) -> None:
         raise ValueError(f"{name} may have at most {MAX_ROWS:,} rows, got {count:,}")
 
 
+def same_rows(name: str, value: Tensor, count: int, other: str) -> None:
+    if torch.compiler.is_compiling():
+        torch._check(value.shape[0] == count)  # sizes may be unknown until the graph runs
+    elif value.shape[0] != count:
+        raise ValueError(f"{name} must have {count} rows like {other}, got {value.shape[0]}")
+
+
 def same_device(**tensors: Tensor | None) -> None:
     given = [(name, value.device) for name, value in tensors.items() if value is not None]
     for name, device in given[1:]:

@@ -61,10 +61,25 @@ class KernelMap:
         self.transposed = transposed
         # Submanifold: the reverse table is this one with its offsets in the opposite order.
         self._mirrored = mirrored
+        self._inputs = in_coords.shape[0]
+        self._plan: Tensor | None = None
+        self._version = _version_of(table)
         return self
 
+    def _planned(self) -> Tensor:
+        if self._plan is None:
+            self._plan = _tables.make_plan(self._table, self._inputs)
+        return self._plan
+
+    def _refresh(self) -> None:
+        """After an edit of `neighbors` in place, the map counts as hand-made."""
+        version = _version_of(self._table)
+        if version is not None and version != self._version:
+            self._verify()
+            self._version, self._plan, self._mirrored = version, None, False
+
     def _verify(self) -> None:
-        inputs = self.in_coords.shape[0]
+        inputs = self._inputs
         stray = self._table[(self._table < -1) | (self._table >= inputs)]
         if len(stray):
             raise IndexError(f"neighbors must hold -1 or rows below {inputs}, got {int(stray[0])}")
@@ -80,9 +95,10 @@ class KernelMap:
     @property
     def reverse(self) -> Tensor:
         """int32 [K, N]: the output row to which offset k takes input row n, or -1."""
+        self._refresh()
         if self._mirrored:
             return self._table.flip(1).t()
-        return _tables.reverse_table(self._table, self.in_coords.shape[0]).t()
+        return _tables.reverse_table(self._table, self._inputs).t()
 
     def pairs(self) -> tuple[Tensor, Tensor]:
         """int32 [2, K, N] input and output rows, by input and padded with -1, and [K] counts."""
@@ -113,6 +129,10 @@ class KernelMap:
             f"KernelMap(kernel_size={self.kernel_size}, {self.in_coords.shape[0]} sites on "
             f"{self.in_shape} to {self.out_coords.shape[0]} on {self.out_shape})"
         )
+
+
+def _version_of(table: Tensor) -> int | None:
+    return None if torch.compiler.is_compiling() or table.is_inference() else table._version
 
 
 def kernel_map(
@@ -175,3 +195,13 @@ def checked_coords(coords: Tensor, ndim: int, name: str = "coords") -> Tensor:
             f"spatial shape, got {coords.shape[1]}"
         )
     return coords
+
+
+def checked_features(features: Tensor, map: KernelMap) -> Tensor:
+    if not isinstance(map, KernelMap):
+        raise TypeError(f"map must be a KernelMap, got {type(map).__name__}")
+    map._refresh()
+    features = _checks.tensor("features", features, _checks.FLOATS, "N, C")
+    _checks.same_device(map=map._table, features=features)
+    _checks.same_rows("features", features, map._inputs, "the map's input")
+    return features

@@ -107,6 +107,14 @@ def reverse_table(table: Tensor, inputs: int) -> Tensor:
     return reverse
 
 
+@operator(lambda table, _: table.new_empty(dynamic_size(), dtype=torch.int64))
+def make_plan(table: Tensor, inputs: int) -> Tensor:
+    """The table as the convolution kernels of its device read it."""
+    plan = table.new_empty(native.plan_size(table, inputs), dtype=torch.int64)
+    native.make_plan(table, inputs, plan)
+    return plan
+
+
 def _narrowed(coords: Tensor) -> Tensor:
     _checks.rows("coords", coords.shape[0])
     if coords.dtype == torch.int64:

@@ -17,7 +17,7 @@ class Maps(Family):
         return [*headers, "voxelops/cpu/search.h"] if self.target.is_cpu else headers
 
     def helpers(self) -> Sequence[str]:
-        return (cpu if self.target.is_cpu else cuda).HELPERS
+        return cpu.HELPERS if self.target.is_cpu else cuda.HELPERS
 
     @op("In<int32_t> coords, int64_t limit -> int64_t")
     def batch_bound(self) -> str:

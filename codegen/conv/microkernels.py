@@ -1,0 +1,135 @@
+"""The one loop nest behind every CPU micro-kernel. `cpu/microkernel.h` states their contract."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from codegen.conv.isa import ISAS, Isa
+
+
+@dataclass(frozen=True)
+class Block:
+    """Sums outer products of `rows` broadcast scalars and `vectors` vectors, in registers."""
+
+    isa: Isa
+    rows: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.isa.lanes
+
+    @property
+    def name(self) -> str:
+        kind = type(self).__name__.lower()
+        return f"{kind}_{self.isa.name}_{self.isa.scalar}_{self.rows}x{self.width}"
+
+    def begin(self) -> list[str]:
+        """Statements before a block's steps."""
+        return []
+
+    def step(self) -> list[str]:
+        """Statements that point `line` at this step's vectors."""
+        raise NotImplementedError
+
+    def scalar(self, row: int) -> str:
+        raise NotImplementedError
+
+    def destination(self, row: int) -> str:
+        raise NotImplementedError
+
+    def advance(self) -> str:
+        """The expression that moves on to the next block."""
+        raise NotImplementedError
+
+    def lines(self) -> Iterator[str]:
+        isa, scalar = self.isa, self.isa.scalar
+        columns = [(v, v * isa.lanes) for v in range(self.vectors)]
+        yield f"{isa.attribute}inline void {self.name}(VX_MICROKERNEL_ARGUMENTS({scalar})) {{"
+        yield f"  for (; blocks > 0; --blocks, {self.advance()}) {{"
+        yield from (f"    {line}" for line in self.begin())
+        yield f"    const auto zero = {isa.broadcast('0')};"
+        for r in range(self.rows):
+            yield f"    auto {', '.join(f'sum{r}_{v} = zero' for v, _ in columns)};"
+        yield '    _Pragma("GCC unroll 2")'
+        yield "    for (int64_t step = 0; step < steps; ++step) {"
+        yield from (f"      {line}" for line in self.step())
+        for v, at in columns:
+            yield f"      const auto b{v} = {isa.load(f'line + {at}')};"
+        for r in range(self.rows):
+            yield f"      const auto a{r} = {isa.broadcast(self.scalar(r))};"
+            for v, _ in columns:
+                yield f"      sum{r}_{v} = {isa.multiply_add(f'a{r}', f'b{v}', f'sum{r}_{v}')};"
+        yield "    }"
+        for r in range(self.rows):
+            yield f"    {scalar}* out{r} = {self.destination(r)};"
+            for v, at in columns:
+                address = f"out{r} + {at}"
+                yield f"    {isa.store(address, f'{isa.load(address)} + sum{r}_{v}')};"
+        yield "  }"
+        yield "}"
+
+
+class Forward(Block):
+    """Rows are pairs, and steps are input channels."""
+
+    def begin(self) -> list[str]:
+        rows = range(self.rows)
+        return [
+            *(f"const auto* row{r} = in + input_of(pairs[{r}]) * stride;" for r in rows),
+            f"prefetch_rows<{self.rows}>(in, stride, pairs + {self.rows}, steps);",
+        ]
+
+    def step(self) -> list[str]:
+        return [f"const auto* line = panel + step * {self.width};"]
+
+    def scalar(self, row: int) -> str:
+        return f"row{row}[step]"
+
+    def destination(self, row: int) -> str:
+        return f"sums + output_of(pairs[{row}]) * {self.width}"
+
+    def advance(self) -> str:
+        return f"pairs += {self.rows}"
+
+
+class Gradient(Block):
+    """Rows are input channels, and steps are pairs."""
+
+    def step(self) -> list[str]:
+        return [
+            "const auto* row = in + input_of(pairs[step]) * stride;",
+            f"const auto* line = panel + output_of(pairs[step]) * {self.width};",
+        ]
+
+    def scalar(self, row: int) -> str:
+        return f"row[{row}]"
+
+    def destination(self, row: int) -> str:
+        return f"sums + {row * self.width}"
+
+    def advance(self) -> str:
+        return f"in += {self.rows}, sums += {self.rows * self.width}"
+
+
+def _blocks(isa: Isa) -> dict[int, int]:
+    """float64 gets one shape, which keeps the build short."""
+    return dict(isa.blocks) if isa.single else {2: min(isa.blocks[2], 6)}
+
+
+def microkernels(scalar: str) -> str:
+    """Every kernel for one scalar type, and `microkernels(scalar)`, which lists the active set."""
+    kernels: list[str] = []
+    listing = [f"inline std::vector<MicroKernels<{scalar}>> microkernels({scalar}) {{"]
+    for isa in (kind(scalar) for kind in ISAS):
+        kernels.append(f"#if {isa.condition}")
+        listing += [f"#if {isa.condition}", f"  if (active_isa == Isa::{isa.name}) return {{"]
+        for vectors, most in _blocks(isa).items():
+            listing.append(f"    {{{vectors * isa.lanes}, {most},")
+            for kind in (Forward, Gradient):
+                blocks = [kind(isa, rows, vectors) for rows in range(1, most + 1)]
+                kernels += [line for block in blocks for line in block.lines()]
+                listing.append(f"     {{{', '.join(block.name for block in blocks)}}},")
+            listing.append("    },")
+        kernels.append("#endif")
+        listing += ["  };", "#endif"]
+    return "\n".join([*kernels, *listing, "  return {};", "}"])
