@@ -16,6 +16,8 @@ from benchmarks.workloads import DATA
 SUITES = [
     "voxels",
     "maps",
+    "tables",
+    "splat",
 ]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 

@@ -5,9 +5,12 @@ from pccm.core import CodeGenerator
 from codegen.conv import Convolution
 from codegen.exports import Exports, Module
 from codegen.family import Family
+from codegen.keys import Keys
 from codegen.maps import Maps
 from codegen.pool import Channelwise
+from codegen.scatter import Scatter
 from codegen.target import Target
+from codegen.volumes import Volumes
 from codegen.voxels import Voxels
 
 FAMILIES: list[type[Family]] = [
@@ -15,6 +18,9 @@ FAMILIES: list[type[Family]] = [
     Maps,
     Convolution,
     Channelwise,
+    Keys,
+    Scatter,
+    Volumes,
 ]
 
 

@@ -19,6 +19,8 @@ DTYPES = {
 REALS = ("float", "double")
 FLOATS = (*REALS, "Half", "BFloat16")
 INTEGERS = ("int32_t", "int64_t")
+# For ops that only move data: one type for each item size.
+ITEMS = ("int8_t", "int16_t", *INTEGERS)
 
 PYTHON_TYPES = {
     "void": "None",

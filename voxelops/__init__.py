@@ -1,22 +1,39 @@
 """The native ops of LiDAR and 3D perception for PyTorch."""
 
+from voxelops import nn
 from voxelops._conv import sparse_conv
+from voxelops._gather_points import gather_points
 from voxelops._grid import VoxelGrid
+from voxelops._hash import HashTable
 from voxelops._info import __version__, build_info
 from voxelops._maps import KernelMap, kernel_map
 from voxelops._pool import sparse_avg_pool, sparse_max_pool
+from voxelops._scatter import gather, scatter
+from voxelops._sort import count_bits, sort_by_key
+from voxelops._unique import dynamic_scatter, unique_coords
+from voxelops._volumes import points_to_volumes
 from voxelops._voxels import Voxels, voxel_coords, voxelize
 
 __all__ = [
+    "HashTable",
     "KernelMap",
     "VoxelGrid",
     "Voxels",
     "__version__",
     "build_info",
+    "count_bits",
+    "dynamic_scatter",
+    "gather",
+    "gather_points",
     "kernel_map",
+    "nn",
+    "points_to_volumes",
+    "scatter",
+    "sort_by_key",
     "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
+    "unique_coords",
     "voxel_coords",
     "voxelize",
 ]

@@ -20,11 +20,13 @@ VX_FN int64_t output_of(Pair pair) { return pair >> 32; }
 constexpr int kMaxBlockRows = 8;
 
 // A kernel of R rows and W columns runs `blocks` blocks. `panel` and `sums` are W wide.
-//   forward, R pairs a block:     sums[output] += sum of in[input][c] * panel[c] over `steps` channels
-//   gradient, R channels a block: sums[c] += sum of in[input][c] * panel[output] over `steps` pairs
+//   forward, R pairs a block:     sums[output] += sum of in[input][c] * panel[c] over `steps`
+//   channels gradient, R channels a block: sums[c] += sum of in[input][c] * panel[output] over
+//   `steps` pairs
 // Each sum runs from zero in step order, so its bits do not depend on R.
-#define VX_MICROKERNEL_ARGUMENTS(T) \
-  const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, const T *panel, T *sums
+#define VX_MICROKERNEL_ARGUMENTS(T)                                                              \
+  const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, const T *panel, \
+      T *sums
 
 // The kernels of one width, for 1 to `rows` rows.
 template <class T>

@@ -131,7 +131,8 @@ struct TensorEngine {
     wmma::load_matrix_sync(fragment, from, stride);
     if constexpr (std::is_same_v<T, float>) {
       VX_UNROLL
-      for (int i = 0; i < fragment.num_elements; ++i) fragment.x[i] = Precision<T>::round(fragment.x[i]);
+      for (int i = 0; i < fragment.num_elements; ++i)
+        fragment.x[i] = Precision<T>::round(fragment.x[i]);
     }
   }
 
@@ -188,7 +189,8 @@ struct Steps {
 
 // Sums A x B over the steps and calls `store(row, column, sum)`. The sources take (stage, part,
 // row, column). The next step's loads are in flight while this one multiplies.
-template <class T, int N, bool TensorCores, bool TransposedA, class SourceA, class SourceB, class Store>
+template <class T, int N, bool TensorCores, bool TransposedA, class SourceA, class SourceB,
+          class Store>
 __device__ __forceinline__ void block_product(Steps steps, const SourceA& source_a,
                                               const SourceB& source_b, const Store& store) {
   using A = std::conditional_t<TransposedA, Tile<T, kDepth<T>, kRows>, Tile<T, kRows, kDepth<T>>>;

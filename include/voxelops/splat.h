@@ -1,0 +1,84 @@
+// Where a point in [-1, 1]^3 falls in a volume, and how its weight is shared. Axes are x, y, z.
+#pragma once
+
+#include <voxelops/base.h>
+
+namespace vx {
+
+// One axis of one cloud's grid.
+template <class T>
+struct SplatAxis {
+  int32_t cells;
+  T scale, shift;
+  bool nearest;
+
+  // Gives the lower cell and the upper one's share, or the nearest cell and no share. Says whether
+  // the point reaches the grid. NaN does not.
+  VX_FN bool locate(T coordinate, int32_t& cell, T& share) const {
+    const T position = (coordinate + 1) * T(0.5) * scale - shift;
+    // Halves round away from zero, so -0.5 is outside.
+    const bool near = (position >= -1) & (position < T(cells)) & (!nearest | (position > T(-0.5)));
+    const T safe = near ? position : 0;
+    cell = int32_t(safe) - (T(int32_t(safe)) > safe);
+    share = safe - T(cell);
+    cell += nearest & (share >= T(0.5));
+    share = nearest ? 0 : share;
+    return near & (cell < cells);
+  }
+};
+
+// The cells around one point. Bit `axis` of a corner's number picks the upper cell on that axis.
+template <class T>
+struct Footprint {
+  int32_t cell[3], cells[3];
+  T share[3];
+  bool live;
+
+  VX_FN T factor(int corner, int axis) const {
+    return corner >> axis & 1 ? share[axis] : 1 - share[axis];
+  }
+  VX_FN T weight(int corner) const {
+    return factor(corner, 0) * (factor(corner, 1) * factor(corner, 2));
+  }
+};
+
+template <class T>
+struct Splat {
+  In<T> points;
+  const uint8_t* mask;        // [B, P], or null
+  const int32_t* grid_sizes;  // [B, 3] as z, y, x, or null
+  int64_t depth, height, width;
+  bool nearest, align_corners;
+
+  VX_FN int corners() const { return nearest ? 1 : 8; }
+  VX_FN int64_t voxels() const { return depth * height * width; }
+
+  VX_FN SplatAxis<T> axis(int64_t cloud, int axis) const {
+    int32_t cells = int32_t(axis == 0 ? width : axis == 1 ? height : depth);
+    if (grid_sizes) cells = lesser(cells, greater(grid_sizes[3 * cloud + 2 - axis], 0));
+    return {cells, T(cells - align_corners), T(align_corners ? 0 : 0.5), nearest};
+  }
+
+  // `point` counts through the whole batch.
+  VX_FN Footprint<T> footprint(int64_t cloud, int64_t point) const {
+    Footprint<T> result;
+    result.live = !mask || mask[point];
+    VX_UNROLL
+    for (int a = 0; a < 3; ++a) {
+      const SplatAxis<T> along = axis(cloud, a);
+      result.cells[a] = along.cells;
+      result.live &= along.locate(points[3 * point + a], result.cell[a], result.share[a]);
+    }
+    return result;
+  }
+
+  // A corner's place in one channel of its cloud's volume, or -1.
+  VX_FN int64_t voxel(const Footprint<T>& at, int corner) const {
+    const int64_t x = at.cell[0] + (corner & 1), y = at.cell[1] + (corner >> 1 & 1);
+    const int64_t z = at.cell[2] + (corner >> 2);
+    const bool inside = within(x, at.cells[0]) && within(y, at.cells[1]) && within(z, at.cells[2]);
+    return at.live && inside ? (z * height + y) * width + x : -1;
+  }
+};
+
+}  // namespace vx

@@ -1,0 +1,7 @@
+"""Layers."""
+
+from voxelops.nn._scatter import DynamicScatter
+
+__all__ = [
+    "DynamicScatter",
+]
