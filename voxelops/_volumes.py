@@ -15,6 +15,8 @@ from voxelops._scatter import check_out
 
 # Each of a point's eight corners is numbered like a row.
 MAX_POINTS = _checks.MAX_ROWS // 8
+# The CPU numbers a plane's voxels, and a border round them, in 32 bits.
+MAX_PLANE = 2**29
 
 
 def points_to_volumes(
@@ -143,10 +145,11 @@ def _splat(
     clouds, n, _ = points.shape
     if clouds * n > MAX_POINTS:
         raise ValueError(f"points may hold at most {MAX_POINTS:,} in all, got {clouds * n:,}")
-    if math.prod(max(extent, 1) for extent in (clouds, *shape)) > _checks.MAX_ROWS:
+    voxels = math.prod(max(extent, 1) for extent in (clouds, *shape))
+    if voxels > _checks.MAX_ROWS or shape[1] * shape[2] > MAX_PLANE:
         raise ValueError(
-            f"shape may give at most {_checks.MAX_ROWS:,} voxels in all, "
-            f"got {clouds} volumes of {tuple(shape)}"
+            f"shape may give at most {_checks.MAX_ROWS:,} voxels in all and {MAX_PLANE:,} in a "
+            f"plane, got {clouds} volumes of {tuple(shape)}"
         )
     if grid_sizes is not None:
         for sizes in grid_sizes.tolist():

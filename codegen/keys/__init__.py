@@ -129,7 +129,7 @@ class Keys(Family):
             const int64_t columns = coords.dim(1);
             for_each(ctx, counts.dim(0), VX_LAMBDA(int64_t run) {
               const I* row = coords + order[starts[run]] * columns;
-              for (int64_t c = 0; c < columns; ++c) unique[run * columns + c] = row[c];
+              for_columns(int(columns), [&](int c) { unique[run * columns + c] = row[c]; });
               counts[run] = starts[run + 1] - starts[run];
             });
         """

@@ -9,7 +9,8 @@ from codegen.signature import FLOATS, INTEGERS, ITEMS, REALS
 
 class Scatter(Family):
     def includes(self) -> Sequence[str]:
-        return (f"voxelops/{self.target.runtime}/groups.h",)
+        groups = f"voxelops/{self.target.runtime}/groups.h"
+        return (groups, "voxelops/cpu/pages.h") if self.target.is_cpu else (groups,)
 
     def helpers(self) -> Sequence[str]:
         return (_BEATS, cpu.HELPERS if self.target.is_cpu else cuda.HELPERS)

@@ -7,6 +7,8 @@ is cut.
 SPLAT = """
     using Lanes = typename Slab<T>::Lanes;
     constexpr int64_t kSlabBytes = 512 << 10;
+    prefer_huge_pages(volumes);
+    prefer_huge_pages(densities);
     if (n * channels + splat.voxels() < kGrain / clouds) ctx.threads = 1;
     const int64_t fitting = kSlabBytes / (Slab<T>::plane_size(splat) * sizeof(Lanes));
     const int64_t shared = ceil_div(splat.depth, ceil_div(ctx.threads, clouds));
@@ -21,8 +23,8 @@ SPLAT = """
     const int64_t workers = lesser<int64_t>(ctx.threads, wave * slabs);
     const int sides = nearest ? 0 : 1;  // as a shift: a point has one or two entries
     T* buffers = ctx.scratch<T>(workers * room * kSlabLanes);
-    int32_t* tasks_of = slabs > 1 ? ctx.scratch<int32_t>(2 * (wave * n << sides)) : nullptr;
-    int32_t* order = slabs > 1 ? tasks_of + (wave * n << sides) : nullptr;
+    int32_t* tasks_of = slabs > 1 ? ctx.scratch<int32_t>(4 * wave * n) : nullptr;
+    int32_t* order = slabs > 1 ? tasks_of + 2 * wave * n : nullptr;
 
     for (int64_t first = 0; first < clouds; first += wave) {
       const int64_t count = lesser(wave, clouds - first);
@@ -31,19 +33,21 @@ SPLAT = """
       if (slabs > 1) {
         for (int64_t k = 0; k < count; ++k) {
           const SplatAxis<T> z = splat.axis(first + k, 2);
+          const T* heights = points + 3 * (first + k) * n + 2;
+          const int32_t own = int32_t(k * slabs);
+          int32_t* entries = tasks_of + 2 * k * n;
           for_each(ctx, n, [=](int64_t j) {
-            int32_t cell;
             T share;
-            const bool live = z.locate(points[3 * ((first + k) * n + j) + 2], cell, share);
+            const int32_t cell = z.locate(heights[3 * j], share);
             const int32_t below = cell >> shift, above = (cell + 1) >> shift;
-            const bool also_above = live & (above != below) & (cell + 1 < z.cells);
-            int32_t* entries = tasks_of + ((k * n + j) << sides);
-            entries[sides] = also_above ? int32_t(k * slabs + above) : tasks;
-            entries[0] = live & (cell >= 0) ? int32_t(k * slabs + below) : tasks;
+            entries[2 * j] = cell >= 0 ? own + below : tasks;
+            entries[2 * j + 1] =
+                (above != below) & (uint32_t(cell + 1) < uint32_t(z.cells)) ? own + above : tasks;
           });
         }
         starts = distribute(
-            ctx, count * n << sides, tasks + 1, [=](int64_t i) { return tasks_of[i]; },
+            ctx, count * n << sides, tasks + 1,
+            [=](int64_t i) { return tasks_of[i << (1 - sides)]; },
             [=](int64_t i, int32_t at) { order[at] = int32_t(first * n + (i >> sides)); });
       }
       // Each worker has a buffer, so no more may start than were counted.
@@ -59,8 +63,7 @@ SPLAT = """
           for (int64_t base = 0; base <= channels; base += kSlabLanes) {
             memset(slab.sums, 0, room * sizeof(Lanes));
             for (int64_t at = begin; at < end; at += slab.kBlock) {
-              const auto point_at = [=](int j) { return order ? order[at + j] : at + j; };
-              slab.add(int(lesser<int64_t>(slab.kBlock, end - at)), point_at, base);
+              slab.add(order, at, int(lesser<int64_t>(slab.kBlock, end - at)), base);
             }
             slab.write(base, T(floor), volumes, densities);
           }

@@ -5,6 +5,16 @@
 
 namespace vx {
 
+// Calls `visit(c)` for each column. Unrolled, since rows are too short to pay for a vector loop.
+template <class Visit>
+VX_FN void for_columns(int columns, Visit visit) {
+  constexpr int kMaxColumns = 8;
+  VX_UNROLL
+  for (int c = 0; c < kMaxColumns; ++c) {
+    if (c < columns) visit(c);
+  }
+}
+
 // `spare[c]` counts the high bits of 64 that column c never uses. It lies in the device's memory,
 // so that the host need not wait for it.
 template <class I>
@@ -12,12 +22,6 @@ struct PackedRows {
   const I* rows;
   int columns;
   const int32_t* spare;
-
-  VX_FN bool dropped(int64_t row) const {
-    I all = 0;
-    for (int c = 0; c < columns; ++c) all |= rows[row * columns + c];
-    return all < 0;
-  }
 
   VX_FN bool same(int64_t a, int64_t b) const {
     I difference = 0;
@@ -34,12 +38,18 @@ struct PackedRows {
   // Bits [low, low + count) of the row, last column lowest. A dropped row gets the next bit alone.
   VX_FN uint64_t word(int64_t row, int low, int count) const {
     uint64_t bits = 0;
-    for (int c = columns - 1, shift = -low; c >= 0 && shift < count; shift += 64 - spare[c--]) {
-      const uint64_t value = uint64_t(rows[row * columns + c]);
-      bits |= shift >= 0 ? value << shift : value >> lesser(-shift, 63);
-    }
+    int shift = -low;
+    I all = 0;
+    for_columns(columns, [&](int from_last) {
+      const int c = columns - 1 - from_last;
+      const I value = rows[row * columns + c];
+      all |= value;
+      bits |=
+          shift >= 0 ? uint64_t(value) << lesser(shift, 63) : uint64_t(value) >> lesser(-shift, 63);
+      shift += 64 - spare[c];
+    });
     const uint64_t top = uint64_t(1) << count;
-    return dropped(row) ? top : bits & (top - 1);
+    return all < 0 ? top : bits & (top - 1);
   }
 };
 

@@ -5,25 +5,34 @@
 
 namespace vx {
 
+// A cell that is outside every grid, as is the one above it.
+constexpr int32_t kFar = -2;
+
 // One axis of one cloud's grid.
 template <class T>
 struct SplatAxis {
   int32_t cells;
-  T scale, shift;
-  bool nearest;
+  T scale, shift, lowest, rounds_up, spread;
 
-  // Gives the lower cell and the upper one's share, or the nearest cell and no share. Says whether
-  // the point reaches the grid. NaN does not.
-  VX_FN bool locate(T coordinate, int32_t& cell, T& share) const {
+  VX_FN SplatAxis(int32_t cells, bool nearest, bool align_corners)
+      : cells(cells),
+        scale(T(cells - align_corners)),
+        shift(T(align_corners ? 0 : 0.5)),
+        // Halves round away from zero, so the nearest cell of -0.5 is outside.
+        lowest(nearest ? T(-0.5) + std::numeric_limits<T>::epsilon() / 4 : -1),
+        rounds_up(T(nearest ? 0.5 : 2)),
+        spread(!nearest) {}
+
+  // Gives the lower cell and the upper one's share, or the nearest cell and no share. A point that
+  // is NaN or out of reach gets kFar. All choices are selects, so loops over this vectorise.
+  VX_FN int32_t locate(T coordinate, T& share) const {
     const T position = (coordinate + 1) * T(0.5) * scale - shift;
-    // Halves round away from zero, so -0.5 is outside.
-    const bool near = (position >= -1) & (position < T(cells)) & (!nearest | (position > T(-0.5)));
-    const T safe = near ? position : 0;
-    cell = int32_t(safe) - (T(int32_t(safe)) > safe);
-    share = safe - T(cell);
-    cell += nearest & (share >= T(0.5));
-    share = nearest ? 0 : share;
-    return near & (cell < cells);
+    const T safe = (position >= lowest) & (position < T(cells)) ? position : T(kFar);
+    const int32_t whole = int32_t(safe), below = T(whole) > safe ? whole - 1 : whole;
+    const T fraction = safe - T(below);
+    const int32_t cell = fraction >= rounds_up ? below + 1 : below;
+    share = fraction * spread;
+    return cell < cells ? cell : kFar;
   }
 };
 
@@ -32,7 +41,6 @@ template <class T>
 struct Footprint {
   int32_t cell[3], cells[3];
   T share[3];
-  bool live;
 
   VX_FN T factor(int corner, int axis) const {
     return corner >> axis & 1 ? share[axis] : 1 - share[axis];
@@ -56,19 +64,19 @@ struct Splat {
   VX_FN SplatAxis<T> axis(int64_t cloud, int axis) const {
     int32_t cells = int32_t(axis == 0 ? width : axis == 1 ? height : depth);
     if (grid_sizes) cells = lesser(cells, greater(grid_sizes[3 * cloud + 2 - axis], 0));
-    return {cells, T(cells - align_corners), T(align_corners ? 0 : 0.5), nearest};
+    return {cells, nearest, align_corners};
   }
 
   // `point` counts through the whole batch.
   VX_FN Footprint<T> footprint(int64_t cloud, int64_t point) const {
     Footprint<T> result;
-    result.live = !mask || mask[point];
     VX_UNROLL
     for (int a = 0; a < 3; ++a) {
       const SplatAxis<T> along = axis(cloud, a);
       result.cells[a] = along.cells;
-      result.live &= along.locate(points[3 * point + a], result.cell[a], result.share[a]);
+      result.cell[a] = along.locate(points[3 * point + a], result.share[a]);
     }
+    if (mask && !mask[point]) result.cell[0] = kFar;
     return result;
   }
 
@@ -77,7 +85,7 @@ struct Splat {
     const int64_t x = at.cell[0] + (corner & 1), y = at.cell[1] + (corner >> 1 & 1);
     const int64_t z = at.cell[2] + (corner >> 2);
     const bool inside = within(x, at.cells[0]) && within(y, at.cells[1]) && within(z, at.cells[2]);
-    return at.live && inside ? (z * height + y) * width + x : -1;
+    return inside ? (z * height + y) * width + x : -1;
   }
 };
 

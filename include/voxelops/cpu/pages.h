@@ -1,0 +1,25 @@
+// Large results come straight from the operating system, which pays for them a page at a time.
+#pragma once
+
+#include <voxelops/base.h>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace vx {
+
+// A hint for a fresh result that is about to be written in full: one fault then serves 2 MiB.
+// Smaller blocks are left alone, because the allocator reuses their pages.
+template <class T>
+void prefer_huge_pages([[maybe_unused]] const View<T>& result) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t begin = uintptr_t(result.data), bytes = result.numel() * sizeof(T);
+  if (bytes < 16 * kHuge) return;
+  const uintptr_t first = (begin + kHuge - 1) / kHuge * kHuge;
+  madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHuge * kHuge, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace vx
