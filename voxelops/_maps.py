@@ -187,6 +187,13 @@ def build_map(
     )
 
 
+def identity_map(coords: Tensor, shape: tuple[int, ...]) -> KernelMap:
+    """The map of a kernel of size 1 on any rows, duplicates included."""
+    table = torch.arange(coords.shape[0], dtype=torch.int32, device=coords.device)[:, None]
+    sites = coords, shape
+    return object.__new__(KernelMap)._set(table, *sites, *sites, (1,) * len(shape), False, True)
+
+
 def checked_coords(coords: Tensor, ndim: int, name: str = "coords") -> Tensor:
     coords = _checks.tensor(name, coords, _checks.INTEGERS, "N, 1 + D")
     if coords.shape[1] != 1 + ndim:
