@@ -16,6 +16,7 @@ from benchmarks.workloads import DATA
 SUITES = [
     "voxels",
     "maps",
+    "conv",
     "tables",
     "splat",
 ]

@@ -10,6 +10,7 @@ from voxelops._maps import KernelMap, kernel_map
 from voxelops._pool import sparse_avg_pool, sparse_max_pool
 from voxelops._scatter import gather, scatter
 from voxelops._sort import count_bits, sort_by_key
+from voxelops._sparse import SparseTensor
 from voxelops._unique import dynamic_scatter, unique_coords
 from voxelops._volumes import points_to_volumes
 from voxelops._voxels import Voxels, voxel_coords, voxelize
@@ -17,6 +18,7 @@ from voxelops._voxels import Voxels, voxel_coords, voxelize
 __all__ = [
     "HashTable",
     "KernelMap",
+    "SparseTensor",
     "VoxelGrid",
     "Voxels",
     "__version__",

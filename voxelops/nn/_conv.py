@@ -1,0 +1,158 @@
+"""Sparse convolution layers, with the arguments, weights and initialisation of `torch.nn`."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from voxelops import _checks
+from voxelops._conv import sparse_conv
+from voxelops._geometry import Geometry, Sizes, geometry
+from voxelops._maps import KernelMap
+from voxelops._sparse import Sites, SparseTensor, Step, same_coords
+from voxelops.nn._base import SparseModule, checked_input, follow, promise_rows
+
+
+class _Conv(SparseModule):
+    ndim: ClassVar[int]
+    _kind: ClassVar[str] = "regular"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        output_padding: Sizes = 0,
+    ) -> None:
+        super().__init__()
+        _checks.choice("padding_mode", padding_mode, ("zeros",))
+        if isinstance(padding, str):
+            padding = _named_padding(
+                padding, geometry(self.ndim, "regular", kernel_size, stride, 0, dilation)
+            )
+        window = geometry(
+            self.ndim, self._kind, kernel_size, stride, padding, dilation, output_padding
+        )
+        _, self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding = window
+        check_channels(in_channels, out_channels, groups)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        first, second = self.out_channels, self.in_channels
+        if self._kind == "transposed":
+            first, second = second, first
+        shape, like = (
+            (first, second // groups, *self.kernel_size),
+            {"device": device, "dtype": dtype},
+        )
+        self.weight = torch.nn.Parameter(torch.empty(shape, **like))
+        self.bias: Tensor | None
+        self.register_parameter(
+            "bias", torch.nn.Parameter(torch.empty(out_channels, **like)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
+        for parameter in self.parameters(recurse=False):
+            torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def _route(self, x: SparseTensor) -> tuple[KernelMap, Sites, tuple[Step, ...]]:
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
+        return follow(x, Geometry(self._kind, *sizes))
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        map, sites, steps = self._route(checked_input(x, self.ndim))
+        features = sparse_conv(x.features, self.weight, map, self.bias, self.groups)
+        return x._moved(promise_rows(self, features), sites, steps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
+            f"groups={self.groups}, bias={self.bias is not None}"
+        )
+
+
+def check_channels(in_channels: int, out_channels: int, groups: int) -> None:
+    _checks.integer("groups", groups, 1)
+    for name, channels in (("in_channels", in_channels), ("out_channels", out_channels)):
+        if _checks.integer(name, channels, 1) % groups:
+            raise ValueError(f"groups must divide {name} {channels}, got {groups}")
+
+
+def _named_padding(name: str, window: Geometry) -> Sizes:
+    _checks.choice("padding", name, ("valid", "same"))
+    if name == "valid":
+        return 0
+    spans = [d * (k - 1) for k, d in zip(window.kernel_size, window.dilation, strict=True)]
+    if max(window.stride) > 1 or any(span % 2 for span in spans):
+        raise ValueError('padding="same" needs stride 1 and a kernel that has a centre')
+    return [span // 2 for span in spans]
+
+
+class _SubMConv(_Conv):
+    """Outputs only at the input's sites. The kernel is odd and centred; padding has no effect."""
+
+    _kind = "submanifold"
+
+
+class _ConvTranspose(_Conv):
+    """Outputs at every site that an input reaches under a transposed convolution."""
+
+    _kind = "transposed"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            *(in_channels, out_channels, kernel_size, stride, padding, dilation),
+            *(groups, bias, padding_mode, device, dtype),
+            output_padding=output_padding,
+        )
+
+
+class _InverseConv(_ConvTranspose):
+    """Returns to the sites before the latest strided layer that is not yet undone.
+
+    The kernel size must be that layer's, and the other sizes are taken from it.
+    """
+
+    def _route(self, x: SparseTensor) -> tuple[KernelMap, Sites, tuple[Step, ...]]:
+        if not x._steps:
+            raise ValueError(f"{type(self).__name__} found no strided layer left to undo")
+        step = x._steps[-1]
+        return inverse_of(step, x, self.kernel_size), step.before, x._steps[:-1]
+
+
+def inverse_of(step: Step, x: SparseTensor, kernel_size: tuple[int, ...]) -> KernelMap:
+    sites = x._current_sites()
+    if sites is not step.after and not same_coords(sites.coords, step.after.coords):
+        raise ValueError("an inverse layer's input must be on the sites of the layer it undoes")
+    if kernel_size != step.map.kernel_size:
+        raise ValueError(
+            f"kernel_size must be {step.map.kernel_size} like the layer to undo, got {kernel_size}"
+        )
+    inverse = step.map.inverse()
+    inverse.transposed = True  # an inverse layer has one weight layout, whatever it undoes
+    return inverse

@@ -1,0 +1,76 @@
+"""Sparse pooling layers. Only active inputs take part."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from voxelops._geometry import Geometry, Sizes, geometry
+from voxelops._maps import KernelMap
+from voxelops._pool import sparse_avg_pool, sparse_max_pool
+from voxelops._scatter import scatter
+from voxelops._sparse import SparseTensor
+from voxelops.nn._base import SparseModule, checked_input, follow, promise_rows
+
+
+class _Pool(SparseModule):
+    ndim: ClassVar[int]
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+    ) -> None:
+        super().__init__()
+        stride = kernel_size if stride is None else stride
+        window = geometry(self.ndim, "regular", kernel_size, stride, padding, dilation)
+        _, self.kernel_size, self.stride, self.padding, self.dilation, _ = window
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation, (0,) * self.ndim
+        map, sites, steps = follow(checked_input(x, self.ndim), Geometry("regular", *sizes))
+        return x._moved(promise_rows(self, self._pool(x.features, map)), sites, steps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
+            f"dilation={self.dilation}"
+        )
+
+
+class _MaxPool(_Pool):
+    """The maximum of each window's active inputs. The stride defaults to the kernel size."""
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_max_pool(features, map)
+
+
+class _AvgPool(_Pool):
+    """The mean of each window's active inputs. The stride defaults to the kernel size."""
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_avg_pool(features, map)
+
+
+class _GlobalPool(SparseModule):
+    _reduce: ClassVar[str]
+
+    def forward(self, x: SparseTensor) -> Tensor:
+        sites = checked_input(x)._current_sites().check()
+        return scatter(x.features, sites.coords[:, 0], sites.batch_size, self._reduce)
+
+
+class SparseGlobalMaxPool(_GlobalPool):
+    """Each sample's maximum as [batch_size, C], or zeros for a sample without sites."""
+
+    _reduce = "max"
+
+
+class SparseGlobalAvgPool(_GlobalPool):
+    """Each sample's mean as [batch_size, C], or zeros for a sample without sites."""
+
+    _reduce = "mean"
