@@ -18,7 +18,9 @@ def _full_precision():
         yield
 
 
-def compare(device, kind, window, shape, sites, cin, cout, groups=1, dtype=torch.float32, atol=None):
+def compare(
+    device, kind, window, shape, sites, cin, cout, groups=1, dtype=torch.float32, atol=None
+):
     """Values and all three gradients against dense torch in float64. Returns the worst error."""
     coords = references.random_sites(np.random.default_rng(sites), shape, sites)
     mapped = kernel_map(coords.to(device), shape, kind=kind, **window)
@@ -101,7 +103,9 @@ def test_tf32_follows_torchs_switch(device, request):
 def test_second_derivatives(groups):
     mapped = kernel_map(references.random_sites(np.random.default_rng(0), (9,), 8), (9,), 3, 2)
     inputs = [torch.randn(s).double().requires_grad_() for s in ((8, 2), (2, 2 // groups, 3), (2,))]
-    assert torch.autograd.gradgradcheck(lambda x, w, b: sparse_conv(x, w, mapped, b, groups), inputs)
+    assert torch.autograd.gradgradcheck(
+        lambda x, w, b: sparse_conv(x, w, mapped, b, groups), inputs
+    )
 
 
 def test_inverse_map_is_the_adjoint(device):
@@ -172,7 +176,11 @@ def test_autocast(device, dtype):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"features": torch.ones(3, 4)}, ValueError, "must have 1 rows like the map's input, got 3"),
+        (
+            {"features": torch.ones(3, 4)},
+            ValueError,
+            "must have 1 rows like the map's input, got 3",
+        ),
         ({"features": torch.ones(1, 5)}, ValueError, "4 channels to match weight, got 5"),
         ({"features": torch.ones(1, 4).half()}, TypeError, "weight must be torch.float16"),
         ({"features": torch.ones(1, 4).long()}, TypeError, "features must have dtype"),
@@ -186,4 +194,6 @@ def test_autocast(device, dtype):
 def test_mismatches(change, error, message):
     mapped = kernel_map(torch.tensor([[0, 1]]), (4,), 3)
     with pytest.raises(error, match=message):
-        sparse_conv(**{"features": torch.ones(1, 4), "weight": torch.ones(2, 4, 3), "map": mapped} | change)
+        sparse_conv(
+            **{"features": torch.ones(1, 4), "weight": torch.ones(2, 4, 3), "map": mapped} | change
+        )

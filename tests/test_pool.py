@@ -25,7 +25,10 @@ def check(pool, reference, device, seed, ndim):
     expected = references.sample(dense, mapped.out_coords.cpu())
     grad = torch.randint_like(expected, 1, 5)
     assert_close(out.cpu(), expected.to(dtype))
-    (actual,), (wanted,) = torch.autograd.grad(out, ours, grad.to(out)), torch.autograd.grad(expected, x, grad)
+    (actual,), (wanted,) = (
+        torch.autograd.grad(out, ours, grad.to(out)),
+        torch.autograd.grad(expected, x, grad),
+    )
     assert_close(actual.cpu(), wanted.to(dtype))
 
 

@@ -64,7 +64,9 @@ def test_scans_match_spconv_bit_for_bit(device, name):
     for max_voxels in (work.max_voxels, 2000):
         peer = utils.PointToVoxel(*grid, work.points.shape[1], max_voxels, work.max_points)
         ours = voxelize(work.points.to(device), work.grid, work.max_points, max_voxels)
-        assert_same(ours._replace(coords=ours.coords[:, 1:]), peer.generate_voxel_with_id(work.points))
+        assert_same(
+            ours._replace(coords=ours.coords[:, 1:]), peer.generate_voxel_with_id(work.points)
+        )
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
@@ -100,8 +102,20 @@ def test_mean_of_one_crowded_voxel(device):
 @pytest.mark.parametrize(
     ("point", "size", "limits", "shape", "cell"),
     [
-        ([39.95, 0, 0], (0.16, 0.16, 4), (-10, -39.68, -3, 40, 39.68, 1), (1, 496, 313), [0, 0, 248, 312]),
-        ([76.799995, -16.133558, 5.022423], (0.32, 0.32, 10), (-76.8, -76.8, -4, 76.8, 76.8, 6), (1, 480, 480), [-1] * 4),
+        (
+            [39.95, 0, 0],
+            (0.16, 0.16, 4),
+            (-10, -39.68, -3, 40, 39.68, 1),
+            (1, 496, 313),
+            [0, 0, 248, 312],
+        ),
+        (
+            [76.799995, -16.133558, 5.022423],
+            (0.32, 0.32, 10),
+            (-76.8, -76.8, -4, 76.8, 76.8, 6),
+            (1, 480, 480),
+            [-1] * 4,
+        ),
         ([4.8, 0.5, 0.5], (1, 1, 1), (0, 0, 0, 4.6, 4, 4), (4, 4, 5), [0, 0, 0, 4]),
     ],
 )
@@ -186,7 +200,11 @@ def test_grid_and_voxels_pickle_and_copy():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: VoxelGrid((1, 0, 1), (0, 0, 0, 4, 4, 4)), ValueError, "voxel_size must be positive"),
+        (
+            lambda: VoxelGrid((1, 0, 1), (0, 0, 0, 4, 4, 4)),
+            ValueError,
+            "voxel_size must be positive",
+        ),
         (lambda: VoxelGrid((1, 1), (0, 4, 4, 0)), ValueError, "point_range must list lows"),
         (lambda: VoxelGrid((1, 1), (0, 0, 4)), ValueError, "point_range must have 4"),
         (lambda: VoxelGrid((9,), (0, 1)), ValueError, "from 1 to"),

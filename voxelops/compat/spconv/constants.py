@@ -1,0 +1,17 @@
+"""Settings that spconv's users read or assign. None of them changes a result here."""
+
+PACKAGE_NAME = "spconv"
+ALL_WEIGHT_IS_KRSC = True
+FILTER_HWIO = False
+SAVED_WEIGHT_LAYOUT = ""
+NDIM_DONT_CARE = 3
+DISABLE_JIT = True
+SPCONV_ALLOW_TF32 = False
+SPCONV_CPP_GEMM = True
+SPCONV_CPP_INDICE_PAIRS = True
+SPCONV_CPP_INDICE_PAIRS_IGEMM = False
+SPCONV_DEBUG_SAVE_PATH = ""
+SPCONV_DEBUG_WEIGHT = False
+SPCONV_DO_SORT = True
+SPCONV_FX_TRACE_MODE = False
+SPCONV_USE_DIRECT_TABLE = True

@@ -1,0 +1,236 @@
+"""spconv's convolution layers, whose weights are [Cout, *kernel, Cin]."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops import KernelMap
+from voxelops._conv import apply_matrices
+from voxelops._geometry import Sizes
+from voxelops._maps import checked_features, identity_map
+from voxelops.compat.spconv.core import ConvAlgo
+from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
+from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, spread
+from voxelops.nn._base import checked_input
+from voxelops.nn._conv import check_channels, inverse_of
+
+
+class SparseConvolution(WindowLayer):
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Sizes = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        *,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name)
+        check_channels(in_channels, out_channels, groups)
+        sizes = kernel_size, stride, padding, dilation, output_padding
+        self._window = spconv_geometry(ndim, subm, transposed, *sizes)
+        self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding = (
+            expand_nd(ndim, size) for size in sizes
+        )
+        self.ndim, self.in_channels, self.out_channels = ndim, in_channels, out_channels
+        self.subm, self.transposed, self.inverse, self.groups = subm, transposed, inverse, groups
+        self.indice_key, self.fp32_accum = indice_key, fp32_accum
+        self.conv1x1 = max(self._window.kernel_size + self._window.stride) == 1
+        if self.conv1x1 and max(self._window.padding) > 0:
+            raise ValueError(f"padding must be 0 for a kernel of size 1, got {self.padding}")
+        self._configure(algo, record_voxel_count and not subm and not inverse)
+
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels // groups]
+        like = {"device": device, "dtype": dtype}
+        self.weight = torch.nn.Parameter(torch.empty(self.weight_shape, **like))
+        self.bias: Tensor | None
+        self.register_parameter(
+            "bias", torch.nn.Parameter(torch.empty(out_channels, **like)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight_shape[1:]))
+        for parameter in self.parameters(recurse=False):
+            torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+        depth, columns = self.in_channels // self.groups, self.out_channels // self.groups
+        if self.conv1x1:
+            # Checkpoints depend on it: this memory is read as [Cin, Cout], not transposed.
+            matrices = self.weight.reshape(1, self.groups, depth, columns)
+        else:
+            matrices = self.weight.reshape(self.groups, columns, -1, depth).permute(2, 0, 3, 1)
+        return apply_matrices(checked_features(features, map), matrices, self.bias, map)
+
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        checked_input(input, self.ndim)
+        if self.conv1x1:
+            sites = input._current_sites()
+            map = identity_map(sites.coords, sites.shape)
+            out = input._moved(self._convolve(input.features, map), sites)
+        elif self.inverse:
+            data = input.find_indice_pair(self.indice_key)
+            if data is None or data.is_subm:
+                raise ValueError(
+                    f"no strided layer with indice_key {self.indice_key!r} came before"
+                )
+            map = inverse_of(data.step, input, self._window.kernel_size)
+            out = spread(input, self._convolve(input.features, map), data.given)
+        else:
+            out = self._slide(input, self._convolve)
+        return out if add_input is None else out + add_input
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
+            f"bias={self.bias is not None}, indice_key={self.indice_key!r}"
+        )
+
+
+class _Conv(SparseConvolution):
+    _subm = _transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            *(self.ndim, in_channels, out_channels, kernel_size, stride, padding, dilation, groups),
+            *(bias, self._subm, 0, self._transposed, False),
+            *(indice_key, algo, fp32_accum, record_voxel_count),
+            name=name,
+        )
+
+
+class _SubMConv(_Conv):
+    _subm = True
+
+
+class _ConvTranspose(_Conv):
+    _transposed = True
+
+
+class _InverseConv(SparseConvolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        indice_key: str,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            *(self.ndim, in_channels, out_channels, kernel_size),
+            bias=bias,
+            inverse=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            name=name,
+        )
+
+
+class SubMConv1d(_SubMConv):
+    ndim = 1
+
+
+class SubMConv2d(_SubMConv):
+    ndim = 2
+
+
+class SubMConv3d(_SubMConv):
+    ndim = 3
+
+
+class SubMConv4d(_SubMConv):
+    ndim = 4
+
+
+class SparseConv1d(_Conv):
+    ndim = 1
+
+
+class SparseConv2d(_Conv):
+    ndim = 2
+
+
+class SparseConv3d(_Conv):
+    ndim = 3
+
+
+class SparseConv4d(_Conv):
+    ndim = 4
+
+
+class SparseConvTranspose1d(_ConvTranspose):
+    ndim = 1
+
+
+class SparseConvTranspose2d(_ConvTranspose):
+    ndim = 2
+
+
+class SparseConvTranspose3d(_ConvTranspose):
+    ndim = 3
+
+
+class SparseConvTranspose4d(_ConvTranspose):
+    ndim = 4
+
+
+class SparseInverseConv1d(_InverseConv):
+    ndim = 1
+
+
+class SparseInverseConv2d(_InverseConv):
+    ndim = 2
+
+
+class SparseInverseConv3d(_InverseConv):
+    ndim = 3
+
+
+class SparseInverseConv4d(_InverseConv):
+    ndim = 4

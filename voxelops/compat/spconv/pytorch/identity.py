@@ -1,0 +1,10 @@
+"""A layer that passes anything through."""
+
+from typing import Any
+
+import torch
+
+
+class Identity(torch.nn.Identity):
+    def input_spatial_size(self, out_size: Any) -> Any:
+        return out_size

@@ -1,0 +1,123 @@
+"""spconv's pooling layers."""
+
+from torch import Tensor
+
+from voxelops import KernelMap, scatter, sparse_avg_pool
+from voxelops._geometry import Sizes
+from voxelops._maps import checked_features
+from voxelops._pool import max_pool
+from voxelops.compat.spconv.core import ConvAlgo
+from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
+from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
+from voxelops.compat.spconv.pytorch.modules import SparseModule
+
+
+class _Pool(WindowLayer):
+    def __init__(
+        self,
+        ndim: int,
+        kernel_size: Sizes = 3,
+        stride: Sizes | None = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        indice_key: str | None = None,
+        subm: bool = False,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        sizes = kernel_size, kernel_size if stride is None else stride, padding, dilation
+        self._window = spconv_geometry(ndim, subm, False, *sizes, 0)
+        self.kernel_size, self.stride, self.padding, self.dilation = (
+            expand_nd(ndim, size) for size in sizes
+        )
+        self.ndim, self.subm, self.indice_key = ndim, subm, indice_key
+        self._configure(algo, record_voxel_count and not subm)
+
+    def extra_repr(self) -> str:
+        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+
+
+class SparseMaxPool(_Pool):
+    """Checkpoints depend on it: the maximum starts from zero, and ties all get the gradient."""
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return self._slide(input, _max_from_zero, "max")
+
+
+def _max_from_zero(features: Tensor, map: KernelMap) -> Tensor:
+    return max_pool(checked_features(features, map), map._table, True)
+
+
+class SparseAvgPool(_Pool):
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return self._slide(input, sparse_avg_pool)
+
+
+class _FixedRank(_Pool):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        sizes = kernel_size, stride, padding, dilation
+        super().__init__(self.ndim, *sizes, indice_key, False, algo, record_voxel_count, name)
+
+
+class SparseGlobalMaxOrAvgPool(SparseModule):
+    def __init__(self, is_mean: bool, name: str | None = None) -> None:
+        super().__init__(name)
+        self.is_mean = is_mean
+
+    def forward(self, input: SparseConvTensor) -> Tensor:
+        reduce = "mean" if self.is_mean else "max"
+        return scatter(input.features, input.indices[:, 0], int(input.batch_size), reduce)
+
+
+class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(True, name)
+
+
+class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(False, name)
+
+
+class SparseMaxPool1d(_FixedRank, SparseMaxPool):
+    ndim = 1
+
+
+class SparseMaxPool2d(_FixedRank, SparseMaxPool):
+    ndim = 2
+
+
+class SparseMaxPool3d(_FixedRank, SparseMaxPool):
+    ndim = 3
+
+
+class SparseMaxPool4d(_FixedRank, SparseMaxPool):
+    ndim = 4
+
+
+class SparseAvgPool1d(_FixedRank, SparseAvgPool):
+    ndim = 1
+
+
+class SparseAvgPool2d(_FixedRank, SparseAvgPool):
+    ndim = 2
+
+
+class SparseAvgPool3d(_FixedRank, SparseAvgPool):
+    ndim = 3
+
+
+class SparseAvgPool4d(_FixedRank, SparseAvgPool):
+    ndim = 4
