@@ -200,7 +200,7 @@ def test_bad_input():
         (ValueError, "out must have shape", lambda: scatter(src, index, 1, out=src)),
         (ValueError, "expanded", lambda: scatter(src, index, 3, out=src[:1].expand(3, 2))),
         (ValueError, "coords must have 3 rows", lambda: dynamic_scatter(src, index[None])),
-        (ValueError, "batch of 1", lambda: gather_points(src[None], index[:, None])),
+        (ValueError, "must have 1 rows", lambda: gather_points(src[None], index[:, None])),
         (IndexError, "at least 0", lambda: gather_points(src[None], index[None] - 1)),
         (ValueError, "at most", lambda: gather(src, index[:1].expand(2**31))),
         (ValueError, "reduce must be", lambda: voxelops.nn.DynamicScatter("median")),

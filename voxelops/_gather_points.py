@@ -19,10 +19,7 @@ def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Ten
     features = _checks.tensor("features", features, _items.MOVABLE, "B, C, N")
     index = _checks.tensor("index", index, _checks.INTEGERS, "B, M")
     _checks.same_device(features=features, index=index)
-    if index.shape[0] != features.shape[0]:
-        raise ValueError(
-            f"index must have a batch of {features.shape[0]} like features, got {index.shape[0]}"
-        )
+    _checks.same_rows("index", index, features.shape[0], "features")
     return _gather_points(features, index, bool(check))
 
 

@@ -140,10 +140,7 @@ class HashTable:
 
     def _values_for(self, keys: Tensor, values: Tensor) -> Tensor:
         values = self._checked("values", values, self.value_dtype)
-        if values.shape != keys.shape:
-            raise ValueError(
-                f"values must have {keys.shape[0]} rows like keys, got {values.shape[0]}"
-            )
+        _checks.same_rows("values", values, keys.shape[0], "keys")
         return values
 
 

@@ -48,8 +48,7 @@ def scatter(
     if not (isinstance(size, torch.SymInt) or torch.compiler.is_compiling()):
         size = _checks.integer("size", size, 0, _checks.MAX_ROWS)
     _checks.choice("reduce", reduce, REDUCTIONS)
-    if index.shape[0] != src.shape[0]:
-        raise ValueError(f"index must have {src.shape[0]} rows like src, got {index.shape[0]}")
+    _checks.same_rows("index", index, src.shape[0], "src")
     shape = (size, *src.shape[1:])
     if out is not None:
         check_out("out", out, shape, src.dtype)

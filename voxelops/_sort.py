@@ -21,10 +21,7 @@ def sort_by_key(
     keys = _checks.tensor("keys", keys, _items.KEYS, "N")
     if values is not None:
         values = row_tensor("values", values, _items.MOVABLE)
-        if values.shape[0] != keys.shape[0]:
-            raise ValueError(
-                f"values must have {keys.shape[0]} rows like keys, got {values.shape[0]}"
-            )
+        _checks.same_rows("values", values, keys.shape[0], "keys")
     _checks.same_device(keys=keys, values=values)
     half = 1 << (8 * keys.dtype.itemsize - 1)
     mask = -1 if mask is None else _checks.integer("mask", mask, -half, 2 * half - 1)

@@ -35,10 +35,7 @@ def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tu
     coords = _checks.tensor("coords", coords, _checks.INTEGERS, "N, K")
     _checks.choice("reduce", reduce, REDUCTIONS)
     _checks.same_device(features=features, coords=coords)
-    if coords.shape[0] != features.shape[0]:
-        raise ValueError(
-            f"coords must have {features.shape[0]} rows like features, got {coords.shape[0]}"
-        )
+    _checks.same_rows("coords", coords, features.shape[0], "features")
     unique, inverse, _ = unique_coords(coords)
     return scatter(features, inverse, unique.shape[0], reduce, check=False), unique
 

@@ -11,27 +11,26 @@ constexpr int32_t kFar = -2;
 // One axis of one cloud's grid.
 template <class T>
 struct SplatAxis {
-  int32_t cells;
-  T scale, shift, lowest, rounds_up, spread;
+  int32_t cells, spreads;
+  T scale, shift, beyond, half;
 
   VX_FN SplatAxis(int32_t cells, bool nearest, bool align_corners)
       : cells(cells),
+        spreads(!nearest),
         scale(T(cells - align_corners)),
         shift(T(align_corners ? 0 : 0.5)),
-        // Halves round away from zero, so the nearest cell of -0.5 is outside.
-        lowest(nearest ? T(-0.5) + std::numeric_limits<T>::epsilon() / 4 : -1),
-        rounds_up(T(nearest ? 0.5 : 2)),
-        spread(!nearest) {}
+        beyond(lesser(2 * T(cells), T(INT32_MAX - 127))),
+        // Adding just under a half and truncating rounds halves away from zero, and nothing less.
+        half(nearest ? T(0.5) - std::numeric_limits<T>::epsilon() / 4 : 0) {}
 
   // Gives the lower cell and the upper one's share, or the nearest cell and no share. A point that
-  // is NaN or out of reach gets kFar. All choices are selects, so loops over this vectorise.
+  // is NaN or out of reach gets kFar. There is no branch, so loops over this vectorise.
   VX_FN int32_t locate(T coordinate, T& share) const {
     const T position = (coordinate + 1) * T(0.5) * scale - shift;
-    const T safe = (position >= lowest) & (position < T(cells)) ? position : T(kFar);
-    const int32_t whole = int32_t(safe), below = T(whole) > safe ? whole - 1 : whole;
-    const T fraction = safe - T(below);
-    const int32_t cell = fraction >= rounds_up ? below + 1 : below;
-    share = fraction * spread;
+    const T safe = lesser(greater(T(kFar), position), beyond);
+    const int32_t whole = int32_t(safe + std::copysign(half, safe));
+    const int32_t cell = whole - (T(whole) > safe ? spreads : 0);
+    share = (safe - T(cell)) * T(spreads);
     return cell < cells ? cell : kFar;
   }
 };
