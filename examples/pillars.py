@@ -49,7 +49,7 @@ def draw(path: Path, maps: dict[str, Tensor], occupied: Tensor) -> None:
     left, bottom, _, right, top, _ = GRID.point_range
     for number, (title, values) in enumerate(maps.items(), 1):
         axes = figure.add_subplot(1, len(maps), number, title=title, xlabel="x, m", ylabel="y, m")
-        pixels = torch.where(occupied, values, torch.nan).detach().cpu()
+        pixels = torch.where(occupied, values, torch.nan).detach().cpu().numpy()
         image = axes.imshow(
             pixels, origin="lower", extent=(left, right, bottom, top), vmin=0, vmax=3
         )

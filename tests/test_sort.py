@@ -43,7 +43,7 @@ def test_sorts_by_masked_bits(device, kind):
 @pytest.mark.parametrize("kind", [np.int32, np.int64])
 def test_sorts_many_keys(threads, count, kind):
     threads(count)
-    keys = random_keys(kind, 400_000)
+    keys = random_keys(kind, 600_000)
     assert_sorted("cpu", keys)
     assert_sorted("cpu", np.where(keys % 8 > 0, keys % 1000, keys))
 

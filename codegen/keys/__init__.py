@@ -93,24 +93,27 @@ class Keys(Family):
             int32_t* summary = ctx.scratch<int32_t>(2 + columns + 2 * n + 1);
             int32_t *spare = summary + 2, *rank = spare + columns, *previous = rank + n + 1;
             fill_bytes(ctx, spare, 0x7f, columns * sizeof(int32_t));
-            for_each(ctx, ceil_div(n, kSurveyRows) * columns, VX_LAMBDA(int64_t part) {
-              const int64_t begin = part / columns * kSurveyRows, c = part % columns;
-              I used = 0;
-              for (int64_t i = begin; i < lesser(begin + kSurveyRows, n); ++i) {
-                used |= greater<I>(coords[i * columns + c], 0);
+            for_each(ctx, ceil_div(n, kSurveyRows), VX_LAMBDA(int64_t part) {
+              I used[kMaxColumns] = {};
+              for (int64_t i = part * kSurveyRows; i < lesser((part + 1) * kSurveyRows, n); ++i) {
+                const I* row = coords + i * columns;
+                for_columns(columns, [&](int c) { used[c] |= greater<I>(row[c], 0); });
               }
-              atomic_min(spare + c, 64 - bit_width(used));
-            }, 64);
+              for_columns(columns, [&](int c) { atomic_min(spare + c, 64 - bit_width(used[c])); });
+            }, 16);
 
             // Stable sorts from the lowest word up. One word is nearly always enough.
             const PackedRows<I> rows{coords, columns, spare};
             Word* words = ctx.scratch<Word>(2 * n);
             for (int low = 0;; low += kWordBits) {
               const int bits = bits_to_sort(rows, low);
-              if (low > 0) for_each(ctx, n, VX_LAMBDA(int64_t at) { previous[at] = order[at]; });
-              for_each(ctx, n, VX_LAMBDA(int64_t at) {
-                words[at] = Word(rows.word(low > 0 ? previous[at] : at, low, bits));
-              });
+              if (low == 0) {
+                lowest_words(ctx, rows, n, bits, words);
+              } else {
+                for_each(ctx, n, VX_LAMBDA(int64_t at) {
+                  words[at] = Word(rows.word(previous[at] = order[at], low, bits));
+                });
+              }
               sort_pairs<Word>(ctx, words, low > 0 ? previous : nullptr, n, bits + 1, words + n,
                                order);
               mark_runs(ctx, rows, words + n, bits, low > 0, order, n, rank, starts, inverse,

@@ -10,6 +10,18 @@ HELPERS = """
       return lesser(rows.total_bits() - low, kWordBits);
     }
 
+    // With the columns' number and widths known outside the loop, it vectorises.
+    template <class I>
+    void lowest_words(Context& ctx, PackedRows<I> rows, int64_t n, int bits, Word* words) {
+      int32_t spare[kMaxColumns] = {};
+      std::copy_n(rows.spare, rows.columns, spare);
+      with_constant<3, 4>(rows.columns, [&](auto columns) {
+        for_each(ctx, n, [=](int64_t i) {
+          words[i] = Word(PackedRows<I>{rows.rows, int(columns), spare}.word(i, 0, bits));
+        });
+      });
+    }
+
     // The bits in which some keys differ. The others need no sorting pass.
     template <class K>
     K varying_bits(Context&, const K* keys, int64_t n) {

@@ -16,6 +16,11 @@ HELPERS = """
       return -1;
     }
 
+    template <class I>
+    void lowest_words(Context& ctx, PackedRows<I> rows, int64_t n, int bits, Word* words) {
+      for_each(ctx, n, VX_LAMBDA(int64_t i) { words[i] = Word(rows.word(i, 0, bits)); });
+    }
+
     __device__ inline int ones(uint64_t word) { return __popcll(word); }
 
     // Returns the key's slot, which ends up with the least entry that claims it. Entries from

@@ -13,14 +13,14 @@ HELPERS = """
     VX_FN void prefetch_row(const T* row, int64_t width) {
       const int64_t bytes = lesser<int64_t>(width * sizeof(T), 8 * kLine);
       for (int64_t at = 0; at < bytes; at += kLine) {
-        __builtin_prefetch(reinterpret_cast<const char*>(row) + at);
+        __builtin_prefetch(reinterpret_cast<const char*>(row) + at, 0, 2);
       }
     }
 
     // The row at position `at` of the groups' order, from channel `base` on.
     template <class T>
     VX_FN const T* member(const In<T>& src, const Groups& groups, int64_t at, int64_t base) {
-      const int64_t ahead = groups.order[lesser(at + 8, groups.items - 1)];
+      const int64_t ahead = groups.order[lesser(at + 12, groups.items - 1)];
       prefetch_row(src + ahead * src.dim(1) + base, src.dim(1) - base);
       return src + groups.order[at] * src.dim(1) + base;
     }
@@ -36,6 +36,7 @@ HELPERS = """
         for (int64_t base = 0; base < channels; base += kChunk) {
           const int width = int(lesser(kChunk, channels - base));
           T* target = out + g * channels + base;
+          prefetch_row(out + lesser(g + 8, groups.count - 1) * channels + base, width);
           if (begin < end) {
             reduce(begin, end, base, width, target);
           } else {
@@ -54,7 +55,7 @@ GATHER_ROWS = """
       return for_each(ctx, n, [=](int64_t i) { out[i] = rows[i] < 0 ? blank : src[rows[i]]; });
     }
     for_each(ctx, n, [=](int64_t i) {
-      prefetch_row(src + greater(rows[lesser(i + 8, n - 1)], 0) * width, width);
+      if (src) prefetch_row(src + greater(rows[lesser(i + 8, n - 1)], 0) * width, width);
       T* __restrict target = out + i * width;
       if (rows[i] < 0) return void(std::fill_n(target, width, blank));
       const T* row = src + rows[i] * width;
@@ -89,11 +90,6 @@ EXTREME = """
     for_each_chunk(ctx, groups, out, counts,
                    [=](int64_t begin, int64_t end, int64_t base, int width, T* target) {
       const T* row = member(src, groups, begin, base);
-      if (end - begin == 1) {
-        memcpy(target, row, width * sizeof(T));
-        if (won) memset(won + groups.order[begin] * channels + base, 1, width);
-        return;
-      }
       Wide<T> best[kChunk];
       int32_t winner[kChunk];
       for (int c = 0; c < width; ++c) {

@@ -62,9 +62,7 @@ SPLAT = """
         simd([=](auto) {
           for (int64_t base = 0; base <= channels; base += kSlabLanes) {
             memset(slab.sums, 0, room * sizeof(Lanes));
-            for (int64_t at = begin; at < end; at += slab.kBlock) {
-              slab.add(order, at, int(lesser<int64_t>(slab.kBlock, end - at)), base);
-            }
+            for (int64_t at = begin; at < end; at += slab.kBlock) slab.add(order, at, end, base);
             slab.write(base, T(floor), volumes, densities);
           }
         });

@@ -5,10 +5,11 @@
 
 namespace vx {
 
+constexpr int kMaxColumns = 8;
+
 // Calls `visit(c)` for each column. Unrolled, since rows are too short to pay for a vector loop.
 template <class Visit>
 VX_FN void for_columns(int columns, Visit visit) {
-  constexpr int kMaxColumns = 8;
   VX_UNROLL
   for (int c = 0; c < kMaxColumns; ++c) {
     if (c < columns) visit(c);

@@ -13,6 +13,7 @@ constexpr int kSlabLanes = 4;
 template <class T>
 struct Slab {
   typedef T Lanes __attribute__((vector_size(kSlabLanes * sizeof(T)), aligned(sizeof(T))));
+  typedef T Pair __attribute__((vector_size(2 * sizeof(Lanes)), aligned(sizeof(T)), may_alias));
   // Points added, and voxels written, in one step.
   static constexpr int kBlock = 128, kStretch = 256;
 
@@ -30,27 +31,47 @@ struct Slab {
     return 2 * row_size(splat) + planes * plane_size(splat);
   }
 
-  // Adds lanes `base` on of `count` points, from position `begin` of `order`, or of all if null.
-  void add(const int32_t* order, int64_t begin, int count, int64_t base) const {
-    T coordinates[3 * kBlock], weights[8][kBlock];
+  // Reads the coordinates and lanes `base` on of the points at [begin, begin + count) in `order`,
+  // or among all if that is null. Lanes without a channel repeat another, and are never written.
+  template <class Channels>
+  void read(const int32_t* order, int64_t begin, int count, int64_t end, Channels channels,
+            int64_t base, T* coordinates, Lanes* values) const {
+    const T *points = splat.points, *rows = features;
+    const auto load = [=](int j, int64_t point) {
+      const auto lane = [=](int l) {
+        return rows[point * channels + std::clamp<int64_t>(base + l - 1, 0, channels - 1)];
+      };
+      values[j] =
+          channels == 0 ? Lanes{1} : Lanes{base == 0 ? 1 : lane(0), lane(1), lane(2), lane(3)};
+    };
+    if (order) {
+      for (int j = 0; j < count; ++j) {
+        const int64_t point = order[begin + j], ahead = order[lesser(begin + j + kBlock, end - 1)];
+        __builtin_prefetch(points + 3 * ahead, 0, 2);
+        __builtin_prefetch(rows + ahead * channels + greater<int64_t>(base - 1, 0), 0, 2);
+        memcpy(coordinates + 3 * j, points + 3 * point, 3 * sizeof(T));
+        load(j, point);
+      }
+    } else {
+      for (int j = 0; j < count; ++j) load(j, begin + j);
+      std::copy_n(points + 3 * begin, 3 * count, coordinates);
+    }
+    for (int j = 0; splat.mask && j < count; ++j) {
+      coordinates[3 * j] =
+          splat.mask[order ? order[begin + j] : begin + j] ? coordinates[3 * j] : NAN;
+    }
+  }
+
+  // Adds one block of points, from position `begin` on.
+  void add(const int32_t* order, int64_t begin, int64_t end, int64_t base) const {
+    const int count = int(lesser<int64_t>(kBlock, end - begin));
+    T coordinates[3 * kBlock], across[2][kBlock], weights[4][kBlock];
     Lanes values[kBlock];
     uint32_t places[2][kBlock];
-
-    // Lanes without a channel read some other one, and are not written.
-    const int64_t channels = features.dim(2);
-    const auto channel = [=](int lane) {
-      return std::clamp<int64_t>(base + lane - 1, 0, channels - 1);
-    };
-    const T* rows = features;
-    const T* points = splat.points;
-    for (int j = 0; j < count; ++j) {
-      const int64_t point = order ? order[begin + j] : begin + j;
-      memcpy(coordinates + 3 * j, points + 3 * point, 3 * sizeof(T));
-      if (splat.mask && !splat.mask[point]) coordinates[3 * j] = NAN;
-      const T* row = rows + point * channels;
-      values[j] = channels == 0 ? Lanes{1}
-                                : Lanes{base == 0 ? 1 : row[channel(0)], row[channel(1)],
-                                        row[channel(2)], row[channel(3)]};
+    if (features.dim(2) == 3) {
+      read(order, begin, count, end, std::integral_constant<int64_t, 3>(), 0, coordinates, values);
+    } else {
+      read(order, begin, count, end, features.dim(2), base, coordinates, values);
     }
 
     const SplatAxis<T> x = splat.axis(cloud, 0), y = splat.axis(cloud, 1), z = splat.axis(cloud, 2);
@@ -66,7 +87,9 @@ struct Slab {
       places[0][j] = level < planes ? place : 0;
       places[1][j] = level + 1 < planes ? place + plane : 0;
       VX_UNROLL
-      for (int corner = 0; corner < 8; ++corner) weights[corner][j] = at.weight(corner);
+      for (int k = 0; k < 4; ++k) weights[k][j] = at.factor(2 * k, 1) * at.factor(2 * k, 2);
+      across[0][j] = at.factor(0, 0);
+      across[1][j] = at.factor(1, 0);
     }
 
     Lanes* const target = sums;
@@ -75,13 +98,13 @@ struct Slab {
       return;
     }
     for (int j = 0; j < count; ++j) {
-      const Lanes value = values[j];
+      // Neighbours along x are adjacent, so one vector serves both.
+      const Lanes left = values[j] * across[0][j], right = values[j] * across[1][j];
+      const Pair value{left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]};
       Lanes *lower = target + places[0][j], *upper = target + places[1][j];
       Lanes* const pairs[] = {lower, lower + row, upper, upper + row};
       VX_UNROLL
-      for (int corner = 0; corner < 8; ++corner) {
-        pairs[corner / 2][corner % 2] += value * weights[corner][j];
-      }
+      for (int k = 0; k < 4; ++k) *reinterpret_cast<Pair*>(pairs[k]) += value * weights[k][j];
     }
   }
 
@@ -111,10 +134,9 @@ struct Slab {
           const T* lane = lanes[c + 1 - base];
           T* target =
               from + (c < 0 ? density : volumes + (cloud * channels + c) * voxels + z * area);
-          if (c < 0 || floor == 0) {
-            memcpy(target, lane, size * sizeof(T));
-          } else {
-            for (int i = 0; i < size; ++i) target[i] = lane[i] / greater(density[from + i], floor);
+          const bool divide = c >= 0 && floor > 0;
+          for (int i = 0; i < size; ++i) {
+            target[i] = lane[i] / (divide ? greater(density[from + i], floor) : 1);
           }
         }
       }
