@@ -34,7 +34,8 @@ class PillarEncoder(nn.Module):
         inputs = torch.cat([xyz - voxelops.gather(centres, pillar_of), xyz[:, 2:]], 1)
         # A point outside the grid may be NaN, which would reach the weights' gradient.
         inputs = torch.where(pillar_of[:, None] >= 0, inputs, 0)
-        return from_above(*self.pool(self.per_point(inputs), coords), len(clouds), self.grid)
+        features, pillars = self.pool(self.per_point(inputs), coords)
+        return from_above(features, pillars, len(clouds), self.grid)
 
 
 def from_above(features: Tensor, pillars: Tensor, batch: int, grid: voxelops.VoxelGrid) -> Tensor:
