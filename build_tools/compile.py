@@ -19,6 +19,8 @@ from codegen.target import Target
 # other two flags change no value: they let loops with comparisons and square roots vectorise.
 _EXACT = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
 _HOST = [*([] if sys.platform == "win32" else ["-fPIC"]), "-fvisibility=hidden", *_EXACT]
+# Skylake cannot cache a jump that crosses a 32-byte boundary, which costs tight loops a tenth.
+_ALIGN_JUMPS = "-Wa,-mbranches-within-32B-boundaries"
 _SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -69,7 +71,8 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
     lines.append(f"build {module.name}: link {' '.join(objects)}")
     write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())
     jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
-    subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-C", folder, "-j", jobs], check=True)
+    program = Path(ninja.BIN_DIR, "ninja") if ninja.BIN_DIR else "ninja"
+    subprocess.run([program, "-C", folder, "-j", jobs], check=True)
     return module
 
 
@@ -85,8 +88,10 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
     if target is Target.EMULATED:
         flags.append("-fno-strict-aliasing")  # as in CUDA, tiles are written and read as two types
     if target.is_cpu:
-        openmp = _has_openmp()
+        openmp = os.environ.get("VOXELOPS_OPENMP") != "0" and _accepts("-fopenmp", "omp.h")
         flags += ["-fopenmp", "-DVX_OPENMP=1"] if openmp else ["-DVX_OPENMP=0"]
+        flags.append("-fopenmp-simd")
+        flags += [_ALIGN_JUMPS] if _accepts(_ALIGN_JUMPS) else []
     commands = {
         "cc": [*compiler(), *common, *flags, "-Wall", "-Wno-psabi"],
         "link": [*compiler(), *flags, "-shared", *_python_linkage()],
@@ -110,9 +115,7 @@ def _python_linkage() -> list[str]:
     return ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 
 
-def _has_openmp() -> bool:
-    if os.environ.get("VOXELOPS_OPENMP") == "0":
-        return False
-    program = "#include <omp.h>\nint main() { return omp_get_max_threads(); }"
-    probe = [*compiler(), "-fopenmp", "-x", "c++", "-", "-o", os.devnull]
+def _accepts(flag: str, header: str = "cstddef") -> bool:
+    program = f"#include <{header}>\nint main() {{}}"
+    probe = [*compiler(), flag, "-x", "c++", "-", "-o", os.devnull]
     return subprocess.run(probe, input=program.encode(), capture_output=True).returncode == 0

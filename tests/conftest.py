@@ -4,7 +4,11 @@ import fcntl
 import functools
 import importlib.util
 import os
+import re
+import resource
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -93,6 +97,32 @@ def count_syncs():
             return _native.modules["cpu"].syncs() - before
 
     return count
+
+
+def _status_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def resident_bytes():
+    return _status_bytes("VmRSS")
+
+
+@pytest.fixture
+def memory_cap():
+    """`with memory_cap(bytes):` fails allocations past that many more. ASan has its own cap."""
+
+    @contextmanager
+    def cap(extra=1 << 30):
+        before = resource.getrlimit(resource.RLIMIT_DATA)
+        if sys.platform == "linux" and not SANITIZE and not GPU:
+            resource.setrlimit(resource.RLIMIT_DATA, (_status_bytes("VmData") + extra, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, before)
+
+    built_module(Target.EMULATED)  # a compiler must not inherit the cap
+    return cap
 
 
 @pytest.fixture(autouse=True)

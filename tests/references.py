@@ -7,7 +7,7 @@ import torch
 
 
 def voxelize(points, voxel_size, point_range, max_points, max_voxels=None):
-    """Returns each voxel's kept point indices, its cell (slowest axis first) and each point's row."""
+    """Returns each voxel's kept points, its cell (slowest axis first) and each point's row."""
     ndim = len(voxel_size)
     size, limits = np.float32(voxel_size), np.float32(point_range)
     shape = np.floor(((limits[ndim:] - limits[:ndim]) / size).astype(np.float64) + 0.5)

@@ -17,6 +17,7 @@ from benchmarks.workloads import WORKLOADS, scan
 from tests import references
 from voxelops import SparseTensor, nn
 
+pytestmark = pytest.mark.integration
 KITTI = WORKLOADS["kitti"]
 
 

@@ -1,9 +1,12 @@
 """Registration with `torch.library`, which gives autograd, `torch.compile` and `torch.export`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
+from torch import Tensor
+from torch.nn import Parameter
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,9 +36,32 @@ def operator(
         torch.library.register_fake(overload, fake, lib=_library)
         if backward is not None:
             torch.library.register_autograd(overload, backward, setup_context=setup, lib=_library)
-        return cast(F, overload)
+
+        @functools.wraps(function)
+        def call(*args: Any) -> Any:
+            # The dispatcher converts every argument twice, which costs more than a small input.
+            direct = not torch.compiler.is_compiling() and _is_plain(args)
+            return function(*args) if direct else overload(*args)
+
+        return cast(F, call)
 
     return register
+
+
+def _is_plain(args: Sequence[Any]) -> bool:
+    """Whether nothing of torch's needs to see this call: autograd, a subclass, a mode, a tracer."""
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+    ):
+        return False
+    recording = torch.is_grad_enabled()
+    return not any(
+        type(arg) not in (Tensor, Parameter) or arg.is_meta or (recording and arg.requires_grad)
+        for arg in args
+        if isinstance(arg, Tensor)
+    )
 
 
 def dynamic_size() -> Any:

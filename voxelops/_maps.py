@@ -196,6 +196,7 @@ def identity_map(coords: Tensor, shape: tuple[int, ...]) -> KernelMap:
 
 def checked_coords(coords: Tensor, ndim: int, name: str = "coords") -> Tensor:
     coords = _checks.tensor(name, coords, _checks.INTEGERS, "N, 1 + D")
+    _checks.rows(name, coords.shape[0])
     if coords.shape[1] != 1 + ndim:
         raise ValueError(
             f"{name} must have {1 + ndim} columns, a batch index and one for each axis of the "

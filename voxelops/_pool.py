@@ -1,6 +1,6 @@
 """Sparse pooling over a kernel map. Only active inputs take part."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -43,7 +43,13 @@ def max_pool(features: Tensor, table: Tensor, like_spconv: bool) -> Tensor:
     return out.clamp_(min=0) if like_spconv else out
 
 
-@operator(lambda features, *_: features.new_empty(features.shape))
+def _refuse_second_derivative(*_: Any) -> NoReturn:
+    raise RuntimeError("sparse_max_pool has no second derivative")
+
+
+@operator(
+    lambda features, *_: features.new_empty(features.shape), backward=_refuse_second_derivative
+)
 def _max_pool_gradient(features: Tensor, table: Tensor, like_spconv: bool, grad: Tensor) -> Tensor:
     features, grad = features.contiguous(), grad.contiguous()
     # Pooled again rather than saved, so that an in-place activation may follow the forward pass.

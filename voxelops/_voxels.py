@@ -54,8 +54,10 @@ def voxelize(
     if max_points is None and reduce is None:
         raise ValueError('max_points must be an integer unless reduce="mean", got None')
     unlimited = _checks.MAX_EXTENT
+    joined = _widened(clouds[0] if len(clouds) == 1 else torch.cat(clouds))
+    means = "mean" in (reduce, fill)
     features, coords, counts, point_voxel, _ = _voxelize(
-        _widened(clouds[0] if len(clouds) == 1 else torch.cat(clouds)),
+        joined,
         list(accumulate([cloud.shape[0] for cloud in clouds])),
         grid.point_range[: grid.ndim],
         grid.voxel_size,
@@ -63,9 +65,12 @@ def voxelize(
         unlimited if max_points is None else _checks.integer("max_points", max_points, 1),
         unlimited if max_voxels is None else _checks.integer("max_voxels", max_voxels),
         reduce is None,
-        "mean" in (reduce, fill),
+        means,
+        means or joined.requires_grad,
     )
-    return Voxels(features.to(clouds[0].dtype), coords, counts, point_voxel)
+    if features.dtype != clouds[0].dtype:
+        features = features.to(clouds[0].dtype)
+    return Voxels(features, coords, counts, point_voxel)
 
 
 def voxel_coords(points: Cloud | Sequence[Cloud], grid: VoxelGrid) -> Tensor:
@@ -86,6 +91,7 @@ def _clouds(points: Cloud | Sequence[Cloud], grid: VoxelGrid) -> list[Tensor]:
     clouds = [_checks.tensor("points", cloud, _checks.FLOATS, "N, C") for cloud in given]
     if not clouds:
         raise ValueError("points must hold at least one cloud, got an empty list")
+    _checks.rows("points", sum([cloud.shape[0] for cloud in clouds]))
     first = clouds[0]
     if first.shape[1] < grid.ndim:
         raise ValueError(f"points must have at least {grid.ndim} columns, got {first.shape[1]}")
@@ -114,7 +120,6 @@ def _voxel_coords_fake(points: Tensor, low: Sequence[float], *_: Any) -> Tensor:
 def _voxel_coords(
     points: Tensor, low: Sequence[float], size: Sequence[float], shape: Sequence[int], batch: int
 ) -> Tensor:
-    _checks.rows("points", points.shape[0])
     coords = _voxel_coords_fake(points, low)
     native.voxel_coords(points.contiguous(), low, size, shape, batch, coords)
     return coords
@@ -131,16 +136,16 @@ def _empty_voxels(
 
 
 def _voxelize_fake(points: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    _, _, _, shape, max_points, _, dense, _ = args
+    _, _, _, shape, max_points, _, dense, _, slots = args
     return (
         *_empty_voxels(points, dynamic_size(), len(shape), max_points, dense),
         points.new_empty((points.shape[0],), dtype=torch.int64),
-        points.new_empty((points.shape[0],), dtype=torch.int32),
+        points.new_empty((points.shape[0] if slots else 0,), dtype=torch.int32),
     )
 
 
 def _voxelize_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.dense, ctx.means = inputs[-2:]
+    ctx.dense, ctx.means = inputs[-3:-1]
     # Copies, because callers edit their counts and ids in place.
     ctx.save_for_backward(output[2].clone(), output[3].clone(), output[4])
 
@@ -156,7 +161,7 @@ def _voxelize_backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, 
     row = point_voxel * grad.shape[1] + point_slot if ctx.dense else point_voxel
     # Points that were not kept read a row of zeros.
     padded = torch.nn.functional.pad(grad.flatten(0, -2), (0, 0, 1, 0))
-    return padded.index_select(0, torch.where(point_slot >= 0, row + 1, 0)), *[None] * 8
+    return padded.index_select(0, torch.where(point_slot >= 0, row + 1, 0)), *[None] * 9
 
 
 @operator(_voxelize_fake, backward=_voxelize_backward, setup=_voxelize_setup)
@@ -170,7 +175,9 @@ def _voxelize(
     max_voxels: int,
     dense: bool,
     means: bool,
+    slots: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The fields of `Voxels`, then with `slots` each point's place in its voxel."""
     n = points.shape[0]
     _checks.rows("points", n)
     widths = _keys.field_widths("the grid", (len(cloud_ends), *shape))
@@ -181,7 +188,7 @@ def _voxelize(
         points, cloud_ends, low, size, shape, widths, max_voxels, point_voxel, keys
     )
     features, coords, counts = _empty_voxels(points, voxels, len(shape), max_points, dense)
-    point_slot = points.new_empty(n, dtype=torch.int32)
+    point_slot = points.new_empty(n if slots else 0, dtype=torch.int32)
     native.unpack_keys(keys, widths, coords)
     native.fill_voxels(points, point_voxel, max_points, dense, means, features, counts, point_slot)
     return features, coords, counts, point_voxel, point_slot

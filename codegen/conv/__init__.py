@@ -14,7 +14,7 @@ class Convolution(Family):
 
     def includes(self) -> Sequence[str]:
         if self.target.is_cpu:
-            return ("voxelops/cpu/microkernel.h", "numeric")
+            return ("voxelops/cpu/microkernel.h", "voxelops/cpu/pages.h", "numeric")
         return ("voxelops/cuda/gemm.h", "voxelops/cuda/primitives.h", "voxelops/partials.h")
 
     def helpers(self) -> Sequence[str]:
@@ -30,7 +30,7 @@ class Convolution(Family):
         return cpu.PLAN if self.target.is_cpu else cuda.PLAN
 
     @op(
-        f"In<T> features, In<T> weight, Ints shape, Ints strides, In<T> bias?, {_LINKS}, Out<T> out",
+        f"In<T> features, In<T> weight, Ints shape, Ints strides, In<T> bias?,{_LINKS}, Out<T> out",
         T=FLOATS,
     )
     def convolve(self) -> str:

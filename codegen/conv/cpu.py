@@ -1,4 +1,4 @@
-"""Convolution on the CPU: a thread owns a tile of output rows and runs micro-kernels on its pairs."""
+"""Convolution on the CPU: a thread owns a tile of output rows, and runs micro-kernels over it."""
 
 from codegen.conv.microkernels import microkernels
 
@@ -129,8 +129,15 @@ CONVOLVE = """
       }
     });
 
+    const bool square = depth == width && features.dim(1) == width && panels.kernels.square[0];
+    const auto* kernels = square ? panels.kernels.square : panels.kernels.forward;
+    // Where `out` has the layout of the sums, they need no buffer.
+    const bool direct = std::is_same_v<T, W> && panels.count == 1 && out.dim(1) == width;
+    prefer_huge_pages(out);
     parallel_tasks(ctx, tiles.count, [&](int64_t tile, int worker) {
-      W* sums = packed + panels.size() + worker * kTileRows * width;
+      T* corner = out + tile * kTileRows * out.dim(1);
+      W* buffer = packed + panels.size() + worker * kTileRows * width;
+      W* sums = direct ? reinterpret_cast<W*>(corner) : buffer;
       const int64_t* lists = plan + tile * (volume + 1);
       const int64_t rows = tiles.size(tile);
       for (int64_t panel = 0; panel < panels.count; ++panel) {
@@ -141,12 +148,11 @@ CONVOLVE = """
         for (int64_t k = 0; k < volume; ++k) {
           if (lists[k] == lists[k + 1]) continue;
           panels.kernels.cover(lists[k + 1] - lists[k], [&](int height, int blocks, int first) {
-            panels.kernels.forward[height - 1](source, features.dim(1), plan + lists[k] + first,
-                                               blocks, depth, packed + panels.at(panel, k), sums);
+            kernels[height - 1](source, features.dim(1), plan + lists[k] + first, blocks, depth,
+                                packed + panels.at(panel, k), sums);
           });
         }
-        T* corner = out + tile * kTileRows * out.dim(1) + channel;
-        copy_rows<W>(sums, width, corner, out.dim(1), rows, used);
+        if (!direct) copy_rows<W>(sums, width, corner + channel, out.dim(1), rows, used);
       }
     });
 """
@@ -160,8 +166,8 @@ WEIGHT_GRADIENT = """
     const W* in = widened(ctx, features);
     // The chunks of rows follow from the sizes alone. Threads also share out the offsets, which
     // changes no sum.
-    const int64_t chunks = greater<int64_t>(1, std::min({tiles.count / 32, (1 << 22) / size, int64_t(32)}));
-    const int64_t parts = lesser<int64_t>(volume, ctx.threads / std::gcd<int64_t>(chunks, ctx.threads));
+    const int64_t chunks = std::clamp<int64_t>(lesser(tiles.count / 32, (1 << 22) / size), 1, 32);
+    const int64_t parts = lesser(volume, ctx.threads / std::gcd(chunks, int64_t(ctx.threads)));
     W* partial = ctx.scratch<W>(chunks * size + ctx.threads * kTileRows * width);
     fill_bytes(ctx, partial, 0, (chunks * size + ctx.threads * kTileRows * width) * sizeof(W));
 

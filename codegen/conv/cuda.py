@@ -74,7 +74,8 @@ _FORWARD = """
       for_each(ctx, panels * volume * lines * N, VX_LAMBDA(int64_t i) {
         const int64_t c = i / N % lines, k = i / N / lines % volume, panel = i / N / lines / volume;
         const int64_t group = panel / per_group, column = panel % per_group * N + i % N;
-        const int64_t at = k * strides[0] + group * strides[1] + c * strides[2] + column * strides[3];
+        const int64_t at =
+            k * strides[0] + group * strides[1] + c * strides[2] + column * strides[3];
         packed[i] = c < depth && column < columns ? weight[at] : T(0.f);
       });
 
@@ -108,7 +109,8 @@ _GRADIENT = """
                   Out<T> out) {
       constexpr int kDepth = gemm::kDepth<T>;
       const int64_t volume = shape[0], groups = shape[1], depth = shape[2], columns = shape[3];
-      const int64_t down = ceil_div(depth, kRows), across = ceil_div(columns, N), size = out.numel();
+      const int64_t down = ceil_div(depth, kRows), across = ceil_div(columns, N);
+      const int64_t size = out.numel();
       // Enough splits of the rows to fill a large card. They follow from the sizes alone.
       const int64_t blocks = volume * groups * down * across;
       const int64_t splits = greater<int64_t>(1, lesser(2048 / blocks, plan.tiles / 4));
@@ -129,8 +131,9 @@ _GRADIENT = """
               return in.at(input(stage, part * kDepth + r), group, top + c);
             },
             [&](int stage, int part, int r, int c) {
-              const int32_t row = plan.outputs[(split + stage * splits) * kRows + part * kDepth + r];
-              return grad.at(input(stage, part * kDepth + r) < 0 ? -1 : row, group, first + c);
+              const int at = part * kDepth + r;
+              const int32_t row = plan.outputs[(split + stage * splits) * kRows + at];
+              return grad.at(input(stage, at) < 0 ? -1 : row, group, first + c);
             },
             [&](int r, int c, Wide<T> sum) {
               if (top + r >= depth || first + c >= columns) return;
@@ -156,7 +159,8 @@ PLAN = """
     int32_t *bits = counts + volume, *masks = bits + volume, *sorted = masks + rows;
     fill_bytes(ctx, counts, 0, volume * sizeof(int32_t));
     fill_bytes(ctx, parts.outputs, 0xff, parts.tiles * kRows * sizeof(int32_t));
-    fill_bytes(ctx, parts.live, 0, (2 * plan.numel() - (parts.live - parts.outputs)) * sizeof(int32_t));
+    const int64_t flags = 2 * plan.numel() - (parts.live - parts.outputs);
+    fill_bytes(ctx, parts.live, 0, flags * sizeof(int32_t));
 
     // The rarest offsets get the top bits of the sort key. Past 32 offsets, several share a bit.
     for_each(ctx, parts.tiles * volume, VX_LAMBDA(int64_t i) {
@@ -175,7 +179,9 @@ PLAN = """
     });
     for_each(ctx, rows, VX_LAMBDA(int64_t m) {
       int32_t mask = 0;
-      for (int64_t k = 0; k < volume; ++k) mask |= within(table[m * volume + k], inputs) ? bits[k] : 0;
+      for (int64_t k = 0; k < volume; ++k) {
+        if (within(table[m * volume + k], inputs)) mask |= bits[k];
+      }
       masks[m] = mask;
     });
     sort_pairs<int32_t>(ctx, masks, nullptr, rows, key_bits, sorted, parts.outputs);
@@ -197,7 +203,8 @@ CONVOLVE = """
 """
 
 WEIGHT_GRADIENT = """
-    const Rows<T> in = aligned_rows(ctx, features, shape[1]), rows = aligned_rows(ctx, grad, shape[1]);
+    const Rows<T> in = aligned_rows(ctx, features, shape[1]);
+    const Rows<T> rows = aligned_rows(ctx, grad, shape[1]);
     with_tiling<T>(shape[3], tf32, [&](auto width, auto tensor_cores) {
       gradient<T, decltype(width)::value, decltype(tensor_cores)::value>(
           ctx, in, rows, shape, {table, plan}, out);

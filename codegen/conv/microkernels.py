@@ -13,6 +13,8 @@ class Block:
     isa: Isa
     rows: int
     vectors: int
+    square: bool = False
+    """Input rows are as wide as the block, so that addresses are constants."""
 
     @property
     def width(self) -> int:
@@ -20,7 +22,7 @@ class Block:
 
     @property
     def name(self) -> str:
-        kind = type(self).__name__.lower()
+        kind = type(self).__name__.lower() + "_square" * self.square
         return f"{kind}_{self.isa.name}_{self.isa.scalar}_{self.rows}x{self.width}"
 
     def begin(self) -> list[str]:
@@ -45,12 +47,14 @@ class Block:
         isa, scalar = self.isa, self.isa.scalar
         columns = [(v, v * isa.lanes) for v in range(self.vectors)]
         yield f"{isa.attribute}inline void {self.name}(VX_MICROKERNEL_ARGUMENTS({scalar})) {{"
+        if self.square:
+            yield f"  steps = stride = {self.width};"
         yield f"  for (; blocks > 0; --blocks, {self.advance()}) {{"
         yield from (f"    {line}" for line in self.begin())
         yield f"    const auto zero = {isa.broadcast('0')};"
         for r in range(self.rows):
             yield f"    auto {', '.join(f'sum{r}_{v} = zero' for v, _ in columns)};"
-        yield '    _Pragma("GCC unroll 2")'
+        yield f'    _Pragma("GCC unroll {16 if self.square else 2}")'
         yield "    for (int64_t step = 0; step < steps; ++step) {"
         yield from (f"      {line}" for line in self.step())
         for v, at in columns:
@@ -125,8 +129,10 @@ def microkernels(scalar: str) -> str:
         listing += [f"#if {isa.condition}", f"  if (active_isa == Isa::{isa.name}) return {{"]
         for vectors, most in _blocks(isa).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most},")
-            for kind in (Forward, Gradient):
-                blocks = [kind(isa, rows, vectors) for rows in range(1, most + 1)]
+            # Address arithmetic only shows beside the short loops of narrow layers.
+            square = isa.single and 16 <= vectors * isa.lanes <= 32
+            for kind, fixed in [(Forward, False), (Gradient, False), (Forward, True)][: 2 + square]:
+                blocks = [kind(isa, rows, vectors, fixed) for rows in range(1, most + 1)]
                 kernels += [line for block in blocks for line in block.lines()]
                 listing.append(f"     {{{', '.join(block.name for block in blocks)}}},")
             listing.append("    },")

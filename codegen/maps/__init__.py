@@ -14,7 +14,9 @@ class Maps(Family):
 
     def includes(self) -> Sequence[str]:
         headers = ["voxelops/stencil.h", f"voxelops/{self.target.runtime}/primitives.h"]
-        return [*headers, "voxelops/cpu/search.h"] if self.target.is_cpu else headers
+        if self.target.is_cpu:
+            headers += ["voxelops/cpu/pages.h", "voxelops/cpu/search.h"]
+        return headers
 
     def helpers(self) -> Sequence[str]:
         return cpu.HELPERS if self.target.is_cpu else cuda.HELPERS

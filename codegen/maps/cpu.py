@@ -8,6 +8,7 @@ _SEARCH_LINES = """
     void search_lines(Context& ctx, const Lines<K, D>& lines, const K* sorted, const int32_t* rows,
                       K absent, Out<int32_t> table) {
       const int64_t n = table.dim(0), volume = table.dim(1), valid = lower_bound(sorted, n, absent);
+      prefer_huge_pages(table);
       for (int64_t at = valid; at < n; ++at) std::fill_n(table + rows[at] * volume, volume, -1);
       if (valid == 0) return;
       struct Cursor {
@@ -84,6 +85,7 @@ BATCH_BOUND = """
 
 LINK_TABLE = """
     const int64_t volume = table.dim(1), block = 1 + 4096 / volume;
+    prefer_huge_pages(table);
     for_each(ctx, ceil_div(table.dim(0), block), [=](int64_t b) {
       const int64_t begin = b * block, end = lesser(begin + block, table.dim(0));
       memset(table + begin * volume, 0xff, (end - begin) * volume * sizeof(int32_t));

@@ -8,11 +8,12 @@ from codegen.signature import FLOATS
 
 
 class Channelwise(Family):
-    """Built on `fold_neighbors(ctx, table, inputs, channels, start, step, finish)`.
+    """Built on `fold_neighbors(ctx, table, source, start, step, finish)`.
 
-    For each output element it runs `step(total, input element, output element, offset, channel)`
-    over the live offsets in order, then `finish(total, output element, live offsets, channel)`.
-    Elements are flat indices. A gradient is the same fold over the reverse table.
+    For each output element, with `source` the rows that the table names, it runs
+    `step(total, input element, output element, offset, channel)` over the live offsets in order,
+    then `finish(total, output element, live offsets, channel)`. Elements are flat indices. A
+    gradient is the same fold over the reverse table.
     """
 
     def includes(self) -> Sequence[str]:
@@ -25,7 +26,7 @@ class Channelwise(Family):
     def max_pool(self) -> str:
         return """
             using W = Wide<T>;
-            fold_neighbors(ctx, table, features.dim(0), out.dim(1), -W(INFINITY),
+            fold_neighbors(ctx, table, features, -W(INFINITY),
               VX_LAMBDA(W best, int64_t from, int64_t, int32_t, int64_t) -> W {
                 const W value = W(features[from]);
                 return (value > best) | (value != value) ? value : best;
@@ -40,7 +41,7 @@ class Channelwise(Family):
         """The offset of the first maximum, or of the last NaN as in torch."""
         return """
             using W = Wide<T>;
-            fold_neighbors(ctx, table, features.dim(0), winners.dim(1), int32_t(-1),
+            fold_neighbors(ctx, table, features, int32_t(-1),
               VX_LAMBDA(int32_t winner, int64_t from, int64_t to, int32_t k, int64_t) -> int32_t {
                 const W value = W(features[from]);
                 return ((winner < 0) & (value == W(maxima[to]))) | (value != value) ? k : winner;
@@ -54,7 +55,7 @@ class Channelwise(Family):
     def route_to_winners(self) -> str:
         return """
             using W = Wide<T>;
-            fold_neighbors(ctx, reverse, grad.dim(0), out.dim(1), W(0),
+            fold_neighbors(ctx, reverse, grad, W(0),
               VX_LAMBDA(W sum, int64_t from, int64_t, int32_t k, int64_t) -> W {
                 const W value = W(grad[from]);
                 return sum + (winners[from] == k ? value : W(0));
@@ -67,7 +68,7 @@ class Channelwise(Family):
         """spconv's gradient: every input that equals the maximum gets all of it."""
         return """
             using W = Wide<T>;
-            fold_neighbors(ctx, reverse, grad.dim(0), out.dim(1), W(0),
+            fold_neighbors(ctx, reverse, grad, W(0),
               VX_LAMBDA(W sum, int64_t from, int64_t to, int32_t, int64_t) -> W {
                 const W value = W(grad[from]);
                 return sum + (W(maxima[from]) == W(features[to]) ? value : W(0));
@@ -79,7 +80,7 @@ class Channelwise(Family):
     def sum_pool(self) -> str:
         return """
             using W = Wide<T>;
-            fold_neighbors(ctx, table, features.dim(0), out.dim(1), W(0),
+            fold_neighbors(ctx, table, features, W(0),
               VX_LAMBDA(W sum, int64_t from, int64_t, int32_t, int64_t) -> W {
                 return sum + W(features[from]);
               },
@@ -94,7 +95,7 @@ class Channelwise(Family):
         return """
             using W = Wide<T>;
             const int64_t channels = out.dim(1);
-            fold_neighbors(ctx, table, features.dim(0), channels, W(0),
+            fold_neighbors(ctx, table, features, W(0),
               VX_LAMBDA(W sum, int64_t from, int64_t, int32_t k, int64_t c) -> W {
                 return sum + W(features[from]) * W(weight[k * channels + c]);
               },

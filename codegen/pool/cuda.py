@@ -23,9 +23,10 @@ FOLD = """
       }
     };
 
-    template <class A, class Step, class Finish>
-    void fold_neighbors(Context& ctx, In<int32_t> table, int64_t inputs, int64_t channels, A start,
-                        Step step, Finish finish) {
+    template <class T, class A, class Step, class Finish>
+    void fold_neighbors(Context& ctx, In<int32_t> table, In<T> source, A start, Step step,
+                        Finish finish) {
+      const int64_t inputs = source.dim(0), channels = source.dim(1);
       const Fold<A, Step, Finish> fold{table, inputs, channels, start, step, finish};
       for_each(ctx, table.dim(0) * channels, fold);
     }

@@ -12,11 +12,12 @@ _GRID = "Floats low, Floats size, Ints shape"
 
 class Voxels(Family):
     def includes(self) -> Sequence[str]:
-        reductions = "cpu/primitives.h" if self.target.is_cpu else "cuda/groups.h"
-        return ("voxelops/grid.h", f"voxelops/{reductions}")
+        if self.target.is_cpu:
+            return ("voxelops/grid.h", "voxelops/cpu/primitives.h", "voxelops/cpu/pages.h")
+        return ("voxelops/grid.h", "voxelops/cuda/groups.h")
 
     def helpers(self) -> Sequence[str]:
-        return (_STORE_MEAN, cpu.AVERAGE) if self.target.is_cpu else (_STORE_MEAN,)
+        return (_STORE_MEAN, *(cpu.HELPERS if self.target.is_cpu else cuda.HELPERS))
 
     @op(f"In<T> points, {_GRID}, int64_t batch, Out<int32_t> coords", T=REALS, D=_DIMENSIONS)
     def voxel_coords(self) -> str:
@@ -47,40 +48,15 @@ class Voxels(Family):
             const int64_t n = points.dim(0), columns = points.dim(1), clouds = cloud_ends.size();
             K* keys = ctx.scratch<K>(n);
             for (int64_t cloud = 0, begin = 0; cloud < clouds; begin = cloud_ends[cloud++]) {
-              for_each(ctx, cloud_ends[cloud] - begin, VX_LAMBDA(int64_t j) {
-                int32_t cell[D];
-                const bool inside = grid.locate(points + (begin + j) * columns, cell);
-                K key = layout.field(0, K(cloud));
-                for (int axis = 0; axis < D; ++axis) key |= layout.field(axis + 1, cell[axis]);
-                keys[begin + j] = inside ? key : layout.absent;
-              });
+              const Quantizer<T, K, D> quantizer{grid, layout, K(cloud)};
+              quantize(ctx, quantizer, points + begin * columns, columns, cloud_ends[cloud] - begin,
+                       keys + begin);
             }
 
-            int32_t* first = ctx.scratch<int32_t>(2 * n + 1 + clouds + 1);
-            int32_t* rank = first + n;
-            int32_t* voxels_before = rank + n + 1;
+            int32_t* first = ctx.scratch<int32_t>(n);
             first_occurrence(ctx, keys, n, first);
-            exclusive_scan(ctx, n, VX_LAMBDA(int64_t i) -> int32_t {
-              return (first[i] == i) & (keys[i] != layout.absent);
-            }, rank);
-
-            fill_bytes(ctx, voxels_before, 0, sizeof(int32_t));
-            for (int64_t cloud = 0, begin = 0; cloud < clouds; begin = cloud_ends[cloud++]) {
-              const int64_t end = cloud_ends[cloud];
-              for_each(ctx, 1, VX_LAMBDA(int64_t) {
-                const int64_t kept = lesser<int64_t>(rank[end] - rank[begin], max_voxels);
-                voxels_before[cloud + 1] = voxels_before[cloud] + int32_t(kept);
-              });
-              for_each(ctx, end - begin, VX_LAMBDA(int64_t j) {
-                const int64_t i = begin + j, number = rank[first[i]] - rank[begin];
-                const int64_t kept = (keys[i] != layout.absent) & (number < max_voxels);
-                const int64_t voxel = (voxels_before[cloud] + number) | (kept - 1);
-                point_voxel[i] = voxel;
-                // A voxel's points all store the same key; dropped points use the spare row.
-                voxel_keys[lesser<uint64_t>(voxel, n)] = keys[i];
-              });
-            }
-            return read(ctx, voxels_before + clouds, 1)[0];
+            return number_voxels<K>(ctx, keys, layout.absent, first, cloud_ends, max_voxels,
+                                    point_voxel, voxel_keys);
         """
 
     @op(
@@ -104,7 +80,8 @@ class Voxels(Family):
     def fill_voxels(self) -> str:
         """Dense features are [M, max_points, C], padded with zeros or means; others are [M, C].
 
-        `point_slot` gets each point's place in its voxel, or -1 if it was not kept.
+        `point_slot` gets each point's place in its voxel, or -1 if it was not kept. It may be
+        empty unless there are means.
         """
         return cpu.FILL if self.target.is_cpu else cuda.FILL
 

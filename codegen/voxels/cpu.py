@@ -1,18 +1,117 @@
-"""Filling voxels on the CPU: a thread owns a range of voxels and visits their points in order."""
+"""Voxels on the CPU: a thread owns a range of voxels and visits their points in order."""
 
-AVERAGE = """
+_QUANTIZE = """
+    template <class T, class K, int D>
+    void quantize(Context& ctx, Quantizer<T, K, D> quantizer, const T* points, int64_t columns,
+                  int64_t n, K* keys) {
+      const auto run = [&](auto columns) {
+        for_each(ctx, n, [=](int64_t i) { keys[i] = quantizer(points + i * columns); });
+      };
+      // With a known width, whole rows are loaded and shuffled into vectors.
+      if constexpr (D == 3 && std::is_same_v<T, float>) return with_constant<3, 4>(columns, run);
+      run(columns);
+    }
+"""
+
+_NUMBER = """
+    template <class K>
+    int64_t number_voxels(Context&, const K* keys, K absent, const int32_t* first,
+                          const HostInts& cloud_ends, int64_t max_voxels, int64_t* point_voxel,
+                          K* voxel_keys) {
+      int64_t voxels = 0, i = 0;
+      for (const int64_t end : cloud_ends) {
+        // No branch on whether a point is its voxel's first: each offers a number, and takes the
+        // one that its first point offered.
+        for (const int64_t limit = voxels + max_voxels; i < end; ++i) {
+          __builtin_prefetch(point_voxel + lesser(i + 256, end - 1), 1);
+          const int64_t origin = first[i];
+          const K key = keys[i];
+          const int64_t room = (key != absent) & (voxels < limit);
+          point_voxel[i] = voxels | (room - 1);
+          point_voxel[i] = point_voxel[origin];
+          voxel_keys[voxels] = key;
+          voxels += room & (origin == i);
+        }
+      }
+      return voxels;
+    }
+"""
+
+_FOR_POINTS = """
+    // Visits the points of voxels [begin, end) in order.
+    template <class Visit>
+    VX_FN void for_points(In<int64_t> point_voxel, int64_t begin, int64_t end, Visit visit) {
+      const int64_t* voxel = point_voxel;
+      const auto owned = [=](int64_t i) { return within(voxel[i] - begin, end - begin); };
+      constexpr int64_t kBlock = 256;
+      for (int64_t base = 0, n = point_voxel.dim(0); base < n; base += kBlock) {
+        // In a scan most blocks belong to one thread, wholly.
+        const int64_t size = lesser(kBlock, n - base);
+        int64_t count = 0;
+        simd([&](auto) {
+          int64_t sum = 0;
+          for (int64_t j = 0; j < size; ++j) sum += owned(base + j);
+          count = sum;
+        });
+        if (count >= size - size / 16) {
+          for (int64_t i = base; i < base + size; ++i) {
+            if (owned(i)) visit(i);
+          }
+        } else if (count > 0) {
+          for_owned(size, [=](int64_t j) { return owned(base + j); },
+                    [&](int64_t j) { visit(base + j); });
+        }
+      }
+    }
+"""
+
+_PLACE = """
+    // Gives the points of voxels [begin, end) their slots, and copies them if `features` is set.
+    template <class T, class Columns>
+    __attribute__((noinline)) void place(const T* points, Columns columns, In<int64_t> point_voxel,
+                                         int64_t begin, int64_t end, int64_t max_points,
+                                         T* features, int32_t* counts, int32_t* point_slot) {
+      const int64_t* voxels = point_voxel;
+      const int64_t voxel_size = max_points * columns, batch = 1 + 128 / voxel_size;
+      int64_t cleared = features ? begin : end;
+      std::fill(counts + begin, counts + end, 0);
+      for_points(point_voxel, begin, end, [=](int64_t i) mutable {
+        const int64_t voxel = voxels[i];
+        // Voxels appear in order. Zeroing just ahead, and prefetching further ahead, hides the
+        // wait for memory behind the copying.
+        if (__builtin_expect(voxel >= cleared, 0)) {
+          const int64_t count = lesser(batch, end - cleared);
+          memset(features + cleared * voxel_size, 0, count * voxel_size * sizeof(T));
+          cleared += count;
+          const T* later = features + lesser(cleared + 4 * batch, end - count) * voxel_size;
+          for (int64_t j = 0; j < lesser<int64_t>(count * voxel_size, 256); j += 64 / sizeof(T)) {
+            __builtin_prefetch(later + j, 1);
+          }
+        }
+        const int64_t slot = counts[voxel];
+        if (slot == max_points) return;
+        counts[voxel] = int32_t(slot + 1);
+        if (point_slot) point_slot[i] = int32_t(slot);
+        if (!features) return;
+        T* row = features + voxel * voxel_size + slot * columns;
+        memcpy(row, points + i * columns, columns * sizeof(T));
+      });
+    }
+"""
+
+_AVERAGE = """
     // Sums the kept points of voxels [begin, end), a few channels at a time to bound the scratch.
     constexpr int kSumChannels = 4;
 
-    template <class T, class Visit>
+    template <class T>
     void average(In<T> points, In<int64_t> point_voxel, const int32_t* point_slot,
-                 const int32_t* counts, int64_t begin, int64_t end, const Visit& for_own_points,
-                 double* sums, Out<T> features, bool dense) {
+                 const int32_t* counts, int64_t begin, int64_t end, double* sums, Out<T> features,
+                 bool dense) {
       const int64_t columns = points.dim(1);
       for (int64_t base = 0; base < columns; base += kSumChannels) {
         std::fill(sums + begin * kSumChannels, sums + end * kSumChannels, 0.0);
         with_constant<3, 4>(lesser<int64_t>(kSumChannels, columns - base), [&](auto width) {
-          for_own_points([&](int64_t i) {
+          for_points(point_voxel, begin, end, [=](int64_t i) {
             if (point_slot[i] < 0) return;
             double* sum = sums + point_voxel[i] * kSumChannels;
             for (int c = 0; c < width; ++c) sum[c] += points[i * columns + base + c];
@@ -28,39 +127,19 @@ AVERAGE = """
     }
 """
 
+HELPERS = (_QUANTIZE, _NUMBER, _FOR_POINTS, _PLACE, _AVERAGE)
+
 FILL = """
-    const int64_t n = points.dim(0), voxels = counts.dim(0);
+    const int64_t voxels = counts.dim(0);
     double* sums = means ? ctx.scratch<double>(voxels * kSumChannels) : nullptr;
-    fill_bytes(ctx, point_slot, 0xff, n * sizeof(int32_t));
-    if (voxels == 0) return;
+    fill_bytes(ctx, point_slot, 0xff, point_slot.numel() * sizeof(int32_t));
+    prefer_huge_pages(features);
     parallel_ranges(ctx, Split(ctx, voxels), [&](int64_t, int64_t begin, int64_t end) {
-      const auto for_own_points = [=](auto visit) {
-        for_owned(n, [=](int64_t i) { return within(point_voxel[i] - begin, end - begin); }, visit);
-      };
-      std::fill(counts + begin, counts + end, 0);
-      with_constant<3, 4, 5>(points.dim(1), [=](auto columns) {
-        const int64_t voxel_size = dense ? max_points * columns : 0;
-        const int64_t batch = 1 + 2048 / (voxel_size + 1);
-        int64_t cleared = dense && !means ? begin : end;
-        for_own_points([&](int64_t i) {
-          const int64_t voxel = point_voxel[i];
-          // Voxels appear in order, so zeroing just ahead leaves their rows in the first cache.
-          if (voxel >= cleared) {
-            const int64_t count = lesser(batch, end - cleared);
-            memset(features + cleared * voxel_size, 0, count * voxel_size * sizeof(T));
-            cleared += count;
-          }
-          const int32_t slot = counts[voxel];
-          if (slot == max_points) return;
-          counts[voxel] = slot + 1;
-          point_slot[i] = slot;
-          if (!dense) return;
-          T* row = features + voxel * voxel_size + slot * columns;
-          memcpy(row, points + i * columns, columns * sizeof(T));
-        });
+      with_constant<3, 4, 5>(points.dim(1), [&](auto columns) {
+        place<T>(points, columns, point_voxel, begin, end, max_points,
+                 dense ? features.data : nullptr, counts, point_slot);
       });
       if (!means) return;
-      average(points, point_voxel, point_slot, counts, begin, end, for_own_points, sums, features,
-              dense);
+      average(points, point_voxel, point_slot, counts, begin, end, sums, features, dense);
     });
 """

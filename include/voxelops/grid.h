@@ -1,7 +1,7 @@
 // The cell rule that trained detectors depend on: floor((p - low) / size), with a true division.
 #pragma once
 
-#include <voxelops/base.h>
+#include <voxelops/keys.h>
 
 namespace vx {
 
@@ -29,6 +29,23 @@ struct Grid {
       inside &= fits;
     }
     return inside;
+  }
+};
+
+// A point's key within its cloud, or the absent key outside the grid.
+template <class T, class K, int D>
+struct Quantizer {
+  Grid<T, D> grid;
+  KeyLayout<K, D> layout;
+  K cloud;
+
+  VX_FN K operator()(const T* point) const {
+    int32_t cell[D];
+    const bool inside = grid.locate(point, cell);
+    K key = layout.field(0, cloud);
+    VX_UNROLL
+    for (int axis = 0; axis < D; ++axis) key |= layout.field(axis + 1, cell[axis]);
+    return inside ? key : layout.absent;
   }
 };
 

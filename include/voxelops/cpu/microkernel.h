@@ -24,9 +24,9 @@ constexpr int kMaxBlockRows = 8;
 //   channels gradient, R channels a block: sums[c] += sum of in[input][c] * panel[output] over
 //   `steps` pairs
 // Each sum runs from zero in step order, so its bits do not depend on R.
-#define VX_MICROKERNEL_ARGUMENTS(T)                                                              \
-  const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, const T *panel, \
-      T *sums
+#define VX_MICROKERNEL_ARGUMENTS(T)                                              \
+  const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, \
+      const T *__restrict panel, T *sums
 
 // The kernels of one width, for 1 to `rows` rows.
 template <class T>
@@ -34,15 +34,18 @@ struct MicroKernels {
   using Kernel = void (*)(VX_MICROKERNEL_ARGUMENTS(T));
   int width, rows;
   Kernel forward[kMaxBlockRows], gradient[kMaxBlockRows];
+  Kernel square[kMaxBlockRows];  // `forward` for steps == stride == width, or null
 
-  // Covers `count` rows with blocks of two neighbouring heights, because a short tail runs slowly.
+  // Covers `count` rows with blocks. A short tail runs slowly, so it splits the last full block.
   // Calls `run(height, blocks, first row)`.
   template <class F>
   void cover(uint32_t count, const F& run) const {
-    const uint32_t blocks = (count + rows - 1) / rows;
-    const uint32_t height = count / blocks, taller = count % blocks;
-    if (taller) run(height + 1, taller, 0);
-    run(height, blocks - taller, taller * (height + 1));
+    const uint32_t whole = count / rows, rest = count % rows;
+    const uint32_t shared = rest && 2 * rest < uint32_t(rows) && whole ? (rows + rest) / 2 : 0;
+    const uint32_t full = whole - (shared > 0), last = count - full * rows - shared;
+    if (full) run(rows, full, 0);
+    if (shared) run(shared, 1, full * rows);
+    if (last) run(last, 1, count - last);
   }
 };
 

@@ -16,7 +16,7 @@ void prefer_huge_pages([[maybe_unused]] const View<T>& result) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
   const uintptr_t begin = uintptr_t(result.data), bytes = result.numel() * sizeof(T);
-  if (bytes < 16 * kHuge) return;
+  if (bytes < 2 * kHuge) return;
   const uintptr_t first = (begin + kHuge - 1) / kHuge * kHuge;
   madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHuge * kHuge, MADV_HUGEPAGE);
 #endif

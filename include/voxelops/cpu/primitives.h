@@ -153,7 +153,7 @@ void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
   const auto slots_for = [](int64_t count) {
     return uint32_t(lesser<int64_t>(count * 3 + 1, UINT32_MAX));
   };
-  if (n < (ctx.threads > 2 ? 1 << 16 : 1 << 19)) {
+  if (n < (ctx.threads > 1 ? 1 << 16 : 1 << 19)) {
     return first_in_table(keys, n, ctx.scratch<uint32_t>(slots_for(n)), slots_for(n), first);
   }
   // Partitions by hash are independent, and each one's table stays in cache.

@@ -1,0 +1,37 @@
+"""`python -m build_tools.sanitize [pytest options]`: the tests under AddressSanitizer and UBSan."""
+
+import os
+import subprocess
+import sys
+
+from build_tools import ROOT
+from build_tools.compile import build, compiler
+from codegen.target import Target
+
+
+def main() -> int:
+    for target in (Target.CPU, Target.EMULATED):
+        build(target, sanitize=True)
+    # Python is not instrumented, so the runtime has to load first, and libstdc++ with it for the
+    # runtime to find the C++ exception machinery.
+    libraries = [
+        subprocess.check_output([*compiler(), f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = {
+        "VOXELOPS_BACKENDS": "cpu,emulated-0",
+        **os.environ,
+        "VOXELOPS_SANITIZE": "1",
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2:"
+        "allocator_may_return_null=1:max_allocation_size_mb=1024",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    options = sys.argv[1:] or ["--numprocesses=auto", "--maxprocesses=4"]
+    # Capturing at the level of file descriptors would swallow a report.
+    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-m", "not integration"]
+    return subprocess.call([*command, *options], cwd=ROOT, env=environment)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
