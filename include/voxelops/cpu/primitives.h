@@ -83,6 +83,11 @@ std::vector<int32_t> distribute(Context& ctx, int64_t n, int buckets, const Buck
   return starts;
 }
 
+// For work inside a parallel region: one thread, and no scratch.
+class SerialContext final : public Context {
+  void* allocate(int64_t) override { throw std::logic_error("scratch inside a parallel region"); }
+};
+
 // A stable sort by the keys' low `bits` bits, at least one. Null `values` stand for 0, 1, 2, ...
 template <class K>
 void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, int bits,
@@ -101,29 +106,59 @@ void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, i
       sorted_values[i] = values ? values[i] : int32_t(i);
     });
   }
-  const int passes = int(ceil_div(bits, n < 2048 ? 8 : 11));
   // Between passes a key and its value share a cache line.
-  Pair* to = passes > 1 ? ctx.scratch<Pair>(n * lesser(passes - 1, 2)) : nullptr;
-  Pair* from = passes > 2 ? to + n : nullptr;
-  for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
-    const int shift = bits * pass / passes, buckets = 1 << (bits * (pass + 1) / passes - shift);
+  const auto given = [=](int64_t i) { return Pair{keys[i], values ? values[i] : int32_t(i)}; };
+  const auto passes_for = [](int64_t count, int width) {
+    return int(ceil_div(width, count < 2048 ? 8 : 11));
+  };
+  // Moves `count` pairs, from the input if `from` is null, by bits [low, high) of their keys. They
+  // go to `to`, or if that is null to the result at `offset`.
+  const auto pass = [=](Context& where, const Pair* from, int64_t count, int low, int high,
+                        Pair* to, int64_t offset) {
+    const int buckets = 1 << (high - low);
     const auto run = [&](auto load) {
-      const auto digit = [=](int64_t i) { return (U(load(i).key) >> shift) & (buckets - 1); };
-      if (pass < passes - 1) {
-        distribute(ctx, n, buckets, digit, [=](int64_t i, int32_t at) { to[at] = load(i); });
-      } else {
-        distribute(ctx, n, buckets, digit, [=](int64_t i, int32_t at) {
-          const Pair pair = load(i);
-          sorted_keys[at] = pair.key;
-          sorted_values[at] = pair.value;
-        });
+      const auto digit = [=](int64_t i) { return (U(load(i).key) >> low) & (buckets - 1); };
+      if (to) {
+        return distribute(where, count, buckets, digit,
+                          [=](int64_t i, int32_t at) { to[at] = load(i); });
       }
+      return distribute(where, count, buckets, digit, [=](int64_t i, int32_t at) {
+        const Pair pair = load(i);
+        sorted_keys[offset + at] = pair.key;
+        sorted_values[offset + at] = pair.value;
+      });
     };
-    if (pass == 0) {
-      run([=](int64_t i) { return Pair{keys[i], values ? values[i] : int32_t(i)}; });
-    } else {
-      run([=](int64_t i) { return from[i]; });
+    return from ? run([=](int64_t i) { return from[i]; }) : run(given);
+  };
+  // Sorts by the low `width` bits, lowest digit first, going to and fro between `to` and `spare`.
+  const auto finish = [=](Context& where, const Pair* from, int64_t count, int width, Pair* to,
+                          Pair* spare, int64_t offset) {
+    const int passes = passes_for(count, width);
+    for (int p = 0; p < passes; ++p, from = to, std::swap(to, spare)) {
+      pass(where, from, count, width * p / passes, width * (p + 1) / passes,
+           p < passes - 1 ? to : nullptr, offset);
     }
+  };
+  const int passes = passes_for(n, bits);
+  Pair* first = passes > 1 ? ctx.scratch<Pair>(n * lesser(passes - 1, 2)) : nullptr;
+  Pair* second = passes > 2 ? first + n : nullptr;
+  if (passes < 3 || n < 1 << 19) return finish(ctx, nullptr, n, bits, first, second, 0);
+
+  // Past the caches, split by the top digit first, so that the other passes stay within them. Small
+  // parts share out the threads; a large one takes them all.
+  constexpr int kTopBits = 8;
+  const int rest = bits - kTopBits;
+  const std::vector<int32_t> starts = pass(ctx, nullptr, n, rest, bits, first, 0);
+  const int64_t small = n / (4 * ctx.threads);
+  parallel_tasks(ctx, 1 << kTopBits, [&](int64_t part, int worker) {
+    const int64_t begin = starts[part], count = starts[part + 1] - begin;
+    SerialContext alone;
+    if (count == 0 || count > small) return;
+    finish(alone, first + begin, count, rest, second + worker * small, first + begin, begin);
+  });
+  for (int part = 0; part < 1 << kTopBits; ++part) {
+    const int64_t begin = starts[part], count = starts[part + 1] - begin;
+    if (count > small) finish(ctx, first + begin, count, rest, second, first + begin, begin);
   }
 }
 
