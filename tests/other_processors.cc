@@ -1,5 +1,13 @@
 // Runs the generated CPU kernels without Python, for an emulator: every instruction set that the
 // processor reports must match plain loops. Small whole numbers keep every sum exact.
+#ifdef MODEL_BF16
+// For a processor with AVX-512 but not its BF16 part: that one instruction, from its definition.
+#include <immintrin.h>
+#define _mm512_dpbf16_ps(sum, a, b)                                          \
+  (sum + __m512(__v16su(a) & 0xffff0000) * __m512(__v16su(b) & 0xffff0000) + \
+   __m512(__v16su(a) << 16) * __m512(__v16su(b) << 16))
+#endif
+
 #include <vx/convolution/Kernels.h>
 #include <vx/maps/Kernels.h>
 
@@ -27,7 +35,7 @@ bool convolution_matches(int64_t cin, int64_t cout) {
   std::minstd_rand random;
   const auto values = [&](int64_t count) {
     std::vector<T> result(count);
-    for (T& value : result) value = T(int(random() % 7) - 3);
+    for (T& value : result) value = T(float(random() % 7) - 3);
     return result;
   };
   std::map<int32_t, int32_t> row_at;
@@ -41,14 +49,14 @@ bool convolution_matches(int64_t cin, int64_t cout) {
   const std::vector<T> weight = values(kVolume * cin * cout);
 
   std::vector<T> out(n * cout), slope(weight.size());
-  std::vector<T> expected_out = out, expected_slope = slope;
+  std::vector<float> expected_out(out.size()), expected_slope(slope.size());
   for (const auto& [x, m] : row_at) {
     for (int64_t k = 0; k < kVolume; ++k) {
       const auto source = row_at.find(x + k - 1);
       for (int64_t j = 0; source != row_at.end() && j < cin * cout; ++j) {
-        const T value = in[source->second * cin + j / cout];
-        expected_out[m * cout + j % cout] += value * weight[k * cin * cout + j];
-        expected_slope[k * cin * cout + j] += value * grad[m * cout + j % cout];
+        const float value = float(in[source->second * cin + j / cout]);
+        expected_out[m * cout + j % cout] += value * float(weight[k * cin * cout + j]);
+        expected_slope[k * cin * cout + j] += value * float(grad[m * cout + j % cout]);
       }
     }
   }
@@ -67,17 +75,24 @@ bool convolution_matches(int64_t cin, int64_t cout) {
                     strides, {}, table, plan, false, matrix(out.data(), n, cout));
   Conv::weight_gradient<T>(ctx, matrix(in.data(), n, cin), matrix(grad.data(), n, cout), shape,
                            table, plan, false, matrix(slope.data(), slope.size()));
-  return out == expected_out && slope == expected_slope;
+  const auto rounds_to = [](T actual, float exact) { return float(actual) == float(T(exact)); };
+  return std::equal(out.begin(), out.end(), expected_out.begin(), rounds_to) &&
+         std::equal(slope.begin(), slope.end(), expected_slope.begin(), rounds_to);
 }
 
 int main() {
   for (const std::string& isa : supported_isas()) {
     use_isa(isa);
+#ifdef MODEL_BF16
+    if (active_isa == Isa::avx512) active_isa = Isa::avx512bf16;
+#endif
     bool right = true;
-    for (const auto& [cin, cout] : {std::pair{1, 3}, {7, 8}, {16, 16}, {9, 31}, {32, 32}}) {
+    for (const auto& [cin, cout] :
+         {std::pair{1, 3}, {7, 8}, {16, 16}, {10, 45}, {32, 32}, {6, 64}}) {
       right = right && convolution_matches<float>(cin, cout);
       right = right && convolution_matches<double>(cin, cout);
+      right = right && convolution_matches<BFloat16>(cin, cout);
     }
-    printf("%s %s\n", isa.c_str(), right ? "ok" : "wrong");
+    printf("%s %s\n", kIsaNames[int(active_isa)], right ? "ok" : "wrong");
   }
 }

@@ -1,5 +1,6 @@
 """Convolution on the CPU: a thread owns a tile of output rows, and runs micro-kernels over it."""
 
+from codegen.conv.isa import ISAS, Avx512Bf16
 from codegen.conv.microkernels import microkernels
 
 _PLAN = """
@@ -50,10 +51,18 @@ _OPERANDS = """
       MicroKernels<W> kernels;
       int64_t volume, depth, columns, width, per_group, count;
 
-      explicit Panels(const Ints& shape)
-          : kernels(best_width(microkernels(W()), shape[3])), volume(shape[0]), depth(shape[2]),
-            columns(shape[3]), width(kernels.width), per_group(ceil_div(columns, width)),
-            count(shape[1] * per_group) {}
+      // With `paired`, a step along the depth covers two bfloat16 channels.
+      explicit Panels(const Ints& shape, bool paired = false)
+          : kernels(best_width(choices(paired), shape[3])), volume(shape[0]),
+            depth(shape[2] >> paired), columns(shape[3]), width(kernels.width),
+            per_group(ceil_div(columns, width)), count(shape[1] * per_group) {}
+      static std::vector<MicroKernels<W>> choices(bool paired) {
+        if constexpr (std::is_same_v<W, double>) {
+          return double_kernels();
+        } else {
+          return paired ? bfloat16_pair_kernels() : float_kernels();
+        }
+      }
       int64_t group(int64_t panel) const { return panel / per_group; }
       int64_t first(int64_t panel) const { return panel % per_group * width; }
       int64_t channel(int64_t panel) const { return group(panel) * columns + first(panel); }
@@ -78,7 +87,13 @@ _OPERANDS = """
     }
 """
 
-HELPERS = (microkernels("float"), microkernels("double"), _PLAN, _OPERANDS)
+HELPERS = (
+    microkernels("float_kernels", [isa("float") for isa in ISAS]),
+    microkernels("double_kernels", [isa("double") for isa in ISAS]),
+    microkernels("bfloat16_pair_kernels", [Avx512Bf16("float")], gradients=False),
+    _PLAN,
+    _OPERANDS,
+)
 
 PLAN_SIZE = "return tile_starts(ctx, table, inputs).back();"
 
@@ -109,9 +124,12 @@ PLAN = """
 CONVOLVE = """
     using W = Wide<T>;
     const Tiles tiles(table);
-    const Panels<W> panels(shape);
+    const bool paired = std::is_same_v<T, BFloat16> && active_isa == Isa::avx512bf16 &&
+                        shape[2] % 2 == 0 && uintptr_t(features.data) % sizeof(W) == 0;
+    const Panels<W> panels(shape, paired);
     const int64_t depth = panels.depth, width = panels.width, volume = tiles.volume;
-    const W* in = widened(ctx, features);
+    const int64_t stride = features.dim(1) >> paired;
+    const W* in = paired ? reinterpret_cast<const W*>(features.data) : widened(ctx, features);
     W* packed = ctx.scratch<W>(panels.size() + ctx.threads * kTileRows * width);
     const Split channels(ctx, panels.count * depth, 1 + 4 * kGrain / (volume * width));
     parallel_ranges(ctx, channels, [&](int64_t, int64_t begin, int64_t end) {
@@ -120,16 +138,23 @@ CONVOLVE = """
         const int64_t panel = line / depth, c = line % depth, used = panels.used(panel);
         const T* corner = weight + panels.group(panel) * strides[1] + panels.first(panel) * step;
         for (int64_t k = 0; k < volume; ++k) {
-          const T* from = corner + k * strides[0] + c * strides[2];
+          const T* from = corner + k * strides[0] + (c << paired) * strides[2];
           W* to = packed + panels.at(panel, k) + c * width;
-          _Pragma("GCC unroll 4")
-          for (int64_t j = 0; j < used; ++j) to[j] = W(from[j * step]);
+          if (paired) {
+            for (int64_t j = 0; j < used; ++j) {
+              const T pair[] = {from[j * step], from[j * step + strides[2]]};
+              memcpy(to + j, pair, sizeof(W));
+            }
+          } else {
+            _Pragma("GCC unroll 4")
+            for (int64_t j = 0; j < used; ++j) to[j] = W(from[j * step]);
+          }
           std::fill(to + used, to + width, W(0));
         }
       }
     });
 
-    const bool square = depth == width && features.dim(1) == width && panels.kernels.square[0];
+    const bool square = depth == width && stride == width && panels.kernels.square[0];
     const auto* kernels = square ? panels.kernels.square : panels.kernels.forward;
     // Where `out` has the layout of the sums, they need no buffer.
     const bool direct = std::is_same_v<T, W> && panels.count == 1 && out.dim(1) == width;
@@ -148,7 +173,7 @@ CONVOLVE = """
         for (int64_t k = 0; k < volume; ++k) {
           if (lists[k] == lists[k + 1]) continue;
           panels.kernels.cover(lists[k + 1] - lists[k], [&](int height, int blocks, int first) {
-            kernels[height - 1](source, features.dim(1), plan + lists[k] + first, blocks, depth,
+            kernels[height - 1](source, stride, plan + lists[k] + first, blocks, depth,
                                 packed + panels.at(panel, k), sums);
           });
         }

@@ -64,6 +64,16 @@ class Avx512(Avx2):
     blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 8, 3: 6, 4: 6}
 
 
+class Avx512Bf16(Avx512):
+    """Each float-sized operand holds two bfloat16 channels, and one instruction multiplies both."""
+
+    name = "avx512bf16"
+    attribute = "VX_AVX512_BF16 "
+
+    def multiply_add(self, a: str, b: str, total: str) -> str:
+        return f"_mm512_dpbf16_ps({total}, __m512bh({a}), __m512bh({b}))"
+
+
 class Neon(Isa):
     name = "neon"
     condition = "defined(__aarch64__)"
@@ -85,4 +95,5 @@ class Neon(Isa):
         return self._call("vfmaq", total, a, b)
 
 
-ISAS = (Isa, Avx2, Avx512, Neon)
+# The best first: a processor runs the first set that it has.
+ISAS = (Avx512, Avx2, Neon, Isa)

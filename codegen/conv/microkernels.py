@@ -1,9 +1,9 @@
 """The one loop nest behind every CPU micro-kernel. `cpu/microkernel.h` states their contract."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from codegen.conv.isa import ISAS, Isa
+from codegen.conv.isa import Isa
 
 
 @dataclass(frozen=True)
@@ -120,19 +120,24 @@ def _blocks(isa: Isa) -> dict[int, int]:
     return dict(isa.blocks) if isa.single else {2: min(isa.blocks[2], 6)}
 
 
-def microkernels(scalar: str) -> str:
-    """Every kernel for one scalar type, and `microkernels(scalar)`, which lists the active set."""
+def microkernels(function: str, isas: Sequence[Isa], gradients: bool = True) -> str:
+    """The kernels of these sets, and a function of that name which lists the active set's."""
     kernels: list[str] = []
-    listing = [f"inline std::vector<MicroKernels<{scalar}>> microkernels({scalar}) {{"]
-    for isa in (kind(scalar) for kind in ISAS):
+    listing = [f"inline std::vector<MicroKernels<{isas[0].scalar}>> {function}() {{"]
+    for isa in isas:
         kernels.append(f"#if {isa.condition}")
-        listing += [f"#if {isa.condition}", f"  if (active_isa == Isa::{isa.name}) return {{"]
+        listing += [f"#if {isa.condition}", f"  if (active_isa >= Isa::{isa.name}) return {{"]
         for vectors, most in _blocks(isa).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most},")
             # Address arithmetic only shows beside the short loops of narrow layers.
-            square = isa.single and 16 <= vectors * isa.lanes <= 32
-            for kind, fixed in [(Forward, False), (Gradient, False), (Forward, True)][: 2 + square]:
-                blocks = [kind(isa, rows, vectors, fixed) for rows in range(1, most + 1)]
+            narrow = gradients and isa.single and 16 <= vectors * isa.lanes <= 32
+            variants = [
+                (Forward, False, True),
+                (Gradient, False, gradients),
+                (Forward, True, narrow),
+            ]
+            for kind, square, wanted in variants:
+                blocks = [kind(isa, rows, vectors, square) for rows in range(1, most + 1) if wanted]
                 kernels += [line for block in blocks for line in block.lines()]
                 listing.append(f"     {{{', '.join(block.name for block in blocks)}}},")
             listing.append("    },")

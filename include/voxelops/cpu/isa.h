@@ -10,12 +10,13 @@
 #define VX_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,popcnt")))
 #define VX_AVX512 \
   __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,bmi,bmi2,popcnt")))
+#define VX_AVX512_BF16 __attribute__((target("avx512bf16,avx512f,avx512bw,avx512vl")))
 #endif
 
 namespace vx {
 
-enum class Isa { baseline, neon, avx2, avx512 };
-inline constexpr const char* kIsaNames[] = {"baseline", "neon", "avx2", "avx512"};
+enum class Isa { baseline, neon, avx2, avx512, avx512bf16 };
+inline constexpr const char* kIsaNames[] = {"baseline", "neon", "avx2", "avx512", "avx512bf16"};
 
 template <Isa I>
 using IsaTag = std::integral_constant<Isa, I>;
@@ -32,6 +33,7 @@ inline std::vector<std::string> supported_isas() {
   if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
     names.push_back("avx512");
+    if (__builtin_cpu_supports("avx512bf16")) names.push_back("avx512bf16");
   }
 #elif defined(__aarch64__)
   names.push_back("neon");
@@ -78,7 +80,7 @@ __attribute__((flatten)) void run_baseline(F body) {
 template <class F>
 void simd(const F& body) {
 #ifdef __x86_64__
-  if (active_isa == Isa::avx512) return run_avx512(body);
+  if (active_isa >= Isa::avx512) return run_avx512(body);
   if (active_isa == Isa::avx2) return run_avx2(body);
 #endif
   run_baseline(body);
