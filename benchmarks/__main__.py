@@ -19,6 +19,7 @@ SUITES = [
     "conv",
     "tables",
     "splat",
+    "boxes",
 ]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 

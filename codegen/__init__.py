@@ -2,6 +2,7 @@
 
 from pccm.core import CodeGenerator
 
+from codegen.boxes import Boxes
 from codegen.conv import Convolution
 from codegen.exports import Exports, Module
 from codegen.family import Family
@@ -21,6 +22,7 @@ FAMILIES: list[type[Family]] = [
     Keys,
     Scatter,
     Volumes,
+    Boxes,
 ]
 
 
