@@ -67,7 +67,7 @@ VX_FN Bounds<T> bounds_of(const Box<T, C>& box) {
   if constexpr (C == 4) {
     return {x, y, box.v[2] + poison, box.v[3] + poison};
   } else {
-    const Quarters<T> angle(box.v[C - 1]);
+    Quarters<T> angle(box.v[C - 1]);
     const T w = angle.first(box.w(), box.h()) / 2, h = angle.first(box.h(), box.w()) / 2;
     // The margin is far above the rounding of `Placement::meets`.
     const T c = angle.cos() + T(0x1p-12), s = std::fabs(angle.sin()) + T(0x1p-12);
@@ -221,7 +221,7 @@ class Overlap {
         small.v[c] = lead > 0 ? b.v[c] : a.v[c];
         large.v[c] = lead > 0 ? a.v[c] : b.v[c];
       }
-      const Placement<T> placed(small.rectangle(), large.rectangle(), scale);
+      Placement<T> placed(small.rectangle(), large.rectangle(), scale);
       const T integral = placed.area();
       return placed.meets() ? integral : T(0);
     }
@@ -241,7 +241,7 @@ struct Enclosure {
 
   template <int C>
   static VX_FN Enclosure of(const Box<T, C>& box) {
-    const Quarters<T> angle(box.v[C - 1]);
+    Quarters<T> angle(box.v[C - 1]);
     const bool usable = box.solid() & (box.poison() == 0);
     return {box.v[0],
             box.v[1],

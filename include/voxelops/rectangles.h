@@ -74,7 +74,7 @@ struct Placement {
 
   VX_FN Placement(const Rectangle<T>& a, const Rectangle<T>& b, T scale) : frame(a.angle) {
     // Differences come first: they stay accurate far from the origin and between similar angles.
-    const Quarters<T> turned(b.angle), relative(turned.rest - frame.rest);
+    Quarters<T> turned(b.angle), relative(turned.rest - frame.rest);
     const T dx = (b.x - a.x) * scale, dy = (b.y - a.y) * scale, half = scale / 2;
     const T along = turned.first(b.w, b.h), across = turned.first(b.h, b.w);
     W = frame.first(a.w, a.h) * half;

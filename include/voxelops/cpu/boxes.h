@@ -56,7 +56,8 @@ struct PairQueue {
             first.v[c] = a[c * kCapacity + k];
             second.v[c] = b[c * kCapacity + k];
           }
-          const Overlap<T, C> overlap(first, second, divisor);
+          // Not const, here or inside: GCC then keeps the object in memory and does not vectorise.
+          Overlap<T, C> overlap(first, second, divisor);
           if constexpr (Gradient) {
             const Box<T, C> gradient = overlap.gradient(weights[k]);
             VX_UNROLL
