@@ -41,8 +41,8 @@ SPLAT = """
             const int32_t cell = z.locate(heights[3 * j], share);
             const int32_t below = cell >> shift, above = (cell + 1) >> shift;
             entries[2 * j] = cell >= 0 ? own + below : tasks;
-            entries[2 * j + 1] =
-                (above != below) & (uint32_t(cell + 1) < uint32_t(z.cells)) ? own + above : tasks;
+            const bool straddles = (above != below) & (uint32_t(cell + 1) < uint32_t(z.cells));
+            entries[2 * j + 1] = straddles ? own + above : tasks;
           });
         }
         starts = distribute(
