@@ -36,7 +36,7 @@ def tensor(
 
 
 def rows(name: str, count: int) -> None:
-    """Refuse more rows than the kernels can number. A graph being compiled may not know the count."""
+    """Refuse more rows than the kernels can number. A graph may not know the count yet."""
     if not torch.compiler.is_compiling() and isinstance(count, int) and count > MAX_ROWS:
         raise ValueError(f"{name} may have at most {MAX_ROWS:,} rows, got {count:,}")
 
