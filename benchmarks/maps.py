@@ -29,7 +29,7 @@ def spconv_map(coords: Tensor, shape: tuple[int, ...], stride: int) -> Any:
     return ops.get_indice_pairs(coords, 1, list(shape), ConvAlgo.Native, *window, stride == 1)
 
 
-def _links(out_coords: Tensor, pairs: Tensor, counts: Tensor, k: int) -> Tensor:
+def _links(k: int, out_coords: Tensor, pairs: Tensor, counts: Tensor) -> Tensor:
     """One offset's (input row, output site) pairs, by input row."""
     inputs, outputs = pairs[:, k, : counts[k]].long()
     return torch.column_stack([inputs, out_coords[outputs]])[inputs.argsort()]
@@ -47,7 +47,7 @@ def cases(device: torch.device) -> Iterator[Case]:
                 theirs, mine = peer(), (mapped.out_coords, *mapped.pairs())
                 # For a submanifold map spconv counts only the offsets before the centre.
                 for k in range(13 if stride == 1 else 27):
-                    torch.testing.assert_close(_links(*mine, k), _links(*theirs, k))
+                    torch.testing.assert_close(_links(k, *mine), _links(k, *theirs))
                 yield Case(f"{label} map, {name}", ours, "spconv", peer, floor, target, threads)
             elif (name, threads, stride) == ("street", 1, 1):
                 peer = partial(torch_submanifold, coords, shape)

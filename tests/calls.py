@@ -3,6 +3,8 @@
 Each maker takes a generator and a size, and returns a function with its keyword arguments.
 """
 
+import operator
+
 import numpy as np
 import torch
 
@@ -100,13 +102,13 @@ def hand_made_map(rng, n):
     def call(neighbors, edit, coords, features, weight):
         mapped = vx.KernelMap(neighbors, coords, [n + 1], coords, [n + 1], 2)
         before = vx.sparse_conv(features.detach(), weight.detach(), mapped)
-        mapped.neighbors[:, :1] = edit.flatten()[:1].sum().int()
+        mapped.neighbors[:, :1] = (operator.index(edit) + 2**31) % 2**32 - 2**31
         pooled = vx.sparse_max_pool(features, mapped.inverse())
         return before, vx.sparse_conv(features, weight, mapped), pooled
 
     return call, {
         "neighbors": torch.tensor(np.stack([rng.permutation(n), rng.permutation(n) - 1])).int(),
-        "edit": torch.tensor([-1]),
+        "edit": pick(rng, -1, -1, n),
         "coords": ints(rng, 0, n + 1, n, 2),
         "features": floats(rng, n, 3),
         "weight": floats(rng, 2, 3, 2),

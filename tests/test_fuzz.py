@@ -100,7 +100,7 @@ def test_awkward_input(backend, memory_cap, maker):
         }
         narrow = any(arguments[name].element_size() == 2 for name in tensors)
         if all(arguments[name].is_meta for name in tensors):
-            continue  # a meta call only computes shapes
+            continue  # with gradients, a meta call only computes shapes
         try:
             with memory_cap(), torch.backends.cudnn.flags(allow_tf32=False):
                 views, copies = (arguments, plain) if seed % 2 else (plain, arguments)

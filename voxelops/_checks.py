@@ -25,7 +25,7 @@ def tensor(
         if value.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be an array of numbers, got dtype {value.dtype}")
         # torch cannot share memory that is read-only, reversed or in the other byte order.
-        value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), "CAW"))
+        value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "A", "W"]))
     if value.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
     if dtypes is not None and value.dtype not in dtypes:

@@ -58,7 +58,7 @@ def _is_plain(args: Sequence[Any]) -> bool:
         return False
     recording = torch.is_grad_enabled()
     return not any(
-        type(arg) not in (Tensor, Parameter) or arg.is_meta or (recording and arg.requires_grad)
+        type(arg) not in (Tensor, Parameter) or (recording and arg.requires_grad)
         for arg in args
         if isinstance(arg, Tensor)
     )

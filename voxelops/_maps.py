@@ -111,7 +111,7 @@ class KernelMap:
         """int32 [M, ceil(K / 32)]: bit k % 32 of word k // 32 is set where offset k is live."""
         live = torch.nn.functional.pad(self._table >= 0, (0, -self._table.shape[1] % 32))
         bits = torch.arange(32, dtype=torch.int32, device=live.device)
-        return (live.unflatten(1, (-1, 32)).int() << bits).sum(2, dtype=torch.int32)
+        return (torch.unflatten(live, 1, (-1, 32)).int() << bits).sum(2, dtype=torch.int32)
 
     def inverse(self) -> "KernelMap":
         """The map that leads back to the input's sites, in their order."""
@@ -170,18 +170,17 @@ def build_map(
     coords: Tensor, shape: tuple[int, ...], batch_size: int | None, window: Geometry, check: bool
 ) -> KernelMap:
     """`kernel_map` on checked arguments. The map keeps `coords` itself."""
-    kind, kernel, stride, padding, dilation, _ = window
+    kind, kernel, dilation = window.kind, window.kernel_size, window.dilation
     out_shape = window.out_shape(shape)
     mirrored, transposed = kind == "submanifold", kind == "transposed"
+    sites = coords.int()
     if mirrored:
         table = _tables.submanifold_table(coords, shape, batch_size, kernel, dilation, check)
-        sites = out_coords = coords.int()
+        out_coords = sites
     else:
         table, out_coords = _tables.strided_table(
-            *(coords, shape, out_shape, batch_size),
-            *(kernel, stride, padding, dilation, transposed, check),
+            coords, shape, out_shape, batch_size, *window[1:5], transposed, check
         )
-        sites = coords.int()
     return object.__new__(KernelMap)._set(
         table, sites, shape, out_coords, out_shape, kernel, transposed, mirrored
     )

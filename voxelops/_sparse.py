@@ -112,8 +112,7 @@ class SparseTensor:
         sites = self._current_sites().check()
         features = _checked_rows(self.features, sites.coords)
         out = features.new_zeros((sites.batch_size, features.shape[1], *sites.shape))
-        batch, *position = sites.coords.long().unbind(1)
-        out[(batch, slice(None), *position)] = features
+        out.movedim(1, -1)[sites.coords.long().unbind(1)] = features
         return out
 
     @classmethod

@@ -83,10 +83,9 @@ def strided_table(
     capacity = rows.shape[0] * fan + 1
     keys = rows.new_empty(capacity, dtype=_keys.key_dtype(widths, out_widths))
     links, starts = rows.new_empty(capacity), rows.new_empty(capacity)
+    layouts, sizes = (bounds, widths, out_bounds, out_widths), (kernel, stride, padding, dilation)
     outside, repeated, outputs = native.reach_outputs(
-        *(rows, bounds, widths, out_bounds, out_widths),
-        *(kernel, stride, padding, dilation, transposed, check),
-        *(offset_bits, keys, links, starts),
+        rows, *layouts, *sizes, transposed, check, offset_bits, keys, links, starts
     )
     _report(coords, shape, batch_size, outside, repeated)
     table, out_coords = _empty_strided(rows, outputs, kernel)

@@ -43,7 +43,7 @@ class WindowLayer(SparseModule):
         self.record_voxel_count = record_voxel_count
         if record_voxel_count:
             self.register_buffer(_COUNT, torch.zeros(1, dtype=torch.int32))
-            self.register_load_state_dict_pre_hook(_count_is_optional)
+            self.register_load_state_dict_pre_hook(_count_is_optional)  # type: ignore[no-untyped-call]
 
     def get_max_num_voxels(self) -> Tensor | None:
         return getattr(self, _COUNT, None)
