@@ -28,7 +28,8 @@ struct Box {
   VX_FN T z() const { return C == 7 ? v[2] : T(0); }
   VX_FN T height() const { return C == 7 ? v[C - 2] : T(1); }
   VX_FN Rectangle<T> rectangle() const { return {v[0], v[1], w(), h(), v[C - 1]}; }
-  VX_FN bool solid() const { return (w() > 0) & (h() > 0) & (height() > 0); }
+  VX_FN T least_side() const { return lesser(lesser(w(), h()), height()); }
+  VX_FN bool solid() const { return least_side() > 0; }
 
   // Zero, or NaN for a box that is not finite.
   VX_FN T poison() const {
@@ -149,7 +150,8 @@ class Overlap {
     area = lesser(common_area(area_a, area_b), lesser(area_a, area_b));
     height = lesser((tall_a + tall_b) / 2 - std::fabs(rise()), lesser(tall_a, tall_b));
     const T common = area * height;
-    volume = (a.solid() & b.solid() & (area > 0) & (height > 0)) ? common : T(0);
+    const T least = lesser(lesser(a.least_side(), b.least_side()), lesser(area, height));
+    volume = least > 0 ? common : T(0);
     total = divisor.first * (area_a * tall_a) + divisor.second * (area_b * tall_b) -
             divisor.common * volume;
     total = greater(total, T(Limits<T>::tiny));
@@ -186,7 +188,8 @@ class Overlap {
     }
     const T factor = divisor.none() ? unit * unit * unit_z : 1 / total;
     const T gain = 1 + divisor.common * ratio, loss = divisor.first * ratio;
-    const bool moves = (volume > 0) & (b.poison() == 0) & (ratio < (divisor.none() ? T(2) : T(1)));
+    const T peak = ratio * greater(divisor.first, divisor.second);
+    const bool moves = (volume + b.poison() > 0) & (peak < 1);
     const T poison = a.poison();
     Box<T, C> result;
     VX_UNROLL
