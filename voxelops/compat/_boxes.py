@@ -1,0 +1,18 @@
+"""What the peers' functions on (x, y, z, dx, dy, dz, yaw) boxes have in common."""
+
+import torch
+from torch import Tensor
+
+from voxelops._boxes import checked_boxes
+
+
+def from_above(name: str, boxes: Tensor) -> Tensor:
+    boxes = checked_boxes(name, boxes, (7,))
+    return torch.cat([boxes[..., :2], boxes[..., 3:5], boxes[..., 6:]], -1)
+
+
+def without_yaw(name: str, boxes: Tensor) -> Tensor:
+    """As axis-aligned (x1, y1, x2, y2)."""
+    boxes = checked_boxes(name, boxes, (7,))
+    centre, reach = boxes[..., :2], boxes[..., 3:5] / 2
+    return torch.cat([centre - reach, centre + reach], -1)

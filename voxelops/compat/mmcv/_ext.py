@@ -1,0 +1,191 @@
+"""The stand-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
+
+import importlib.util
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+import voxelops
+from voxelops.compat import mmcv
+
+
+def fill(module: ModuleType, compiled: ModuleSpec | None) -> None:
+    """Give `module` our ops. Others come from a compiled mmcv, or raise when they are called."""
+    peer = _load(compiled)
+    sys.modules[module.__name__] = module  # loading an extension registers it under this name
+
+    def other(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(peer, name) if hasattr(peer, name) else partial(_lacking, name)
+
+    vars(module).update(_OPS, __getattr__=other)
+
+
+def _load(spec: ModuleSpec | None) -> ModuleType | None:
+    if spec is None or spec.loader is None:
+        return None
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        message = f"mmcv's compiled ops do not load, so only those of voxelops will work: {error}"
+        warnings.warn(message, stacklevel=2)
+        return None
+    return module
+
+
+def _lacking(op: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
+    raise NotImplementedError(f"voxelops does not have mmcv's {op}; it needs a compiled mmcv")
+
+
+_OPS: dict[str, Callable[..., Any]] = {}
+
+
+def _op(function: Callable[..., Any]) -> Callable[..., Any]:
+    _OPS[function.__name__] = torch.no_grad()(function)
+    return function
+
+
+def _grid(voxel_size: Tensor, coors_range: Tensor) -> voxelops.VoxelGrid:
+    return voxelops.VoxelGrid(voxel_size.tolist(), coors_range.tolist())
+
+
+@_op
+def hard_voxelize_forward(
+    points: Tensor,
+    voxel_size: Tensor,
+    coors_range: Tensor,
+    voxels: Tensor,
+    coors: Tensor,
+    num_points_per_voxel: Tensor,
+    voxel_num: Tensor,
+    max_points: int,
+    max_voxels: int,
+    NDim: int = 3,
+    deterministic: bool = True,
+) -> None:
+    found = voxelops.voxelize(points, _grid(voxel_size, coors_range), max_points, max_voxels)
+    count = len(found.counts)
+    voxels[:count], coors[:count] = found.features, found.coords[:, 1:]
+    num_points_per_voxel[:count] = found.counts
+    voxel_num.fill_(count)
+
+
+@_op
+def dynamic_voxelize_forward(
+    points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
+) -> None:
+    coors.copy_(voxelops.voxel_coords(points, _grid(voxel_size, coors_range))[:, 1:])
+
+
+@_op
+def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    unique, inverse, counts = voxelops.unique_coords(coors)
+    reduced = voxelops.scatter(feats, inverse, len(unique), reduce_type, check=False)
+    return [reduced, unique, inverse.int(), counts]
+
+
+@_op
+def dynamic_point_to_voxel_backward(
+    grad_feats: Tensor,
+    grad_reduced_feats: Tensor,
+    feats: Tensor,
+    reduced_feats: Tensor,
+    coors_idx: Tensor,
+    reduce_count: Tensor,
+    reduce_type: str,
+) -> None:
+    size = len(reduced_feats)
+    forward = partial(voxelops.scatter, index=coors_idx, size=size, reduce=reduce_type, check=False)
+    grad_feats.copy_(_gradient(forward, feats, grad_reduced_feats))
+
+
+def _gradient(forward: Callable[[Tensor], Tensor], at: Tensor, grad: Tensor) -> Tensor:
+    """mmcv keeps nothing of ours between forward and backward, so the forward runs again."""
+    with torch.enable_grad():
+        leaf = at.detach().requires_grad_()
+        return torch.autograd.grad(forward(leaf), leaf, grad)[0]
+
+
+@_op
+def gather_points_forward(points: Tensor, idx: Tensor, out: Tensor, *_: int, **_sizes: int) -> None:
+    out.copy_(voxelops.gather_points(points, idx))
+
+
+@_op
+def gather_points_backward(
+    grad_out: Tensor, idx: Tensor, grad_points: Tensor, *_: int, **_sizes: int
+) -> None:
+    forward = partial(voxelops.gather_points, index=idx, check=False)
+    grad_points.add_(_gradient(forward, grad_points, grad_out))
+
+
+@_op
+def box_iou_rotated(
+    boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
+) -> None:
+    mode = "iof" if mode_flag else "iou"
+    ious.copy_(voxelops.box_iou_rotated(boxes1, boxes2, aligned=aligned, mode=mode).view_as(ious))
+
+
+@_op
+def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
+    ans_overlap.copy_(mmcv.boxes_overlap_bev(boxes_a, boxes_b))
+
+
+@_op
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    return voxelops.nms(boxes, scores, iou_threshold, offset=offset)
+
+
+@_op
+def nms_rotated(
+    dets: Tensor,
+    scores: Tensor,
+    order: Tensor,
+    dets_sorted: Tensor,
+    labels: Tensor,
+    iou_threshold: float,
+    multi_label: bool,
+) -> Tensor:
+    return voxelops.nms_rotated(dets[:, :5], scores, iou_threshold)
+
+
+def _keep_in_order(
+    suppress: Callable[[Tensor, Tensor, float], Tensor],
+    boxes: Tensor,
+    keep: Tensor,
+    keep_num: Tensor,
+    nms_overlap_thresh: float,
+) -> None:
+    """The boxes arrive sorted, and equal scores keep that order."""
+    kept = suppress(boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh)
+    keep[: len(kept)] = kept
+    keep_num.fill_(len(kept))
+
+
+_OPS["iou3d_nms3d_forward"] = partial(_keep_in_order, mmcv.nms3d)
+_OPS["iou3d_nms3d_normal_forward"] = partial(_keep_in_order, mmcv.nms3d_normal)
+
+
+@_op
+def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
+    out.copy_(mmcv.points_in_boxes_part(points, boxes))
+
+
+@_op
+def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
+    out.copy_(mmcv.points_in_boxes_all(points, boxes))
+
+
+@_op
+def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
+    out.copy_(mmcv.points_in_boxes_all(points, boxes).T)
