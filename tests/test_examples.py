@@ -6,7 +6,9 @@ import pytest
 from examples import scan, segment
 
 pytestmark = pytest.mark.integration
-POINTS = np.float32([[1, 1, 0, 0, 0], [1.01, 1.01, 0.01, 0, 0], [9, 9, 1, 0, 0], [np.nan] * 5])
+POINTS = np.float32(
+    [[1.02, 1.02, 0.02, 0, 0], [1.04, 1.04, 0.04, 0, 0], [9, 9, 1, 0, 0], [np.nan] * 5]
+)
 
 
 @pytest.mark.parametrize("name", ["a.bin", "$b_$.pcd.bin", "C.NPY", "empty.bin", None])
