@@ -22,7 +22,7 @@ H100_ALIGNED_MS = 0.05
 def cars(count: int) -> Tensor:
     """Car-sized rotated boxes over 70 × 70 m."""
     low, span = torch.tensor([[0, 0, 3.5, 1.5, -torch.pi], [70, 70, 1.5, 0.5, 2 * torch.pi]])
-    return low + span * torch.rand(count, 5)
+    return torch.addcmul(low, span, torch.rand(count, 5))
 
 
 def detections(count: int) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import voxelops
+import voxelops.compat.spconv.pytorch as compat
 from benchmarks.backbone import SHAPE, channels_last, second_backbone
 from benchmarks.harness import Case, copy_floor, sgemm_floor
 from benchmarks.workloads import WORKLOADS
@@ -78,6 +79,8 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
     voxels = voxels._replace(features=voxels.features.to(dtype))
     model, twin = second_backbone(voxelops.nn), second_backbone(peer, keys=True)
     twin.load_state_dict(channels_last(model.state_dict()))
+    drop_in = second_backbone(compat, keys=True)
+    drop_in.load_state_dict(twin.state_dict())
     model, twin = model.to(device, dtype), twin.to(device, dtype)
     flops = _backbone_flops(model, voxels, batch_size)
     for train, label, targets in [
@@ -94,6 +97,9 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
             continue
         for threads, target in enumerate(targets, 1):
             yield Case(f"backbone {label}", ours, "spconv", theirs, floor, target, threads)
+        adapted = partial(run_backbone, drop_in, compat.SparseConvTensor, voxels, batch_size, train)
+        _assert_agree(ours(), adapted(), 1e-3)
+        yield Case(f"backbone {label}, drop-in", adapted, "native layers", ours, floor, 0.91)
 
 
 def _pool_case() -> Case:

@@ -21,7 +21,7 @@ _EXACT = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
 _HOST = [*([] if sys.platform == "win32" else ["-fPIC"]), "-fvisibility=hidden", *_EXACT]
 # Skylake cannot cache a jump that crosses a 32-byte boundary, which costs tight loops a tenth.
 _ALIGN_JUMPS = "-Wa,-mbranches-within-32B-boundaries"
-_SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_SANITIZE = ["-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def compiler() -> list[str]:
