@@ -108,7 +108,7 @@ def hand_made_map(rng, n):
 
     return call, {
         "neighbors": torch.tensor(np.stack([rng.permutation(n), rng.permutation(n) - 1])).int(),
-        "edit": pick(rng, -1, -1, n),
+        "edit": -1,
         "coords": ints(rng, 0, n + 1, n, 2),
         "features": floats(rng, n, 3),
         "weight": floats(rng, 2, 3, 2),
