@@ -21,7 +21,7 @@ struct tf32;
 
 template <class Use, int M, int N, int K, class T, class Layout = void>
 struct fragment {
-  static_assert(M == 16 && N == 16 && K == (std::is_same_v<T, precision::tf32> ? 8 : 16) ||
+  static_assert((M == 16 && N == 16 && K == (std::is_same_v<T, precision::tf32> ? 8 : 16)) ||
                 std::is_same_v<Use, accumulator>);
   // What this lane's outputs need: one row of A, or eight columns of B.
   static constexpr int num_elements =
