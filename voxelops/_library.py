@@ -1,6 +1,7 @@
 """Registration with `torch.library`, which gives autograd, `torch.compile` and `torch.export`."""
 
 import functools
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -29,7 +30,7 @@ def operator(
 
     def register(function: F) -> F:
         name = function.__name__.removeprefix("_")
-        _library.define(name + torch.library.infer_schema(function, mutates_args=mutates))
+        _library.define(name + _schema(function, mutates))
         _library.impl(name, function, "CompositeExplicitAutograd")
         _library.impl(name, _refuse_tracing, "Tracer")
         overload = getattr(torch.ops.voxelops, name).default
@@ -46,6 +47,14 @@ def operator(
         return cast(F, call)
 
     return register
+
+
+def _schema(function: Callable[..., Any], mutates: Sequence[str]) -> str:
+    # torch 2.5 knows `Sequence` only by its name in `typing`.
+    for argument, hint in function.__annotations__.items():
+        if typing.get_origin(hint) is Sequence:
+            function.__annotations__[argument] = cast(Any, typing.Sequence)[typing.get_args(hint)]
+    return torch.library.infer_schema(function, mutates_args=mutates)
 
 
 def _is_plain(args: Sequence[Any]) -> bool:
