@@ -86,6 +86,14 @@ def test_large_clouds_on_several_threads(threads, count, n):
     assert np.array_equal(voxels.features[:, 0], means.astype(np.float32))
 
 
+@pytest.mark.parametrize("voxels", [1, 24])
+def test_a_few_crowded_voxels_on_many_threads(threads, voxels):
+    threads(32)
+    cells = torch.cat([torch.arange(voxels), torch.randint(voxels, (70_000,))])
+    result = voxelize(cells[:, None] + 0.5, VoxelGrid((1,), (0, voxels)), 1)
+    assert torch.equal(result.point_voxel, cells)
+
+
 def test_every_instruction_set_quantises_alike(isa):
     work = WORKLOADS["kitti"]
     expected = expected_voxels([work.points.numpy()], work.grid, 5)

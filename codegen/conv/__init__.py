@@ -14,7 +14,7 @@ class Convolution(Family):
 
     def includes(self) -> Sequence[str]:
         if self.target.is_cpu:
-            return ("voxelops/cpu/microkernel.h", "voxelops/cpu/pages.h", "numeric")
+            return ("voxelops/cpu/microkernel.h", "numeric")
         return ("voxelops/cuda/gemm.h", "voxelops/cuda/primitives.h", "voxelops/partials.h")
 
     def helpers(self) -> Sequence[str]:

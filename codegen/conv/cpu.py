@@ -26,7 +26,7 @@ _PLAN = """
         for (int64_t j = 0; j < tiles.size(tile) * tiles.volume; ++j) {
           live += uint32_t(entries[j]) < uint32_t(inputs);
         }
-        sizes[tile] = live + kMaxBlockRows;
+        sizes[tile] = live + kSparePairs;
       }, 16);
       std::partial_sum(starts.begin(), starts.end(), starts.begin());
       return starts;
@@ -117,7 +117,7 @@ PLAN = """
         }
       }
       lists[volume] = at;
-      std::fill_n(words + at, kMaxBlockRows, 0);
+      std::fill_n(words + at, kSparePairs, 0);
     });
 """
 
@@ -158,7 +158,6 @@ CONVOLVE = """
     const auto* kernels = square ? panels.kernels.square : panels.kernels.forward;
     // Where `out` has the layout of the sums, they need no buffer.
     const bool direct = std::is_same_v<T, W> && panels.count == 1 && out.dim(1) == width;
-    prefer_huge_pages(out);
     parallel_tasks(ctx, tiles.count, [&](int64_t tile, int worker) {
       T* corner = out + tile * kTileRows * out.dim(1);
       W* buffer = packed + panels.size() + worker * kTileRows * width;

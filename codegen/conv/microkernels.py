@@ -80,7 +80,7 @@ class Forward(Block):
         rows = range(self.rows)
         return [
             *(f"const auto* row{r} = in + input_of(pairs[{r}]) * stride;" for r in rows),
-            f"prefetch_rows<{self.rows}>(in, stride, pairs + {self.rows}, steps);",
+            f"prefetch_rows<{self.rows}>(in, stride, pairs + kPairsAhead, steps);",
         ]
 
     def step(self) -> list[str]:

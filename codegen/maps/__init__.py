@@ -15,7 +15,7 @@ class Maps(Family):
     def includes(self) -> Sequence[str]:
         headers = ["voxelops/stencil.h", f"voxelops/{self.target.runtime}/primitives.h"]
         if self.target.is_cpu:
-            headers += ["voxelops/cpu/pages.h", "voxelops/cpu/search.h"]
+            headers.append("voxelops/cpu/search.h")
         return headers
 
     def helpers(self) -> Sequence[str]:

@@ -8,7 +8,6 @@ _SEARCH_LINES = """
     void search_lines(Context& ctx, const Lines<K, D>& lines, const K* sorted, const int32_t* rows,
                       K absent, Out<int32_t> table) {
       const int64_t n = table.dim(0), volume = table.dim(1), valid = lower_bound(sorted, n, absent);
-      prefer_huge_pages(table);
       for (int64_t at = valid; at < n; ++at) std::fill_n(table + rows[at] * volume, volume, -1);
       if (valid == 0) return;
       struct Cursor {
@@ -48,21 +47,30 @@ _LIST_LINKS = """
                        const Fan<K, D>& fan, int offset_bits, K* keys, int32_t* links) {
       const Split split(ctx, coords.dim(0), 2048);
       std::vector<int64_t> ends(split.parts);
-      parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
-        simd([=, last = &ends[part]](auto) {
-          int64_t at = begin * fan.fan;
-          for (int64_t i = begin; i < end; ++i) {
-            const int32_t* row = coords + i * (D + 1);
-            const bool inside = sites.key(row) != sites.layout.absent;
-            fan.visit(row, inside, [&](K key, uint32_t offset, bool valid) {
-              keys[at] = key;
-              links[at] = int32_t(uint32_t(i) << offset_bits | offset);
-              at += valid;
-            });
-          }
-          *last = at;
+      const auto list = [&](auto taps) {
+        parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
+          simd([=, last = &ends[part]](auto) {
+            int64_t at = begin * fan.fan;
+            for (int64_t i = begin; i < end; ++i) {
+              const int32_t* row = coords + i * (D + 1);
+              const auto emit = [&](K key, uint32_t offset, bool valid) {
+                keys[at] = key;
+                links[at] = int32_t(uint32_t(i) << offset_bits | offset);
+                at += valid;
+              };
+              const bool inside = sites.key(row) != sites.layout.absent;
+              fan.template visit<decltype(taps)::value>(row, inside, emit);
+            }
+            *last = at;
+          });
         });
-      });
+      };
+      // Two taps on each axis: the usual kernel of 3 with a stride of 2.
+      if (std::all_of(fan.axes, fan.axes + D, [](const Reach& axis) { return axis.fan == 2; })) {
+        list(std::integral_constant<int, 2>());
+      } else {
+        list(std::integral_constant<int, 0>());
+      }
       int64_t count = ends[0];
       for (int part = 1; part < split.parts; ++part) {
         const int64_t begin = split.begin(part) * fan.fan, size = ends[part] - begin;
@@ -85,7 +93,6 @@ BATCH_BOUND = """
 
 LINK_TABLE = """
     const int64_t volume = table.dim(1), block = 1 + 4096 / volume;
-    prefer_huge_pages(table);
     for_each(ctx, ceil_div(table.dim(0), block), [=](int64_t b) {
       const int64_t begin = b * block, end = lesser(begin + block, table.dim(0));
       memset(table + begin * volume, 0xff, (end - begin) * volume * sizeof(int32_t));

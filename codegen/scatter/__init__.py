@@ -9,8 +9,7 @@ from codegen.signature import FLOATS, INTEGERS, ITEMS, REALS
 
 class Scatter(Family):
     def includes(self) -> Sequence[str]:
-        groups = f"voxelops/{self.target.runtime}/groups.h"
-        return (groups, "voxelops/cpu/pages.h") if self.target.is_cpu else (groups,)
+        return (f"voxelops/{self.target.runtime}/groups.h",)
 
     def helpers(self) -> Sequence[str]:
         return (_BEATS, cpu.HELPERS if self.target.is_cpu else cuda.HELPERS)

@@ -29,7 +29,6 @@ HELPERS = """
     template <class T, class Reduce>
     void for_each_chunk(Context& ctx, Groups groups, Out<T> out, int32_t* counts, Reduce reduce) {
       const int64_t channels = out.dim(1);
-      prefer_huge_pages(out);
       for_each(ctx, groups.count, [=](int64_t g) {
         const int64_t begin = groups.starts[g], end = groups.starts[g + 1];
         counts[g] = int32_t(end - begin);
@@ -50,7 +49,6 @@ HELPERS = """
 GATHER_ROWS = """
     const int64_t n = out.dim(0), width = out.dim(1);
     const T blank = T(fill);
-    prefer_huge_pages(out);
     if (width == 1 && !keep) {
       return for_each(ctx, n, [=](int64_t i) { out[i] = rows[i] < 0 ? blank : src[rows[i]]; });
     }
@@ -119,7 +117,6 @@ EXTREME = """
 GATHER_COLUMNS = """
     const int64_t channels = src.dim(1), n = src.dim(2), m = out.dim(2);
     const int64_t rows = src.dim(0) * channels;
-    prefer_huge_pages(out);
     // Where most of a row's cache lines are wanted, the next row streams in during this one.
     constexpr int64_t kStep = 16;
     const int64_t lines = ceil_div(n * sizeof(T), kLine);
@@ -146,7 +143,6 @@ GATHER_COLUMNS = """
 
 SUM_COLUMNS = """
     const int64_t channels = src.dim(1), m = src.dim(2), n = out.dim(2);
-    prefer_huge_pages(out);
     const Split split(ctx, src.dim(0) * channels, grain_for(m + n));
     parallel_ranges(ctx, split, [&](int64_t, int64_t begin, int64_t end) {
       for (int64_t r = begin; r < end; ++r) {

@@ -57,7 +57,7 @@ _GRADIENTS = """
 class Volumes(Family):
     def includes(self) -> Sequence[str]:
         if self.target.is_cpu:
-            return ("voxelops/cpu/pages.h", "voxelops/cpu/primitives.h", "voxelops/cpu/splat.h")
+            return ("voxelops/cpu/primitives.h", "voxelops/cpu/splat.h")
         return ("voxelops/cuda/groups.h", "voxelops/splat.h")
 
     @op(f"{_INPUTS}, double floor, Out<T> volumes, Out<T> densities", T=REALS)

@@ -7,8 +7,6 @@ is cut.
 SPLAT = """
     using Lanes = typename Slab<T>::Lanes;
     constexpr int64_t kSlabBytes = 512 << 10;
-    prefer_huge_pages(volumes);
-    prefer_huge_pages(densities);
     if (n * channels + splat.voxels() < kGrain / clouds) ctx.threads = 1;
     const int64_t fitting = kSlabBytes / (Slab<T>::plane_size(splat) * sizeof(Lanes));
     const int64_t shared = ceil_div(splat.depth, ceil_div(ctx.threads, clouds));

@@ -13,7 +13,7 @@ _GRID = "Floats low, Floats size, Ints shape"
 class Voxels(Family):
     def includes(self) -> Sequence[str]:
         if self.target.is_cpu:
-            return ("voxelops/grid.h", "voxelops/cpu/primitives.h", "voxelops/cpu/pages.h")
+            return ("voxelops/grid.h", "voxelops/cpu/primitives.h")
         return ("voxelops/grid.h", "voxelops/cuda/groups.h")
 
     def helpers(self) -> Sequence[str]:

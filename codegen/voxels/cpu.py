@@ -133,7 +133,6 @@ FILL = """
     const int64_t voxels = counts.dim(0);
     double* sums = means ? ctx.scratch<double>(voxels * kSumChannels) : nullptr;
     fill_bytes(ctx, point_slot, 0xff, point_slot.numel() * sizeof(int32_t));
-    prefer_huge_pages(features);
     parallel_ranges(ctx, Split(ctx, voxels), [&](int64_t, int64_t begin, int64_t end) {
       with_constant<3, 4, 5>(points.dim(1), [&](auto columns) {
         place<T>(points, columns, point_voxel, begin, end, max_points,

@@ -23,7 +23,9 @@ class TorchContext final : public Context {
   void* allocate(int64_t bytes) override {
     py::gil_scoped_acquire gil;
     blocks_.push_back(allocator_(bytes));
-    return reinterpret_cast<void*>(blocks_.back().attr("data_ptr")().cast<uintptr_t>());
+    void* data = reinterpret_cast<void*>(blocks_.back().attr("data_ptr")().cast<uintptr_t>());
+    if (device < 0) prefer_huge_pages(data, bytes);
+    return data;
   }
 
   py::object allocator_;

@@ -126,17 +126,18 @@ struct Fan {
     }
   }
 
-  // Calls `emit(output key, kernel offset, valid)` for each candidate.
-  template <class Emit>
+  // Calls `emit(output key, kernel offset, valid)` for each candidate. `Taps`, unless 0, is every
+  // axis's fan, which unrolls the loops.
+  template <int Taps = 0, class Emit>
   VX_FN void visit(const int32_t* row, bool valid, Emit&& emit) const {
     int64_t taps[D], outs[D];
     VX_UNROLL
     for (int a = 0; a < D; ++a) axes[a].start(valid ? row[a + 1] : 0, taps[a], outs[a]);
-    expand<0>(taps, outs, outputs.layout.field(0, row[0]), 0, valid, emit);
+    expand<Taps, 0>(taps, outs, outputs.layout.field(0, row[0]), 0, valid, emit);
   }
 
  private:
-  template <int A, class Emit>
+  template <int Taps, int A, class Emit>
   VX_FN void expand(const int64_t* taps, const int64_t* outs, K key, uint32_t offset, bool valid,
                     Emit& emit) const {
     if constexpr (A == D) {
@@ -144,10 +145,11 @@ struct Fan {
     } else {
       const Reach& axis = axes[A];
       int64_t tap = taps[A], out = outs[A];
-      for (int j = 0; j < axis.fan; ++j, tap += axis.tap_step, out += axis.out_step) {
-        expand<A + 1>(taps, outs, key | outputs.layout.field(A + 1, K(out)),
-                      offset * uint32_t(axis.kernel) + uint32_t(tap),
-                      valid & (tap < axis.kernel) & within(out, outputs.bounds[A + 1]), emit);
+      for (int j = 0; j < (Taps ? Taps : axis.fan);
+           ++j, tap += axis.tap_step, out += axis.out_step) {
+        expand<Taps, A + 1>(taps, outs, key | outputs.layout.field(A + 1, K(out)),
+                            offset * uint32_t(axis.kernel) + uint32_t(tap),
+                            valid & (tap < axis.kernel) & within(out, outputs.bounds[A + 1]), emit);
       }
     }
   }

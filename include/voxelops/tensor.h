@@ -3,6 +3,7 @@
 
 #include <tensorview/tensor.h>
 #include <voxelops/base.h>
+#include <voxelops/pages.h>
 
 #include <string>
 
@@ -17,6 +18,9 @@ View<T> view(const tv::Tensor& tensor, tv::DType dtype, const char* name) {
   if (tensor.ndim() > 0 && tensor.dtype() != dtype) unsupported(name);
   View<T> result{reinterpret_cast<T*>(const_cast<uint8_t*>(tensor.raw_data())), {0, 1, 1, 1, 1}};
   for (int axis = 0; axis < int(tensor.ndim()); ++axis) result.shape[axis] = tensor.dim(axis);
+  if constexpr (!std::is_const_v<T>) {
+    if (tensor.is_cpu()) prefer_huge_pages(result.data, result.numel() * sizeof(T));
+  }
   return result;
 }
 

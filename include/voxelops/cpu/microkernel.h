@@ -18,6 +18,8 @@ VX_FN int64_t input_of(Pair pair) { return uint32_t(pair); }
 VX_FN int64_t output_of(Pair pair) { return pair >> 32; }
 
 constexpr int kMaxBlockRows = 8;
+// Input rows are fetched this many pairs early, so a tile's lists end with spare entries.
+constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
 
 // A kernel of R rows and W columns runs `blocks` blocks. `panel` and `sums` are W wide.
 //   forward, R pairs a block:     sums[output] += sum of in[input][c] * panel[c] over `steps`
@@ -59,7 +61,6 @@ MicroKernels<T> best_width(const std::vector<MicroKernels<T>>& choices, int64_t 
                            [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
 }
 
-// Pair lists end with kMaxBlockRows spare entries, so that the next block can always be fetched.
 template <int Rows, class T>
 VX_FN void prefetch_rows(const T* in, int64_t stride, const Pair* pairs, int64_t channels) {
   for (int64_t c = 0; c < lesser<int64_t>(channels, 64); c += 64 / sizeof(T)) {

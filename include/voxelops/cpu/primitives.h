@@ -77,7 +77,16 @@ std::vector<int32_t> distribute(Context& ctx, int64_t n, int buckets, const Buck
   }
   parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
     simd([=, next = &cursors[part * stride]](auto) {
-      for (int64_t i = begin; i < end; ++i) move(i, next[bucket(i)]++);
+      // A few positions first, so that no counter waits behind a store that misses the cache.
+      constexpr int kBlock = 4;
+      int64_t i = begin;
+      for (; i + kBlock <= end; i += kBlock) {
+        int32_t at[kBlock];
+        for (int j = 0; j < kBlock; ++j) at[j] = int32_t(bucket(i + j));
+        for (int j = 0; j < kBlock; ++j) at[j] = next[at[j]]++;
+        for (int j = 0; j < kBlock; ++j) move(i + j, at[j]);
+      }
+      for (; i < end; ++i) move(i, next[bucket(i)]++);
     });
   });
   return starts;
@@ -119,8 +128,10 @@ void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, i
     const auto run = [&](auto load) {
       const auto digit = [=](int64_t i) { return (U(load(i).key) >> low) & (buckets - 1); };
       if (to) {
-        return distribute(where, count, buckets, digit,
-                          [=](int64_t i, int32_t at) { to[at] = load(i); });
+        return distribute(where, count, buckets, digit, [=](int64_t i, int32_t at) {
+          __builtin_prefetch(to + at + 8, 1);
+          to[at] = load(i);
+        });
       }
       return distribute(where, count, buckets, digit, [=](int64_t i, int32_t at) {
         const Pair pair = load(i);
@@ -196,20 +207,37 @@ void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
   K* grouped = ctx.scratch<K>(n);
   int32_t* origin = ctx.scratch<int32_t>(2 * n);
   int32_t* found = origin + n;
-  uint32_t* tables = ctx.scratch<uint32_t>(3 * n + parts);
   const std::vector<int32_t> starts = distribute(
       ctx, n, parts, [=](int64_t i) { return hash_key(keys[i]) & (parts - 1); },
       [=](int64_t i, int32_t at) {
+        __builtin_prefetch(grouped + at + 16, 1);
+        __builtin_prefetch(origin + at + 16, 1);
         grouped[at] = keys[i];
         origin[at] = int32_t(i);
         first[i] = at;
       });
-  parallel_tasks(ctx, parts, [&](int64_t part, int) {
+  // A part has no more distinct keys than runs, so a crowded key needs no large table.
+  std::vector<int64_t> runs(parts, 1);
+  for_each(
+      ctx, parts,
+      [=, runs = runs.data(), starts = starts.data()](int64_t part) {
+        for (int64_t at = starts[part] + 1; at < starts[part + 1]; ++at)
+          runs[part] += grouped[at] != grouped[at - 1];
+      },
+      1);
+  // A worker reuses its table. A part past a thread's share runs alone, in all of them.
+  const int64_t most = *std::max_element(runs.begin(), runs.end());
+  const int64_t small = lesser(most, n / ctx.threads), room = slots_for(small);
+  uint32_t* tables = ctx.scratch<uint32_t>(greater<int64_t>(ctx.threads * room, slots_for(most)));
+  const auto search = [&](int64_t part, bool large, uint32_t* table) {
+    if ((runs[part] > small) != large) return;
     const int64_t begin = starts[part], end = starts[part + 1];
-    first_in_table(grouped + begin, end - begin, tables + 3 * begin + part, slots_for(end - begin),
-                   found + begin);
+    first_in_table(grouped + begin, end - begin, table, slots_for(runs[part]), found + begin);
     for (int64_t at = begin; at < end; ++at) found[at] = origin[begin + found[at]];
-  });
+  };
+  parallel_tasks(ctx, parts,
+                 [&](int64_t part, int worker) { search(part, false, tables + worker * room); });
+  for (int part = 0; part < parts; ++part) search(part, true, tables);
   for_each(ctx, n, [=](int64_t i) { first[i] = found[first[i]]; });
 }
 

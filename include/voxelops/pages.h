@@ -1,7 +1,7 @@
-// Large results come straight from the operating system, which pays for them a page at a time.
+// Large blocks come straight from the operating system, which pays for them a page at a time.
 #pragma once
 
-#include <voxelops/base.h>
+#include <cstdint>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -9,13 +9,12 @@
 
 namespace vx {
 
-// A hint for a fresh result that is about to be written in full: one fault then serves 2 MiB.
+// A hint for host memory that is about to be written: one fault then serves 2 MiB.
 // Smaller blocks are left alone, because the allocator reuses their pages.
-template <class T>
-void prefer_huge_pages([[maybe_unused]] const View<T>& result) {
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] uintptr_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
-  const uintptr_t begin = uintptr_t(result.data), bytes = result.numel() * sizeof(T);
+  const uintptr_t begin = uintptr_t(data);
   if (bytes < 2 * kHuge) return;
   const uintptr_t first = (begin + kHuge - 1) / kHuge * kHuge;
   madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHuge * kHuge, MADV_HUGEPAGE);
