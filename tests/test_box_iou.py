@@ -8,6 +8,7 @@ import torch
 
 import voxelops
 from tests.box_references import KINDS, exact_area, moved, pairs, scene, shapely_area
+from tests.conftest import SANITIZE
 
 OPS = {4: voxelops.box_iou, 5: voxelops.box_iou_rotated, 7: voxelops.box_iou_3d}
 MODES = ["iou", "iof", "overlap"]
@@ -74,14 +75,14 @@ def boxes(count, columns, device, seed=0):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_100_000_pairs_agree_with_shapely(kind):
-    a, b = pairs(kind, 100_000)
+    a, b = pairs(kind, 5_000 if SANITIZE else 100_000)
     iou = voxelops.box_iou_rotated(a, b, aligned=True).numpy()
     a, b = a.astype(np.float64), b.astype(np.float64)
     both = a[:, 2] * a[:, 3] + b[:, 2] * b[:, 3]
     common = shapely_area(a, b)
     # shapely itself fails on a few pairs whose edges nearly coincide.
     doubtful = np.flatnonzero(abs(iou - common / (both - common)) > 1e-5)
-    assert len(doubtful) < 10_000
+    assert len(doubtful) < len(a) / 10
     common[doubtful] = [exact_area(a[i], b[i]) for i in doubtful]
     np.testing.assert_allclose(iou, common / (both - common), rtol=0, atol=1e-5)
     assert 0 <= iou.min() <= iou.max() <= 1

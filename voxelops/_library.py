@@ -52,7 +52,7 @@ def operator(
 def _schema(function: Callable[..., Any], mutates: Sequence[str]) -> str:
     # torch 2.5 knows `Sequence` only by its name in `typing`.
     for argument, hint in function.__annotations__.items():
-        if typing.get_origin(hint) is Sequence:
+        if getattr(hint, "__origin__", None) is Sequence:
             function.__annotations__[argument] = cast(Any, typing.Sequence)[typing.get_args(hint)]
     return torch.library.infer_schema(function, mutates_args=mutates)
 
