@@ -60,6 +60,18 @@ def _layer_cases() -> Iterator[Case]:
             yield Case(label, ours, "sgemm", sgemm, sgemm, target)
 
 
+def _bfloat16_case() -> Case:
+    coords, shape = WORKLOADS["street"].voxels().coords, WORKLOADS["street"].grid.shape
+    mapped = voxelops.kernel_map(coords, shape, 3, kind="submanifold")
+    x, weight = torch.randn(len(coords), 64).bfloat16(), torch.randn(64, 64, 3, 3, 3).bfloat16()
+    ours = partial(voxelops.sparse_conv, x, weight, mapped)
+    single = partial(voxelops.sparse_conv, x.float(), weight.float(), mapped)
+    torch.testing.assert_close(ours(), single().bfloat16(), rtol=2**-7, atol=1e-3)
+    sgemm = sgemm_floor(2 * int((mapped.neighbors >= 0).sum()) * 64**2, x.float())
+    target = 1.5 if voxelops.build_info()["instruction_set"] == "avx512bf16" else None
+    return Case("submanifold 64→64, street, bfloat16", ours, "our float32", single, sgemm, target)
+
+
 def _backbone_flops(model: Any, voxels: Any, batch_size: int) -> int:
     coords, shape, flops = voxels.coords, SHAPE, 0
     for conv in list(model)[::3]:
@@ -124,5 +136,6 @@ def cases(device: torch.device) -> Iterator[Case]:
         yield from _backbone_cases(device, 8)
         return
     yield from _layer_cases()
+    yield _bfloat16_case()
     yield from _backbone_cases(device, 1)
     yield _pool_case()

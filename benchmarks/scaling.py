@@ -56,6 +56,7 @@ def _calls(cells: Tensor) -> dict[str, Call]:
         "gather": partial(vx.gather, features, index),
         "dynamic_scatter": partial(vx.dynamic_scatter, features, coords),
         "points_to_volumes": partial(vx.points_to_volumes, unit, features[None], (32, 32, 32)),
+        "torch.index_select, for comparison": partial(features.index_select, 0, index),
     }
 
 
