@@ -35,7 +35,7 @@ def draw(voxels: voxelops.Voxels, grid: voxelops.VoxelGrid, title: str, path: Pa
     figure = Figure(figsize=(10, 8), layout="compressed")
     axes = figure.subplots()
     dots = axes.scatter(x, y, c=z, s=1.2, marker="s", linewidths=0, cmap="turbo")
-    axes.set(aspect="equal", xlabel="x, m", ylabel="y, m", facecolor="0.1")
+    axes.set(aspect="equal", xlabel="x, m", ylabel="y, m")
     axes.set_title(title, parse_math=False)
     figure.colorbar(dots, label="height of the top voxel, m")
     figure.savefig(path, dpi=130, bbox_inches="tight")
