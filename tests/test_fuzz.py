@@ -75,13 +75,16 @@ def assert_agree(ours, theirs, narrow):
     if isinstance(ours, type) or isinstance(theirs, type):
         assert ours is theirs
         return
+    # A gradient that cancels to zero keeps the rounding error of the largest terms.
+    floats = [b.double().nan_to_num(0, 0, 0) for b in theirs if b.is_floating_point() and b.numel()]
+    least = max([1, *(float(b.abs().max()) / 100 for b in floats)])
     for a, b in zip(ours, theirs, strict=True):
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
         if not a.is_floating_point():
             assert torch.equal(a, b)
         elif (finite := a.isfinite() & b.isfinite()).any():
             a, b = a[finite].double(), b[finite].double()
-            assert (a - b).abs().max() <= (0.03 if narrow else 1e-3) * b.abs().max().clamp(min=1)
+            assert (a - b).abs().max() <= (0.03 if narrow else 1e-3) * max(b.abs().max(), least)
 
 
 @pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)

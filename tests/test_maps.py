@@ -97,6 +97,18 @@ def test_bad_coordinates(device, kind, rows, message):
     assert set(unchecked.neighbors.unique().tolist()) <= {-1, *inside}
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_unchecked_duplicates_link_their_last_row(device, kind):
+    coords = torch.randint(6, (60, 3)) * torch.tensor([0, 1, 1])
+    last = torch.tensor(sorted({tuple(row): i for i, row in enumerate(coords.tolist())}.values()))
+    mapped = kernel_map(coords.to(device), (6, 6), 3, padding=1, kind=kind, check=False)
+    _, table = references.kernel_map(coords[last], (6, 6), kind, (3, 3), *[(1, 1)] * 3)
+    expected = torch.full(mapped.neighbors.shape, -1)
+    outputs = last if kind == "submanifold" else slice(None)
+    expected[:, outputs] = torch.cat([last, torch.tensor([-1])])[table]
+    assert np.array_equal(mapped.neighbors.cpu(), expected)
+
+
 def test_duplicates_that_reach_no_output_still_raise(device):
     with pytest.raises(ValueError, match="duplicates"):
         kernel_map(torch.tensor([[0, 1], [0, 1]], device=device), (4,), 1, 2)

@@ -152,7 +152,7 @@ def kernel_map(
 
     Submanifold outputs are the inputs, in their order; other outputs are sorted. Duplicate and
     out-of-range coordinates raise. With `check=False` they do not: rows out of range have no
-    links, and which duplicate gets a link is unspecified.
+    links, and of duplicates only the last has any.
     """
     shape = _geometry.spatial_shape(spatial_shape)
     window = _geometry.geometry(

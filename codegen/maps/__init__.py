@@ -19,7 +19,7 @@ class Maps(Family):
         return headers
 
     def helpers(self) -> Sequence[str]:
-        return cpu.HELPERS if self.target.is_cpu else cuda.HELPERS
+        return (_SORT_DISTINCT, *(cpu.HELPERS if self.target.is_cpu else cuda.HELPERS))
 
     @op("In<int32_t> coords, int64_t limit -> int64_t")
     def batch_bound(self) -> str:
@@ -51,7 +51,11 @@ class Maps(Family):
               rows[n + j] = -1;
               if (j < 2) status[j] = int32_t(n);
             });
-            sort_pairs<K>(ctx, keys, nullptr, n, sites.layout.bits, sorted, rows);
+            if (check) {
+              sort_pairs<K>(ctx, keys, nullptr, n, sites.layout.bits, sorted, rows);
+            } else {
+              sort_distinct<K>(ctx, keys, n, sites.layout.bits, absent, sorted, rows);
+            }
             search_lines(ctx, lines, sorted, rows, absent, table);
             if (!check) return {};
             for_each(ctx, n, VX_LAMBDA(int64_t at) {
@@ -125,3 +129,25 @@ class Maps(Family):
     def reverse_table(self) -> str:
         """In a valid table no two entries have the same input and offset, so none collide."""
         return cpu.REVERSE if self.target.is_cpu else cuda.REVERSE
+
+
+_SORT_DISTINCT = """
+    // Sorts the rows by key. Of equal keys the last stays, and the others go to the end as absent.
+    template <class K>
+    void sort_distinct(Context& ctx, const K* keys, int64_t n, int bits, K absent, K* sorted,
+                       int32_t* rows) {
+      K* all = ctx.scratch<K>(n);
+      int32_t* origin = ctx.scratch<int32_t>(2 * n + 1);
+      int32_t* rank = origin + n;
+      sort_pairs<K>(ctx, keys, nullptr, n, bits, all, origin);
+      exclusive_scan(ctx, n, VX_LAMBDA(int64_t at) -> int32_t {
+        return at == n - 1 || all[at] != all[at + 1];
+      }, rank);
+      for_each(ctx, n, VX_LAMBDA(int64_t at) {
+        const bool stays = rank[at] != rank[at + 1];
+        const int64_t place = stays ? rank[at] : rank[n] + (at - rank[at]);
+        sorted[place] = stays ? all[at] : absent;
+        rows[place] = origin[at];
+      });
+    }
+"""
