@@ -15,7 +15,7 @@ from build_tools import BUILD, ROOT
 
 CARRY = ROOT / "carry"
 _SITE = BUILD / "gpu-site"
-_WHEELS = ["pccm", "pybind11", "ninja", "pytest", "pytest-xdist", "shapely", "tqdm"]
+_WHEELS = ["pccm", "pybind11", "ninja", "pytest", "pytest-xdist", "shapely", "tqdm", "matplotlib"]
 # These would bring in torch, or builds for another CUDA.
 _BARE_WHEELS = ["cumm==0.7.11", "spconv-triton"]
 _PYTEST = ["-m", "pytest", "-q", "--tb=short", "-k", "cuda", "-m", "not integration"]
@@ -76,16 +76,17 @@ def main() -> int:
     parser.add_argument("steps", nargs="*", default=default, help=f"pack, {', '.join(default)}")
     parser.add_argument("--python-version", default="3.12", help="the GPU machine's, for pack")
     args = parser.parse_args()
-    steps = _steps(args.python_version)
-    if unknown := set(args.steps) - set(steps):
-        parser.error(f"steps must be among {', '.join(steps)}, got {', '.join(unknown)}")
+    known = _steps(args.python_version).keys()
+    if unknown := set(args.steps) - known:
+        parser.error(f"steps must be among {', '.join(known)}, got {', '.join(unknown)}")
     if "pack" in args.steps and (scans := os.environ.get("VOXELOPS_DATA")):
         shutil.copytree(scans, CARRY / "data", dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     results = []
     for name in args.steps:
+        step = _steps(args.python_version)[name]  # only now, since `pack` adds the wheels
         start = time.monotonic()
-        results.append((name, _run(name, steps[name]), time.monotonic() - start))
+        results.append((name, _run(name, step), time.monotonic() - start))
         if name == "build" and results[-1][1] != "ok":
             break
     print("\n| Step | Result | Seconds |\n|---|---|--:|")
