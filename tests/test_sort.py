@@ -46,6 +46,8 @@ def test_sorts_many_keys(threads, count, kind):
     keys = random_keys(kind, 600_000)
     assert_sorted("cpu", keys)
     assert_sorted("cpu", np.where(keys % 8 > 0, keys % 1000, keys))
+    for bits in (23, 24, 25, 31):
+        assert_sorted("cpu", keys & (1 << bits) - 1)
 
 
 def test_values_follow_their_keys_with_gradients(device):

@@ -5,6 +5,8 @@
 #include <voxelops/cpu/runtime.h>
 #include <voxelops/keys.h>
 
+#include <numeric>
+
 namespace vx {
 
 // Runs `body(begin, end, sum of the values before begin)` on each thread's range, and returns the
@@ -53,6 +55,22 @@ void select(Context& ctx, int64_t n, const Chosen& chosen, const Emit& emit, int
   });
 }
 
+// Calls `move(i, next[bucket(i)]++)` for each i in [begin, end).
+template <class Bucket, class Move>
+VX_FN void move_to_buckets(int64_t begin, int64_t end, int32_t* next, const Bucket& bucket,
+                           const Move& move) {
+  // A few positions first, so that no counter waits behind a store that misses the cache.
+  constexpr int kBlock = 4;
+  int64_t i = begin;
+  for (; i + kBlock <= end; i += kBlock) {
+    int32_t at[kBlock];
+    for (int j = 0; j < kBlock; ++j) at[j] = int32_t(bucket(i + j));
+    for (int j = 0; j < kBlock; ++j) at[j] = next[at[j]]++;
+    for (int j = 0; j < kBlock; ++j) move(i + j, at[j]);
+  }
+  for (; i < end; ++i) move(i, next[bucket(i)]++);
+}
+
 // One stable counting pass: calls `move(i, position)` so that positions ascend with `bucket(i)`.
 // Returns where each bucket starts, then n.
 template <class Bucket, class Move>
@@ -76,36 +94,52 @@ std::vector<int32_t> distribute(Context& ctx, int64_t n, int buckets, const Buck
     }
   }
   parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
-    simd([=, next = &cursors[part * stride]](auto) {
-      // A few positions first, so that no counter waits behind a store that misses the cache.
-      constexpr int kBlock = 4;
-      int64_t i = begin;
-      for (; i + kBlock <= end; i += kBlock) {
-        int32_t at[kBlock];
-        for (int j = 0; j < kBlock; ++j) at[j] = int32_t(bucket(i + j));
-        for (int j = 0; j < kBlock; ++j) at[j] = next[at[j]]++;
-        for (int j = 0; j < kBlock; ++j) move(i + j, at[j]);
-      }
-      for (; i < end; ++i) move(i, next[bucket(i)]++);
-    });
+    int32_t* next = &cursors[part * stride];
+    simd([=](auto) { move_to_buckets(begin, end, next, bucket, move); });
   });
   return starts;
 }
 
-// For work inside a parallel region: one thread, and no scratch.
-class SerialContext final : public Context {
-  void* allocate(int64_t) override { throw std::logic_error("scratch inside a parallel region"); }
+// Between sorting passes a key and its value share a cache line.
+template <class K>
+struct KeyValue {
+  K key;
+  int32_t value;
 };
+
+// A stable sort by the keys' low `bytes` bytes, fewer than all, on one thread. One read counts
+// every digit, and the result, which is not in the cache, is written in order.
+template <class K>
+void sort_in_cache(KeyValue<K>* pairs, KeyValue<K>* spare, int64_t n, int bytes, K* sorted_keys,
+                   int32_t* sorted_values) {
+  simd([=](auto) {
+    KeyValue<K>*from = pairs, *to = spare;
+    int32_t counts[sizeof(K) - 1][256] = {};
+    for (int64_t i = 0; i < n; ++i) {
+      const K key = from[i].key;
+      for (int b = 0; b < int(std::size(counts)) && b < bytes; ++b) {
+        ++counts[b][uint8_t(key >> 8 * b)];
+      }
+    }
+    for (int b = 0; b < bytes; ++b, std::swap(from, to)) {
+      std::exclusive_scan(counts[b], counts[b] + 256, counts[b], 0);
+      move_to_buckets(
+          0, n, counts[b], [=](int64_t i) { return uint8_t(from[i].key >> 8 * b); },
+          [=](int64_t i, int32_t at) { to[at] = from[i]; });
+    }
+    for (int64_t i = 0; i < n; ++i) {
+      sorted_keys[i] = from[i].key;
+      sorted_values[i] = from[i].value;
+    }
+  });
+}
 
 // A stable sort by the keys' low `bits` bits, at least one. Null `values` stand for 0, 1, 2, ...
 template <class K>
 void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, int bits,
                 K* sorted_keys, int32_t* sorted_values) {
   using U = std::make_unsigned_t<K>;
-  struct Pair {
-    K key;
-    int32_t value;
-  };
+  using Pair = KeyValue<K>;
   const auto below = [bits](K a, K b) {
     return U(a) << (8 * sizeof(K) - bits) < U(b) << (8 * sizeof(K) - bits);
   };
@@ -115,25 +149,24 @@ void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, i
       sorted_values[i] = values ? values[i] : int32_t(i);
     });
   }
-  // Between passes a key and its value share a cache line.
   const auto given = [=](int64_t i) { return Pair{keys[i], values ? values[i] : int32_t(i)}; };
   const auto passes_for = [](int64_t count, int width) {
     return int(ceil_div(width, count < 2048 ? 8 : 11));
   };
   // Moves `count` pairs, from the input if `from` is null, by bits [low, high) of their keys. They
   // go to `to`, or if that is null to the result at `offset`.
-  const auto pass = [=](Context& where, const Pair* from, int64_t count, int low, int high,
-                        Pair* to, int64_t offset) {
+  const auto pass = [=, &ctx](const Pair* from, int64_t count, int low, int high, Pair* to,
+                              int64_t offset) {
     const int buckets = 1 << (high - low);
     const auto run = [&](auto load) {
       const auto digit = [=](int64_t i) { return (U(load(i).key) >> low) & (buckets - 1); };
       if (to) {
-        return distribute(where, count, buckets, digit, [=](int64_t i, int32_t at) {
+        return distribute(ctx, count, buckets, digit, [=](int64_t i, int32_t at) {
           __builtin_prefetch(to + at + 8, 1);
           to[at] = load(i);
         });
       }
-      return distribute(where, count, buckets, digit, [=](int64_t i, int32_t at) {
+      return distribute(ctx, count, buckets, digit, [=](int64_t i, int32_t at) {
         const Pair pair = load(i);
         sorted_keys[offset + at] = pair.key;
         sorted_values[offset + at] = pair.value;
@@ -142,34 +175,35 @@ void sort_pairs(Context& ctx, const K* keys, const int32_t* values, int64_t n, i
     return from ? run([=](int64_t i) { return from[i]; }) : run(given);
   };
   // Sorts by the low `width` bits, lowest digit first, going to and fro between `to` and `spare`.
-  const auto finish = [=](Context& where, const Pair* from, int64_t count, int width, Pair* to,
-                          Pair* spare, int64_t offset) {
+  const auto finish = [=](const Pair* from, int64_t count, int width, Pair* to, Pair* spare,
+                          int64_t offset) {
     const int passes = passes_for(count, width);
     for (int p = 0; p < passes; ++p, from = to, std::swap(to, spare)) {
-      pass(where, from, count, width * p / passes, width * (p + 1) / passes,
-           p < passes - 1 ? to : nullptr, offset);
+      pass(from, count, width * p / passes, width * (p + 1) / passes, p < passes - 1 ? to : nullptr,
+           offset);
     }
   };
   const int passes = passes_for(n, bits);
   Pair* first = passes > 1 ? ctx.scratch<Pair>(n * lesser(passes - 1, 2)) : nullptr;
   Pair* second = passes > 2 ? first + n : nullptr;
-  if (passes < 3 || n < 1 << 19) return finish(ctx, nullptr, n, bits, first, second, 0);
+  if (passes < 3 || n < 1 << 19) return finish(nullptr, n, bits, first, second, 0);
 
   // Past the caches, split by the top digit first, so that the other passes stay within them. Small
-  // parts share out the threads; a large one takes them all.
+  // parts share out the threads; a large one takes them all. A small part's last byte may reach
+  // into the top digit, which its keys share.
   constexpr int kTopBits = 8;
   const int rest = bits - kTopBits;
-  const std::vector<int32_t> starts = pass(ctx, nullptr, n, rest, bits, first, 0);
+  const std::vector<int32_t> starts = pass(nullptr, n, rest, bits, first, 0);
   const int64_t small = n / (4 * ctx.threads);
   parallel_tasks(ctx, 1 << kTopBits, [&](int64_t part, int worker) {
     const int64_t begin = starts[part], count = starts[part + 1] - begin;
-    SerialContext alone;
     if (count == 0 || count > small) return;
-    finish(alone, first + begin, count, rest, second + worker * small, first + begin, begin);
+    sort_in_cache(first + begin, second + worker * small, count, int(ceil_div(rest, 8)),
+                  sorted_keys + begin, sorted_values + begin);
   });
   for (int part = 0; part < 1 << kTopBits; ++part) {
     const int64_t begin = starts[part], count = starts[part + 1] - begin;
-    if (count > small) finish(ctx, first + begin, count, rest, second, first + begin, begin);
+    if (count > small) finish(first + begin, count, rest, second, first + begin, begin);
   }
 }
 
