@@ -10,7 +10,7 @@ from torch import Tensor
 import voxelops
 import voxelops.compat.spconv.pytorch as compat
 from benchmarks.backbone import SHAPE, channels_last, second_backbone
-from benchmarks.harness import Case, copy_floor, sgemm_floor
+from benchmarks.harness import Call, Case, copy_floor, sgemm_floor
 from benchmarks.workloads import WORKLOADS
 
 
@@ -58,18 +58,18 @@ def _layer_cases() -> Iterator[Case]:
             sgemm = sgemm_floor(2 * int((mapped.neighbors >= 0).sum()) * channels**2, x)
             label = f"submanifold {channels}→{channels}, {name}"
             yield Case(label, ours, "sgemm", sgemm, sgemm, target)
+            if (name, channels) == ("street", 64):
+                yield _bfloat16_case(label, x.bfloat16(), weight.bfloat16(), mapped, sgemm)
 
 
-def _bfloat16_case() -> Case:
-    coords, shape = WORKLOADS["street"].voxels().coords, WORKLOADS["street"].grid.shape
-    mapped = voxelops.kernel_map(coords, shape, 3, kind="submanifold")
-    x, weight = torch.randn(len(coords), 64).bfloat16(), torch.randn(64, 64, 3, 3, 3).bfloat16()
+def _bfloat16_case(
+    label: str, x: Tensor, weight: Tensor, mapped: voxelops.KernelMap, floor: Call
+) -> Case:
     ours = partial(voxelops.sparse_conv, x, weight, mapped)
     single = partial(voxelops.sparse_conv, x.float(), weight.float(), mapped)
     torch.testing.assert_close(ours(), single().bfloat16(), rtol=2**-7, atol=1e-3)
-    sgemm = sgemm_floor(2 * int((mapped.neighbors >= 0).sum()) * 64**2, x.float())
     target = 1.5 if voxelops.build_info()["instruction_set"] == "avx512bf16" else None
-    return Case("submanifold 64→64, street, bfloat16", ours, "our float32", single, sgemm, target)
+    return Case(f"{label}, bfloat16", ours, "our float32", single, floor, target)
 
 
 def _backbone_flops(model: Any, voxels: Any, batch_size: int) -> int:
@@ -136,6 +136,5 @@ def cases(device: torch.device) -> Iterator[Case]:
         yield from _backbone_cases(device, 8)
         return
     yield from _layer_cases()
-    yield _bfloat16_case()
     yield from _backbone_cases(device, 1)
     yield _pool_case()
