@@ -263,15 +263,17 @@ void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
   const int64_t most = *std::max_element(runs.begin(), runs.end());
   const int64_t small = lesser(most, n / ctx.threads), room = slots_for(small);
   uint32_t* tables = ctx.scratch<uint32_t>(greater<int64_t>(ctx.threads * room, slots_for(most)));
-  const auto search = [&](int64_t part, bool large, uint32_t* table) {
-    if ((runs[part] > small) != large) return;
+  const auto search = [&](int64_t part, uint32_t* table) {
     const int64_t begin = starts[part], end = starts[part + 1];
     first_in_table(grouped + begin, end - begin, table, slots_for(runs[part]), found + begin);
     for (int64_t at = begin; at < end; ++at) found[at] = origin[begin + found[at]];
   };
-  parallel_tasks(ctx, parts,
-                 [&](int64_t part, int worker) { search(part, false, tables + worker * room); });
-  for (int part = 0; part < parts; ++part) search(part, true, tables);
+  parallel_tasks(ctx, parts, [&](int64_t part, int worker) {
+    if (runs[part] <= small) search(part, tables + worker * room);
+  });
+  for (int part = 0; part < parts; ++part) {
+    if (runs[part] > small) search(part, tables);
+  }
   for_each(ctx, n, [=](int64_t i) { first[i] = found[first[i]]; });
 }
 
