@@ -5,7 +5,7 @@ from pathlib import Path
 
 from build_tools import ROOT
 from build_tools.compile import install, installed_targets, write_sources
-from codegen.target import Target
+from codegen.core.target import Target
 
 
 def main() -> None:

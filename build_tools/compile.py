@@ -12,8 +12,8 @@ import ninja
 from build_tools import BUILD, ROOT, cuda, write_if_changed
 from build_tools.headers import third_party_headers
 from codegen import FAMILIES, generate
-from codegen.exports import stub
-from codegen.target import Target
+from codegen.bindings.fakes import kernels
+from codegen.core.target import Target
 
 # No contraction into fused multiply-adds, so that every target rounds shared logic alike. The
 # other two flags change no value: they let loops with comparisons and square roots vectorise.
@@ -41,12 +41,12 @@ def write_sources(target: Target, folder: Path) -> list[Path]:
 
 
 def install(targets: list[Target], package: Path) -> None:
-    """Build the targets and put their modules, with the stub, into a `voxelops` folder."""
+    """Build the targets and put their modules, with `_kernels.py`, into a `voxelops` folder."""
     for module in map(build, targets):
         # A new file, since a running process may have the old one mapped.
         (package / module.name).unlink(missing_ok=True)
         write_if_changed(package / module.name, module.read_bytes())
-    write_if_changed(package / "_kernels.pyi", stub(FAMILIES).encode())
+    write_if_changed(package / "_kernels.py", kernels(FAMILIES).encode())
 
 
 def build(target: Target, *, sanitize: bool = False) -> Path:
@@ -65,7 +65,7 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
         else:
             lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
             lines += ["  depfile = $out.d", "  deps = gcc"]
-    objects = [f"{source.relative_to(folder).parts[2]}.o" for source in sources]
+    objects = [f"{source.parent.parent.name}-{source.stem}.o" for source in sources]
     for source, output in zip(sources, objects, strict=True):
         lines.append(f"build {output}: {source.suffix[1:]} {source.relative_to(folder).as_posix()}")
     lines.append(f"build {module.name}: link {' '.join(objects)}")
@@ -81,6 +81,7 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
     # The emulation's folder comes first, so that its platform.h replaces the real one.
     ours = [ROOT / "tests" / "emulation"] if target is Target.EMULATED else []
     common = ["-std=c++17", *(f"-I{path}" for path in (*ours, ROOT / "include", folder / "src"))]
+    common += [] if target.is_cpu else ["-DVX_CUDA"]
     for path in (third_party_headers(), sysconfig.get_path("include")):
         common += ["-isystem", str(path)]
     flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
@@ -104,6 +105,7 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         device = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
         language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false"]
         commands["cc"].append(f'-DVX_ARCHITECTURES="{" ".join(entries)}"')
+        commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
         commands["cu"] = [*device, *common, *language, "-O3", "-Xptxas=--warn-on-spills"]
         commands["link"] = [*device, "-shared", "-cudart=static"]
     return commands

@@ -27,6 +27,14 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
+def include_folder(nvcc: str) -> str:
+    """The toolkit's headers, wherever its packaging put them."""
+    probe = [nvcc, "--dryrun", "-x", "cu", "-c", os.devnull]
+    listed = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
+    found = re.search(r'INCLUDES="-I([^"]+)"', listed)
+    return found[1] if found else "/usr/include"
+
+
 def architectures() -> list[str]:
     """Entries such as `8.0` or `9.0+PTX`: `TORCH_CUDA_ARCH_LIST`, the local cards, or a default."""
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or _local_cards() or DEFAULT_ARCHITECTURES

@@ -6,7 +6,7 @@ import sys
 
 from build_tools import ROOT
 from build_tools.compile import build, compiler
-from codegen.target import Target
+from codegen.core.target import Target
 
 
 def main() -> int:

@@ -1,35 +1,42 @@
-"""The generator: pccm classes that emit every op's C++ and CUDA."""
+"""The generator: every op's declaration, and the pccm classes that emit what follows from it."""
 
 from pccm.core import CodeGenerator
 
+from codegen.bindings import structs
+from codegen.bindings.entries import Entries
+from codegen.bindings.pybind import Module
 from codegen.boxes import Boxes
-from codegen.conv import Convolution
-from codegen.exports import Exports, Module
-from codegen.family import Family
-from codegen.keys import Keys
+from codegen.conv import Conv
+from codegen.core.target import Target
+from codegen.hash import Hash
 from codegen.maps import Maps
-from codegen.pool import Channelwise
+from codegen.pool import Pool
 from codegen.scatter import Scatter
-from codegen.target import Target
-from codegen.volumes import Volumes
+from codegen.sort import Sort
+from codegen.splat import Splat
 from codegen.voxels import Voxels
 
-FAMILIES: list[type[Family]] = [
-    Voxels,
-    Maps,
-    Convolution,
-    Channelwise,
-    Keys,
-    Scatter,
-    Volumes,
-    Boxes,
+# The slowest to compile come first.
+FAMILIES = [
+    Conv(),
+    Maps(),
+    Boxes(),
+    Voxels(),
+    Pool(),
+    Scatter(),
+    Sort(),
+    Splat(),
+    Hash(),
 ]
 
 
 def generate(target: Target) -> dict[str, str]:
     """The text of every header and source file of one target, by relative path."""
-    families = [family(target).define() for family in FAMILIES]
-    classes = [*families, *map(Exports, families), Module(target, families)]
+    classes = [*(Entries(family, target) for family in FAMILIES), Module(FAMILIES, target)]
     generator = CodeGenerator([])
     headers, sources, _ = generator.code_generation(generator.build_graph(classes))
-    return {path: section.to_string() + "\n" for path, section in (headers | sources).items()}
+    files = {path: section.to_string() + "\n" for path, section in (headers | sources).items()}
+    for family in FAMILIES:
+        for name, text in {"declared": structs.header(family), **family.emitted(target)}.items():
+            files[f"vx/{family.name}/{name}.h"] = text
+    return files

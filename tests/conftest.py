@@ -15,7 +15,7 @@ import torch
 
 from build_tools import BUILD
 from build_tools.compile import build
-from codegen.target import Target
+from codegen.core.target import Target
 from voxelops import _native
 
 SANITIZE = os.environ.get("VOXELOPS_SANITIZE") == "1"

@@ -8,7 +8,7 @@ import torch
 import voxelops
 from build_tools import ROOT, cuda
 from codegen import generate
-from codegen.target import Target
+from codegen.core.target import Target
 from voxelops import _native
 
 

@@ -8,7 +8,7 @@ import pytest
 import voxelops
 from build_tools import ROOT
 from build_tools.compile import compiler, write_sources
-from codegen.target import Target
+from codegen.core.target import Target
 
 pytestmark = pytest.mark.integration
 

@@ -1,41 +1,51 @@
-"""Sparse convolution. Weights have `shape` (K, groups, input channels, output channels)."""
+"""Sparse convolution over a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from codegen.conv import cpu, cuda
-from codegen.family import Family, op
-from codegen.signature import FLOATS
+from codegen.conv import microkernels
+from codegen.core.family import Family
+from codegen.core.signature import op
+from codegen.core.target import Target
+from codegen.core.types import FLOATS, Choice
 
-_LINKS = "In<int32_t> table, In<int64_t> plan, bool tf32"
+_LAYOUT = Choice(("oik", "iok", "oki", "iko", "kio", "koi"))
+_READING = "Layout layout, int groups, bool mirrored, bool flipped, bool tf32"
 
 
-class Convolution(Family):
-    """A plan is a table rearranged for one target's kernels, and made once for each map."""
+class Conv(Family):
+    """`layout` orders a weight's memory: output channels, input channels and kernel offsets, with
+    the groups just before the first of the channels. `flipped` reverses the offsets.
 
-    def includes(self) -> Sequence[str]:
-        if self.target.is_cpu:
-            return ("voxelops/cpu/microkernel.h", "numeric")
-        return ("voxelops/cuda/gemm.h", "voxelops/cuda/primitives.h", "voxelops/partials.h")
+    `mirrored` says that the reverse table is this one, flipped, which only gradients use. `tf32`
+    allows float32 operands to be rounded to 10 bits, where that is faster.
+    """
 
-    def helpers(self) -> Sequence[str]:
-        return cpu.HELPERS if self.target.is_cpu else cuda.HELPERS
+    sparse_conv = op(
+        "Each output row sums its neighbours' features times their offsets' matrices.",
+        "T features[n, c], T weight[*axes], T? bias[channels], int32 table[m, k], int channels,"
+        + _READING,
+        "T out[m, channels]",
+        header="forward",
+        T=FLOATS,
+        Layout=_LAYOUT,
+    )
 
-    @op("In<int32_t> table, int64_t inputs -> int64_t")
-    def plan_size(self) -> str:
-        return cpu.PLAN_SIZE if self.target.is_cpu else cuda.PLAN_SIZE
+    sparse_conv_gradient = op(
+        "The gradient of `sparse_conv`'s weight, which has this `shape`.",
+        f"T features[n, c], T grad[m, channels], int32 table[m, k], ints shape, {_READING}",
+        "T out[*shape]",
+        header="gradient",
+        T=FLOATS,
+        Layout=_LAYOUT,
+    )
 
-    @op("In<int32_t> table, int64_t inputs, Out<int64_t> plan")
-    def make_plan(self) -> str:
-        """Entries that are not rows below `inputs` are left out."""
-        return cpu.PLAN if self.target.is_cpu else cuda.PLAN
-
-    @op(
-        f"In<T> features, In<T> weight, Ints shape, Ints strides, In<T> bias?,{_LINKS}, Out<T> out",
+    column_sums = op(
+        "The gradient of a bias. torch's own sum changes its order with the thread count.",
+        "T values[n, c]",
+        "T sums[c]",
+        header="gradient",
         T=FLOATS,
     )
-    def convolve(self) -> str:
-        return cpu.CONVOLVE if self.target.is_cpu else cuda.CONVOLVE
 
-    @op(f"In<T> features, In<T> grad, Ints shape, {_LINKS}, Out<T> out", T=FLOATS)
-    def weight_gradient(self) -> str:
-        return cpu.WEIGHT_GRADIENT if self.target.is_cpu else cuda.WEIGHT_GRADIENT
+    def emitted(self, target: Target) -> Mapping[str, str]:
+        return microkernels.headers() if target.is_cpu else {}

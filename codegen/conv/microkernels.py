@@ -1,9 +1,9 @@
-"""The one loop nest behind every CPU micro-kernel. `cpu/microkernel.h` states their contract."""
+"""The one loop nest behind every CPU micro-kernel. `conv/microkernel.h` states their contract."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from codegen.conv.isa import Isa
+from codegen.conv.isa import ISAS, Avx512Bf16, Isa
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _blocks(isa: Isa) -> dict[int, int]:
     return dict(isa.blocks) if isa.single else {2: min(isa.blocks[2], 6)}
 
 
-def microkernels(function: str, isas: Sequence[Isa], gradients: bool = True) -> str:
+def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: bool = False) -> str:
     """The kernels of these sets, and a function of that name which lists the active set's."""
     kernels: list[str] = []
     listing = [f"inline std::vector<MicroKernels<{isas[0].scalar}>> {function}() {{"]
@@ -130,17 +130,29 @@ def microkernels(function: str, isas: Sequence[Isa], gradients: bool = True) -> 
         for vectors, most in _blocks(isa).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most},")
             # Address arithmetic only shows beside the short loops of narrow layers.
-            narrow = gradients and isa.single and 16 <= vectors * isa.lanes <= 32
-            variants = [
-                (Forward, False, True),
-                (Gradient, False, gradients),
-                (Forward, True, narrow),
-            ]
-            for kind, square, wanted in variants:
-                blocks = [kind(isa, rows, vectors, square) for rows in range(1, most + 1) if wanted]
+            narrow = squares and 16 <= vectors * isa.lanes <= 32
+            for square in (False, True) if narrow else (False,):
+                blocks = [kind(isa, rows, vectors, square) for rows in range(1, most + 1)]
                 kernels += [line for block in blocks for line in block.lines()]
                 listing.append(f"     {{{', '.join(block.name for block in blocks)}}},")
             listing.append("    },")
         kernels.append("#endif")
         listing += ["  };", "#endif"]
     return "\n".join([*kernels, *listing, "  return {};", "}"])
+
+
+def headers() -> dict[str, str]:
+    floats, doubles = ([isa(scalar) for isa in ISAS] for scalar in ("float", "double"))
+    listings = {
+        "forward_kernels": [
+            _listing("float_forward_kernels", floats, Forward, squares=True),
+            _listing("double_forward_kernels", doubles, Forward),
+            _listing("bfloat16_pair_kernels", [Avx512Bf16("float")], Forward),
+        ],
+        "gradient_kernels": [
+            _listing("float_gradient_kernels", floats, Gradient),
+            _listing("double_gradient_kernels", doubles, Gradient),
+        ],
+    }
+    head = ["#pragma once", "#include <voxelops/conv/microkernel.h>", "namespace vx::cpu::conv {"]
+    return {name: "\n".join([*head, *parts, "}", ""]) for name, parts in listings.items()}

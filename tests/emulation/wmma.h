@@ -3,7 +3,7 @@
 #pragma once
 
 #include <fibers.h>
-#include <voxelops/half.h>
+#include <voxelops/core/half.h>
 
 #include <cstdlib>
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops import _checks
+from voxelops.compat._core import checks
 
 __all__ = ["add_pointclouds_to_volumes", "add_points_features_to_volume_densities_features"]
 
@@ -25,8 +25,8 @@ def add_points_features_to_volume_densities_features(
     align_corners: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Adds to both volumes in place and returns (features, densities); see `points_to_volumes`."""
-    densities = _checks.tensor("volume_densities", volume_densities, axes="B, 1, D, H, W")
-    features = _checks.tensor("points_features", points_features, axes="B, P, C")
+    densities = checks.tensor("volume_densities", volume_densities, axes="B, 1, D, H, W")
+    features = checks.tensor("points_features", points_features, axes="B, P, C")
     shape = densities.shape[2:]
     if volume_features is None:
         volume_features = densities.new_zeros(densities.shape[0], features.shape[2], *shape)

@@ -1,5 +1,6 @@
 """Layers. Those on the same sites share kernel maps by themselves."""
 
+from voxelops._runtime.names import public as _public
 from voxelops.nn._base import SparseModule, SparseSequential, ToDense
 from voxelops.nn._pool import SparseGlobalAvgPool, SparseGlobalMaxPool
 from voxelops.nn._ranks import (
@@ -67,4 +68,4 @@ __all__ = [
 
 # Pickles name the public path, so that the private modules are free to move.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    _public(__name__)(globals()[_name])

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from voxelops import _checks
-from voxelops._conv import sparse_conv
-from voxelops._geometry import Geometry, Sizes, geometry
-from voxelops._maps import KernelMap
-from voxelops._sparse import Sites, SparseTensor, Step, same_coords
-from voxelops.nn._base import SparseModule, checked_input, follow, promise_rows
+from voxelops import _kernels
+from voxelops._ops.conv import sparse_conv
+from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry, map_of
+from voxelops._runtime import checks
+from voxelops._sparse import SparseTensor, Step
+from voxelops._sparse.sites import require_same
+from voxelops.nn._base import SparseModule, checked_input, promise_rows, slide
 
 
 class _Conv(SparseModule):
@@ -35,7 +36,7 @@ class _Conv(SparseModule):
         output_padding: Sizes = 0,
     ) -> None:
         super().__init__()
-        _checks.choice("padding_mode", padding_mode, ("zeros",))
+        checks.choice("padding_mode", padding_mode, ("zeros",))
         if isinstance(padding, str):
             padding = _named_padding(
                 padding, geometry(self.ndim, "regular", kernel_size, stride, 0, dilation)
@@ -65,14 +66,13 @@ class _Conv(SparseModule):
         for parameter in self.parameters(recurse=False):
             torch.nn.init.uniform_(parameter, -bound, bound)
 
-    def _route(self, x: SparseTensor) -> tuple[KernelMap, Sites, tuple[Step, ...]]:
-        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
-        return follow(x, Geometry(self._kind, *sizes))
+    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_conv(features, self.weight, map, self.bias, self.groups)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        map, sites, steps = self._route(checked_input(x, self.ndim))
-        features = sparse_conv(x.features, self.weight, map, self.bias, self.groups)
-        return x._moved(promise_rows(self, features), sites, steps)
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
+        x = checked_input(x, self, self.ndim)
+        return slide(self, x, Geometry(self._kind, *sizes), self._convolve)
 
     def extra_repr(self) -> str:
         return (
@@ -83,14 +83,14 @@ class _Conv(SparseModule):
 
 
 def check_channels(in_channels: int, out_channels: int, groups: int) -> None:
-    _checks.integer("groups", groups, 1)
+    checks.integer("groups", groups, 1)
     for name, channels in (("in_channels", in_channels), ("out_channels", out_channels)):
-        if _checks.integer(name, channels, 1) % groups:
+        if checks.integer(name, channels, 1) % groups:
             raise ValueError(f"groups must divide {name} {channels}, got {groups}")
 
 
 def _named_padding(name: str, window: Geometry) -> Sizes:
-    _checks.choice("padding", name, ("valid", "same"))
+    checks.choice("padding", name, ("valid", "same"))
     if name == "valid":
         return 0
     spans = [d * (k - 1) for k, d in zip(window.kernel_size, window.dilation, strict=True)]
@@ -138,21 +138,24 @@ class _InverseConv(_ConvTranspose):
     The kernel size must be that layer's, and the other sizes are taken from it.
     """
 
-    def _route(self, x: SparseTensor) -> tuple[KernelMap, Sites, tuple[Step, ...]]:
-        if not x._steps:
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        if not checked_input(x, self, self.ndim)._steps:
             raise ValueError(f"{type(self).__name__} found no strided layer left to undo")
         step = x._steps[-1]
-        return inverse_of(step, x, self.kernel_size), step.before, x._steps[:-1]
+        features = self._convolve(x.features, inverse_of(step, x, self.kernel_size))
+        return x._moved(promise_rows(self, features), step.before, x._steps[:-1])
 
 
 def inverse_of(step: Step, x: SparseTensor, kernel_size: tuple[int, ...]) -> KernelMap:
-    sites = x._current_sites()
-    if sites is not step.after and not same_coords(sites.coords, step.after.coords):
-        raise ValueError("an inverse layer's input must be on the sites of the layer it undoes")
-    if kernel_size != step.map.kernel_size:
+    """The map back over a step. It has the transposed weight layout, whatever it undoes."""
+    message = "an inverse layer's input must be on the sites of the layer it undoes"
+    require_same(x._current_sites(), step.after, message)
+    map = step.map
+    if kernel_size != map.kernel_size:
         raise ValueError(
-            f"kernel_size must be {step.map.kernel_size} like the layer to undo, got {kernel_size}"
+            f"kernel_size must be {map.kernel_size} like the layer to undo, got {kernel_size}"
         )
-    inverse = step.map.inverse()
-    inverse.transposed = True  # an inverse layer has one weight layout, whatever it undoes
-    return inverse
+    table = _kernels.reverse_table(map._table, map._inputs)
+    return map_of(
+        table, map.out_coords, map.out_shape, map.in_coords, map.in_shape, kernel_size, True
+    )

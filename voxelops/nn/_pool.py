@@ -4,12 +4,11 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from voxelops._geometry import Geometry, Sizes, geometry
-from voxelops._maps import KernelMap
-from voxelops._pool import sparse_avg_pool, sparse_max_pool
-from voxelops._scatter import scatter
+from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry
+from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
+from voxelops._ops.scatter import scatter
 from voxelops._sparse import SparseTensor
-from voxelops.nn._base import SparseModule, checked_input, follow, promise_rows
+from voxelops.nn._base import SparseModule, checked_input, slide
 
 
 class _Pool(SparseModule):
@@ -32,8 +31,8 @@ class _Pool(SparseModule):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         sizes = self.kernel_size, self.stride, self.padding, self.dilation, (0,) * self.ndim
-        map, sites, steps = follow(checked_input(x, self.ndim), Geometry("regular", *sizes))
-        return x._moved(promise_rows(self, self._pool(x.features, map)), sites, steps)
+        x = checked_input(x, self, self.ndim)
+        return slide(self, x, Geometry("regular", *sizes), self._pool)
 
     def extra_repr(self) -> str:
         return (
@@ -60,8 +59,9 @@ class _GlobalPool(SparseModule):
     _reduce: ClassVar[str]
 
     def forward(self, x: SparseTensor) -> Tensor:
-        sites = checked_input(x)._current_sites().check()
-        return scatter(x.features, sites.coords[:, 0], sites.batch_size, self._reduce)
+        sites = checked_input(x, self)._current_sites()
+        batch = sites.valid_coords()[:, 0]
+        return scatter(x.features, batch, sites.batch_size, self._reduce, check=False)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from voxelops._grid import VoxelGrid
-from voxelops._voxels import Cloud, Voxels, voxelize
+from voxelops._ops.voxels import Cloud, VoxelGrid, Voxels, voxelize
 
 
 class Voxelize(torch.nn.Module):
     """`voxelize` with its settings fixed."""
+
+    pad = False  # for layers that were pickled without it
 
     def __init__(
         self,
@@ -19,14 +20,17 @@ class Voxelize(torch.nn.Module):
         *,
         reduce: str | None = None,
         fill: str = "zero",
+        pad: bool = False,
     ) -> None:
         super().__init__()
         self.grid, self.max_points, self.max_voxels = grid, max_points, max_voxels
-        self.reduce, self.fill = reduce, fill
+        self.reduce, self.fill, self.pad = reduce, fill, pad
 
     def forward(self, points: Cloud | Sequence[Cloud]) -> Voxels:
         limits = self.max_points, self.max_voxels
-        return voxelize(points, self.grid, *limits, reduce=self.reduce, fill=self.fill)
+        return voxelize(
+            points, self.grid, *limits, reduce=self.reduce, fill=self.fill, pad=self.pad
+        )
 
     def extra_repr(self) -> str:
         return f"{self.grid}, {self.max_points}, {self.max_voxels}, reduce={self.reduce!r}"

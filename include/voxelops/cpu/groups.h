@@ -3,7 +3,7 @@
 
 #include <voxelops/cpu/runtime.h>
 
-namespace vx {
+namespace vx::cpu {
 
 // Group g holds items order[starts[g]] to order[starts[g + 1] - 1], ascending. Skipped items
 // follow.
@@ -26,4 +26,4 @@ inline Groups group_by(Context& ctx, const int32_t* index, int64_t items, int64_
   return {items, count, order, starts};
 }
 
-}  // namespace vx
+}  // namespace vx::cpu

@@ -1,7 +1,7 @@
 // Vector code chosen at run time, so that one binary serves every processor of its family.
 #pragma once
 
-#include <voxelops/base.h>
+#include <voxelops/core/errors.h>
 
 #include <cstdlib>
 #include <string>
@@ -13,7 +13,7 @@
 #define VX_AVX512_BF16 __attribute__((target("avx512bf16,avx512f,avx512bw,avx512vl")))
 #endif
 
-namespace vx {
+namespace vx::cpu {
 
 enum class Isa { baseline, neon, avx2, avx512, avx512bf16 };
 inline constexpr const char* kIsaNames[] = {"baseline", "neon", "avx2", "avx512", "avx512bf16"};
@@ -25,6 +25,7 @@ using IsaTag = std::integral_constant<Isa, I>;
 inline std::vector<std::string> supported_isas() {
   std::vector<std::string> names{"baseline"};
 #if defined(__x86_64__)
+  __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
       !__builtin_cpu_supports("bmi2")) {
     return names;
@@ -41,20 +42,32 @@ inline std::vector<std::string> supported_isas() {
   return names;
 }
 
-inline Isa active_isa = Isa::baseline;
+// The named set, or the best one for an empty name.
+inline std::optional<Isa> find_isa(const std::string& name) {
+  const std::vector<std::string> names = supported_isas();
+  const auto found = name.empty() ? names.end() - 1 : std::find(names.begin(), names.end(), name);
+  if (found == names.end()) return {};
+  return Isa(std::find(std::begin(kIsaNames), std::end(kIsaNames), *found) - kIsaNames);
+}
 
-inline void use_isa(const std::string& name) {
+inline std::string requested_isa = getenv("VOXELOPS_ISA") ? getenv("VOXELOPS_ISA") : "";
+// Settled as the library loads. Nothing can report an error then, so `check_isa` does later.
+inline std::optional<Isa> chosen_isa = find_isa(requested_isa);
+inline Isa active_isa = chosen_isa.value_or(Isa::baseline);
+
+inline void check_isa() {
+  if (chosen_isa) return;
   std::string choices;
-  for (const std::string& supported : supported_isas()) {
-    choices += (choices.empty() ? "" : ", ") + supported;
-    if (supported != name) continue;
-    for (int i = 0; i < int(std::size(kIsaNames)); ++i) {
-      if (name == kIsaNames[i]) active_isa = Isa(i);
-    }
-    return;
-  }
-  throw std::invalid_argument("VOXELOPS_ISA must be one of " + choices +
-                              " on this processor, got " + name);
+  for (const std::string& name : supported_isas()) choices += (choices.empty() ? "" : ", ") + name;
+  fail(Fault::value, "VOXELOPS_ISA must be one of ", choices, " on this processor, got ",
+       requested_isa);
+}
+
+// For tests and benchmarks, while no op runs.
+inline void use_isa(const std::string& name) {
+  chosen_isa = find_isa(requested_isa = name);
+  check_isa();
+  active_isa = *chosen_isa;
 }
 
 // Each copy takes the body by value: a local closure cannot alias what the loop stores.
@@ -86,4 +99,4 @@ void simd(const F& body) {
   run_baseline(body);
 }
 
-}  // namespace vx
+}  // namespace vx::cpu

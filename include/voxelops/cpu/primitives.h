@@ -2,12 +2,12 @@
 // Counts stay below 2^31.
 #pragma once
 
+#include <voxelops/core/keys.h>
 #include <voxelops/cpu/runtime.h>
-#include <voxelops/keys.h>
 
 #include <numeric>
 
-namespace vx {
+namespace vx::cpu {
 
 // Runs `body(begin, end, sum of the values before begin)` on each thread's range, and returns the
 // result of the last range.
@@ -277,4 +277,4 @@ void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
   for_each(ctx, n, [=](int64_t i) { first[i] = found[first[i]]; });
 }
 
-}  // namespace vx
+}  // namespace vx::cpu

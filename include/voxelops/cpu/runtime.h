@@ -1,8 +1,10 @@
 // Loops and memory on the CPU. `cuda/runtime.h` gives the last group of names the same meaning.
 #pragma once
 
+#include <voxelops/core/context.h>
+#include <voxelops/core/half.h>
+#include <voxelops/core/ragged.h>
 #include <voxelops/cpu/isa.h>
-#include <voxelops/half.h>
 
 #include <algorithm>
 #include <exception>
@@ -11,12 +13,16 @@
 #include <omp.h>
 #endif
 
-namespace vx {
+namespace vx::cpu {
+
+// Every entry begins with this.
+inline void enter(const Context&) { check_isa(); }
 
 // Fewer cheap elements than this are not worth waking a thread for.
 constexpr int64_t kGrain = 8192;
 
-// Runs `body(task, worker)` for every task; worker < ctx.threads. Exceptions reach the caller.
+// Runs `body(task, worker)` for every task; worker < ctx.threads. Exceptions reach the caller,
+// who may also stop the op between tasks.
 template <class F>
 void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
 #ifdef _OPENMP
@@ -25,6 +31,7 @@ void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
 #pragma omp parallel for schedule(dynamic) num_threads(ctx.threads)
     for (int64_t task = 0; task < tasks; ++task) {
       try {
+        if (task >= ctx.threads) ctx.poll();
         body(task, omp_get_thread_num());
       } catch (...) {
 #pragma omp critical(vx_error)
@@ -35,7 +42,10 @@ void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
     return;
   }
 #endif
-  for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+  for (int64_t task = 0; task < tasks; ++task) {
+    if (task > 0) ctx.poll();
+    body(task, 0);
+  }
 }
 
 // [0, n) cut into at most one range for each thread.
@@ -90,6 +100,17 @@ void for_each(const Context& ctx, int64_t n, const F& body, int64_t grain = kGra
   });
 }
 
+// Runs `body(row, part)` for every row. Bad offsets raise here; CUDA would need a wait for that,
+// and gives each row some part.
+template <class F>
+void for_each_row(const Context& ctx, const Ragged& batch, const char* name, const F& body) {
+  batch.check(name);
+  for (int32_t part = 0; part < batch.parts; ++part) {
+    const int64_t begin = batch.begin(part);
+    for_each(ctx, batch.end(part) - begin, [=](int64_t j) { body(begin + j, part); });
+  }
+}
+
 inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
   if (bytes == 0) return;
   parallel_ranges(ctx, Split(ctx, bytes, 32 * kGrain), [&](int64_t, int64_t begin, int64_t end) {
@@ -112,4 +133,11 @@ inline void atomic_min(int32_t* target, int32_t value) {
   }
 }
 
-}  // namespace vx
+inline void atomic_max(int32_t* target, int32_t value) {
+  int32_t seen = __atomic_load_n(target, __ATOMIC_RELAXED);
+  while (value > seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+}
+
+}  // namespace vx::cpu

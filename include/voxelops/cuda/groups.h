@@ -3,7 +3,7 @@
 
 #include <voxelops/cuda/primitives.h>
 
-namespace vx {
+namespace vx::cuda {
 
 // Group g holds items order[starts[g]] to order[starts[g + 1] - 1], ascending.
 struct Groups {
@@ -97,4 +97,4 @@ struct Plus {
   }
 };
 
-}  // namespace vx
+}  // namespace vx::cuda

@@ -3,13 +3,13 @@
 
 #include <cuda_runtime.h>
 #include <mma.h>
-#include <voxelops/base.h>
+#include <voxelops/core/context.h>
 
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 #include <string>
 
-namespace vx::platform {
+namespace vx::cuda::platform {
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
@@ -17,11 +17,10 @@ inline void check(cudaError_t status) {
   }
 }
 
-// The static runtime has its own current device. The bridge restores the caller's afterwards.
-inline cudaStream_t enter(const Context& ctx) {
-  check(cudaSetDevice(ctx.device));
-  return static_cast<cudaStream_t>(ctx.stream);
-}
+// The static runtime has its own current device. The binding restores the caller's afterwards.
+inline void enter(const Context& ctx) { check(cudaSetDevice(ctx.device)); }
+
+inline cudaStream_t stream_of(const Context& ctx) { return static_cast<cudaStream_t>(ctx.stream); }
 
 template <int Threads, class F>
 __global__ void __launch_bounds__(Threads) kernel(const F body) {
@@ -30,7 +29,7 @@ __global__ void __launch_bounds__(Threads) kernel(const F body) {
 
 template <int Threads, class F>
 void launch(const Context& ctx, unsigned blocks, const F& body) {
-  kernel<Threads><<<blocks, Threads, 0, enter(ctx)>>>(body);
+  kernel<Threads><<<blocks, Threads, 0, stream_of(ctx)>>>(body);
   check(cudaGetLastError());
 }
 
@@ -41,11 +40,11 @@ __device__ __forceinline__ T& shared() {
 }
 
 inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
-  check(cudaMemsetAsync(data, value, bytes, enter(ctx)));
+  check(cudaMemsetAsync(data, value, bytes, stream_of(ctx)));
 }
 
 inline void copy_to_host(const Context& ctx, void* host, const void* device, int64_t bytes) {
-  const cudaStream_t stream = enter(ctx);
+  const cudaStream_t stream = stream_of(ctx);
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream));
   check(cudaStreamSynchronize(stream));
 }
@@ -54,9 +53,9 @@ inline void copy_to_host(const Context& ctx, void* host, const void* device, int
 template <class F>
 void with_storage(Context& ctx, const F& call) {
   size_t bytes = 0;
-  check(call(nullptr, bytes, enter(ctx)));
+  check(call(nullptr, bytes, stream_of(ctx)));
   void* storage = ctx.scratch<char>(greater<int64_t>(bytes, 1));
-  check(call(storage, bytes, enter(ctx)));
+  check(call(storage, bytes, stream_of(ctx)));
 }
 
 template <class T>
@@ -75,4 +74,4 @@ void radix_sort(Context& ctx, const U* keys, const int32_t* values, int64_t n, i
   });
 }
 
-}  // namespace vx::platform
+}  // namespace vx::cuda::platform

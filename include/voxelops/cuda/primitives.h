@@ -1,10 +1,10 @@
 // Scan, sort and hashing on CUDA. `cpu/primitives.h` states what each function returns.
 #pragma once
 
+#include <voxelops/core/keys.h>
 #include <voxelops/cuda/runtime.h>
-#include <voxelops/keys.h>
 
-namespace vx {
+namespace vx::cuda {
 
 template <class F>
 struct StoreValues {
@@ -79,4 +79,4 @@ void first_occurrence(Context& ctx, const K* keys, int64_t n, int32_t* first) {
   for_each(ctx, n, VX_LAMBDA(int64_t i) { first[i] = int32_t(table[uint32_t(first[i])]); });
 }
 
-}  // namespace vx
+}  // namespace vx::cuda

@@ -1,12 +1,16 @@
 // Launches and memory on CUDA, all on the context's stream.
 #pragma once
 
+#include <voxelops/core/half.h>
+#include <voxelops/core/ragged.h>
 #include <voxelops/cuda/platform.h>
-#include <voxelops/half.h>
 
-namespace vx {
+namespace vx::cuda {
 
 constexpr unsigned kAllLanes = 0xffffffff;
+
+// Every entry begins with this.
+using platform::enter;
 
 // The block's one instance of T in shared memory, uninitialised.
 template <class T>
@@ -20,6 +24,7 @@ template <int Threads, class F>
 void launch(const Context& ctx, int64_t blocks, const F& body) {
   static_assert(Threads % 32 == 0 && Threads <= 1024);
   if (blocks > INT32_MAX) throw std::length_error("the input needs more than 2^31 CUDA blocks");
+  ctx.poll();
   if (blocks > 0) platform::launch<Threads>(ctx, unsigned(blocks), body);
 }
 
@@ -42,6 +47,19 @@ void for_each(const Context& ctx, int64_t n, const F& body, int64_t /*grain*/ = 
   launch<kThreads>(ctx, ceil_div(n, kThreads), EachElement<F>{n, body});
 }
 
+template <class F>
+struct EachRow {
+  Ragged batch;
+  F body;
+
+  __device__ void operator()(int64_t row) const { body(row, int32_t(batch.part_of(row))); }
+};
+
+template <class F>
+void for_each_row(const Context& ctx, const Ragged& batch, const char* /*name*/, const F& body) {
+  for_each(ctx, batch.rows, EachRow<F>{batch, body});
+}
+
 inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
   if (bytes > 0) platform::fill_bytes(ctx, data, value, bytes);
 }
@@ -57,5 +75,6 @@ Ints read(const Context& ctx, const T* values, int count) {
 }
 
 __device__ inline void atomic_min(int32_t* target, int32_t value) { atomicMin(target, value); }
+__device__ inline void atomic_max(int32_t* target, int32_t value) { atomicMax(target, value); }
 
-}  // namespace vx
+}  // namespace vx::cuda

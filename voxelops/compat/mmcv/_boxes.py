@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops import _checks
-from voxelops._boxes import checked_boxes
 from voxelops.compat._boxes import from_above
+from voxelops.compat._core import checked_boxes, checks
 
 
 def with_heading(name: str, boxes: Tensor, clockwise: bool) -> Tensor:
@@ -23,7 +22,7 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
-    _checks.choice("mode", mode, ("iou", "iof"))
+    checks.choice("mode", mode, ("iou", "iof"))
     a, b = with_heading("bboxes1", bboxes1, clockwise), with_heading("bboxes2", bboxes2, clockwise)
     return voxelops.box_iou_rotated(a, b, aligned=aligned, mode=mode)
 

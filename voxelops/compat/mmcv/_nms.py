@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops import _checks
 from voxelops.compat._boxes import from_above, without_yaw
+from voxelops.compat._core import checks
 from voxelops.compat.mmcv._boxes import with_heading
 
 
@@ -57,7 +57,7 @@ def nms(
     max_num: int = -1,
 ) -> tuple[Any, Any]:
     """Arrays give arrays."""
-    given = _checks.tensor("boxes", boxes), _checks.tensor("scores", scores)
+    given = checks.tensor("boxes", boxes), checks.tensor("scores", scores)
     keep = _upright(*given, None, iou_threshold, offset, score_threshold, max_num)
     dets, keep = _detections(*given, keep)
     return (dets, keep) if isinstance(boxes, Tensor) else (dets.numpy(), keep.numpy())

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from voxelops._checks import tensor
 from voxelops.compat import tensorview as tv
+from voxelops.compat._core import checks
 from voxelops.compat.spconv.pytorch.utils import PointToVoxel
 
 
@@ -32,7 +32,9 @@ class _Point2Voxel:
         return self._run(points, empty_mean=True)
 
     def _run(self, points: Any, empty_mean: bool) -> tuple[tv.Tensor, ...]:
-        results = self._generator(tensor("points", points.numpy_view()), empty_mean=empty_mean)
+        results = self._generator(
+            checks.tensor("points", points.numpy_view()), empty_mean=empty_mean
+        )
         return tuple(tv.from_numpy(result.numpy()) for result in results)
 
 

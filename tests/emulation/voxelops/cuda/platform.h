@@ -3,7 +3,7 @@
 #pragma once
 
 #include <fibers.h>
-#include <voxelops/base.h>
+#include <voxelops/core/context.h>
 #include <wmma.h>
 
 #define __device__
@@ -76,7 +76,9 @@ T atomicCAS(T* target, T expected, T value) {
   return emulated_atomic(target, [=](T old) { return old == expected ? value : old; });
 }
 
-namespace vx::platform {
+namespace vx::cuda::platform {
+
+inline void enter(const Context&) {}
 
 template <int Threads, class F>
 void launch(const Context&, unsigned blocks, const F& body) {
@@ -118,4 +120,4 @@ void radix_sort(Context&, const U* keys, const int32_t* values, int64_t n, int b
   }
 }
 
-}  // namespace vx::platform
+}  // namespace vx::cuda::platform

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap
-from voxelops._geometry import Geometry, Sizes, geometry
-from voxelops._sparse import Step
+from voxelops.compat._core import Geometry, Sizes, Step, checked_input, geometry, promise_rows
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch.core import IndiceData, SparseConvTensor, distinct, spread
 from voxelops.compat.spconv.pytorch.modules import SparseModule
-from voxelops.nn._base import checked_input, promise_rows
 
 _COUNT = "max_num_voxels_during_training"
 
@@ -51,9 +49,10 @@ class WindowLayer(SparseModule):
     def _slide(
         self, x: SparseConvTensor, apply: Callable[[Tensor, KernelMap], Tensor], merge: str = "sum"
     ) -> SparseConvTensor:
-        given = checked_input(x, self.ndim)._current_sites()
-        x = distinct(x._moved(x.features, given), self._window, merge)
-        before = x._current_sites()
+        given = before = checked_input(x, self, self.ndim)._current_sites()
+        if not given.checked:
+            x = distinct(x._moved(x.features, given), self._window, merge)
+            before = x._current_sites()
         map, after = before.mapped(self._window)
         features = promise_rows(self, apply(x.features, map))
         out = spread(x, features, given) if self.subm else x._moved(features, after)

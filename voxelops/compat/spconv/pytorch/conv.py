@@ -7,17 +7,24 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap
-from voxelops._conv import apply_matrices
-from voxelops._geometry import Sizes
-from voxelops._maps import checked_features, identity_map
+from voxelops.compat._core import (
+    Sizes,
+    check_channels,
+    checked_features,
+    checked_input,
+    convolve,
+    identity_map,
+    inverse_of,
+)
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, spread
-from voxelops.nn._base import checked_input
-from voxelops.nn._conv import check_channels, inverse_of
+from voxelops.compat.spconv.pytorch.modules import ConvolutionBase
 
 
-class SparseConvolution(WindowLayer):
+class SparseConvolution(WindowLayer, ConvolutionBase):
+    """Every kind of convolution, over any number of axes."""
+
     def __init__(
         self,
         ndim: int,
@@ -76,18 +83,17 @@ class SparseConvolution(WindowLayer):
         return self.indice_key is not None and not self.subm
 
     def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
-        depth, columns = self.in_channels // self.groups, self.out_channels // self.groups
-        if self.conv1x1:
-            # Checkpoints depend on it: this memory is read as [Cin, Cout], not transposed.
-            matrices = self.weight.reshape(1, self.groups, depth, columns)
-        else:
-            matrices = self.weight.reshape(self.groups, columns, -1, depth).permute(2, 0, 3, 1)
-        return apply_matrices(checked_features(features, map), matrices, self.bias, map)
+        # Checkpoints depend on it: a kernel of size 1 is read as [Cin, Cout], not transposed.
+        layout = "kio" if self.conv1x1 else "oki"
+        sizes = self.in_channels, self.out_channels, self.groups
+        return convolve(
+            checked_features(features, map), self.weight, self.bias, map, layout, *sizes
+        )
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        checked_input(input, self.ndim)
+        checked_input(input, self, self.ndim)
         if self.conv1x1:
             sites = input._current_sites()
             map = identity_map(sites.coords, sites.shape)
@@ -173,64 +179,96 @@ class _InverseConv(SparseConvolution):
 
 
 class SubMConv1d(_SubMConv):
+    """A submanifold convolution over one axis: it has outputs only at the input's sites."""
+
     ndim = 1
 
 
 class SubMConv2d(_SubMConv):
+    """A submanifold convolution over two axes: it has outputs only at the input's sites."""
+
     ndim = 2
 
 
 class SubMConv3d(_SubMConv):
+    """A submanifold convolution over three axes: it has outputs only at the input's sites."""
+
     ndim = 3
 
 
 class SubMConv4d(_SubMConv):
+    """A submanifold convolution over four axes: it has outputs only at the input's sites."""
+
     ndim = 4
 
 
 class SparseConv1d(_Conv):
+    """A convolution over one axis, with outputs at every site that an input reaches."""
+
     ndim = 1
 
 
 class SparseConv2d(_Conv):
+    """A convolution over two axes, with outputs at every site that an input reaches."""
+
     ndim = 2
 
 
 class SparseConv3d(_Conv):
+    """A convolution over three axes, with outputs at every site that an input reaches."""
+
     ndim = 3
 
 
 class SparseConv4d(_Conv):
+    """A convolution over four axes, with outputs at every site that an input reaches."""
+
     ndim = 4
 
 
 class SparseConvTranspose1d(_ConvTranspose):
+    """A transposed convolution over one axis, with outputs wherever an input reaches."""
+
     ndim = 1
 
 
 class SparseConvTranspose2d(_ConvTranspose):
+    """A transposed convolution over two axes, with outputs wherever an input reaches."""
+
     ndim = 2
 
 
 class SparseConvTranspose3d(_ConvTranspose):
+    """A transposed convolution over three axes, with outputs wherever an input reaches."""
+
     ndim = 3
 
 
 class SparseConvTranspose4d(_ConvTranspose):
+    """A transposed convolution over four axes, with outputs wherever an input reaches."""
+
     ndim = 4
 
 
 class SparseInverseConv1d(_InverseConv):
+    """A convolution over one axis back to the sites before a strided layer."""
+
     ndim = 1
 
 
 class SparseInverseConv2d(_InverseConv):
+    """A convolution over two axes back to the sites before a strided layer."""
+
     ndim = 2
 
 
 class SparseInverseConv3d(_InverseConv):
+    """A convolution over three axes back to the sites before a strided layer."""
+
     ndim = 3
 
 
 class SparseInverseConv4d(_InverseConv):
+    """A convolution over four axes back to the sites before a strided layer."""
+
     ndim = 4

@@ -5,12 +5,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from voxelops import SparseTensor, _checks, gather, scatter, unique_coords
-from voxelops._geometry import Geometry, geometry
-from voxelops._sparse import Sites, Step
-from voxelops._tables import DuplicateCoordinatesError
+from voxelops import SparseTensor, gather, scatter, unique_coords
+from voxelops.compat._core import (
+    DuplicateCoordinatesError,
+    Geometry,
+    Sites,
+    Step,
+    checks,
+    geometry,
+    lasting_copy,
+)
 
 
 class IndiceData(NamedTuple):
@@ -100,6 +107,9 @@ class SparseConvTensor(SparseTensor):
 
     def shadow_copy(self) -> "SparseConvTensor":
         twin = object.__new__(type(self))
+        if not torch.compiler.is_compiling():
+            twin.__dict__ = self.__dict__.copy()
+            return twin
         for name, value in vars(self).items():
             setattr(twin, name, value)
         return twin
@@ -149,7 +159,7 @@ class SparseConvTensor(SparseTensor):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_coords": self.indices, "_sites": None}
+        return {**vars(self), "_coords": self.indices, "_sites": None, "_stamp": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -164,23 +174,28 @@ def distinct(
 ) -> SparseConvTensor:
     """x on distinct sites. Building the map of `window`, which is needed anyway, is the check."""
     sites = x._current_sites()
-    _checks.same_rows("features", x.features, sites.coords.shape[0], "indices")
+    checks.same_rows("features", x.features, sites.coords.shape[0], "indices")
     if not sites.checked and sites.merged is None:
         try:
             sites.mapped(window or geometry(len(sites.shape), "submanifold", 1))
         except DuplicateCoordinatesError:
             warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
             coords, inverse, _ = unique_coords(sites.coords)
-            sites.merged = Sites(coords, sites.shape, sites.batch_size, checked=True), inverse
+            merged = Sites(lasting_copy(coords), sites.shape, sites.batch_size, checked=True)
+            sites.merged = merged, lasting_copy(inverse)
     if sites.merged is None:
         return x._moved(x.features, sites)
     merged, inverse = sites.merged
-    return x._moved(scatter(x.features, inverse, merged.coords.shape[0], reduce), merged)
+    return x._moved(
+        scatter(x.features, inverse, merged.coords.shape[0], reduce, check=False), merged
+    )
 
 
 def spread(x: SparseConvTensor, features: Tensor, given: Sites) -> SparseConvTensor:
     """The reverse of `distinct`: each of the given rows gets its site's features."""
-    return x._moved(features if given.merged is None else gather(features, given.merged[1]), given)
+    if given.merged is not None:
+        features = gather(features, given.merged[1], check=False)
+    return x._moved(features, given)
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
@@ -189,4 +204,4 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor
 
 
 def expand_nd(ndim: int, val: int | Sequence[int]) -> list[int]:
-    return list(_checks.integers("val", val, ndim))
+    return list(checks.integers("val", val, ndim))

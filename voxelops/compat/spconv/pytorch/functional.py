@@ -1,6 +1,6 @@
 """Adding sparse tensors whose sites differ."""
 
-from voxelops._sparse import add_on_union
+from voxelops.compat._core import add_on_union, addable
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, distinct
 
 
@@ -11,7 +11,8 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """
     operands = [distinct(x) for x in tens]
     largest = max(operands, key=lambda x: x.features.shape[0])
-    features, sites, rows = add_on_union([largest, *(x for x in operands if x is not largest)])
+    operands = [largest, *(x for x in operands if x is not largest)]
+    features, sites, rows = add_on_union([x.features for x in operands], addable(operands))
     count = largest.features.shape[0]
     if features.shape[0] == count:
         return largest.replace_feature(features[rows[:count]])

@@ -6,5 +6,7 @@ import torch
 
 
 class Identity(torch.nn.Identity):
+    """Returns its input."""
+
     def input_spatial_size(self, out_size: Any) -> Any:
         return out_size

@@ -11,6 +11,8 @@ from voxelops.compat.spconv.pytorch.core import SparseConvTensor
 
 
 class SparseModule(nn.SparseModule):
+    """Subclass this for a layer that takes the whole sparse tensor."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
@@ -21,10 +23,12 @@ def is_spconv_module(module: torch.nn.Module) -> bool:
     return isinstance(module, nn.SparseModule)
 
 
-def is_sparse_conv(module: torch.nn.Module) -> bool:
-    from voxelops.compat.spconv.pytorch.conv import SparseConvolution  # which imports this module
+class ConvolutionBase:
+    """Marks the convolutions, whose module imports this one."""
 
-    return isinstance(module, SparseConvolution)
+
+def is_sparse_conv(module: torch.nn.Module) -> bool:
+    return isinstance(module, ConvolutionBase)
 
 
 def assign_name_for_sparse_modules(module: torch.nn.Module) -> None:
@@ -58,33 +62,51 @@ class _OnFeatures(nn.SparseModule):
 
 
 class SparseBatchNorm(_OnFeatures, torch.nn.BatchNorm1d):
-    pass
+    """`BatchNorm1d` on the features."""
 
 
 class SparseSyncBatchNorm(_OnFeatures, torch.nn.SyncBatchNorm):
-    pass
+    """`SyncBatchNorm` on the features."""
 
 
 class SparseReLU(_OnFeatures, torch.nn.ReLU):
-    pass
+    """`ReLU` on the features."""
 
 
 class SparseIdentity(_OnFeatures, torch.nn.Identity):
-    pass
+    """Returns its input."""
+
+
+def _synchronised(layer: torch.nn.SyncBatchNorm, input: Any) -> Any:
+    if isinstance(input, SparseConvTensor):
+        return input.replace_feature(_on_dense(layer, input.features))
+    return _on_dense(layer, input)
+
+
+# `convert_sync_batchnorm` puts a plain `SyncBatchNorm` in place of a `SparseBatchNorm`, and has no
+# hook. So that class learns to take our tensors, on which it could only fail before.
+_on_dense = torch.nn.SyncBatchNorm.forward
+torch.nn.SyncBatchNorm.forward = _synchronised  # type: ignore[method-assign,assignment]
 
 
 class ToDense(SparseModule):
+    """`SparseConvTensor.dense` as a layer."""
+
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
 
 
 class RemoveGrid(SparseModule):
+    """Drops the tensor's `grid`, which voxelops never uses."""
+
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         x.grid = None
         return x
 
 
 class PrintTensorMeta(torch.nn.Module):
+    """Prints the least, greatest and mean feature."""
+
     def forward(self, x: Any) -> Any:
         values = x.features if isinstance(x, SparseConvTensor) else x
         print(values.min(), values.max(), values.mean())
@@ -92,6 +114,8 @@ class PrintTensorMeta(torch.nn.Module):
 
 
 class PrintCurrentTime(torch.nn.Module):
+    """Prints the seconds since it was made or reset."""
+
     def __init__(self) -> None:
         super().__init__()
         self.first_time = time.time()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from voxelops._geometry import spatial_shape as checked_shape
-from voxelops._maps import build_map, checked_coords
+from voxelops.compat._core import build_map, checked_coords
+from voxelops.compat._core import spatial_shape as checked_shape
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch._window import spconv_geometry
 
@@ -53,5 +53,6 @@ def get_indice_pairs(
     window = spconv_geometry(
         len(shape), subm, transpose, ksize, stride, padding, dilation, out_padding
     )
-    map = build_map(checked_coords(indices, len(shape)), shape, int(batch_size), window, True)
+    coords = checked_coords(indices, len(shape)).clone()
+    map, _ = build_map(coords, shape, int(batch_size), window, True)
     return map.out_coords, *map.pairs()

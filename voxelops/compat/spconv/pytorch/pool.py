@@ -2,10 +2,8 @@
 
 from torch import Tensor
 
-from voxelops import KernelMap, scatter, sparse_avg_pool
-from voxelops._geometry import Sizes
-from voxelops._maps import checked_features
-from voxelops._pool import max_pool
+from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
+from voxelops.compat._core import Sizes
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
@@ -47,10 +45,12 @@ class SparseMaxPool(_Pool):
 
 
 def _max_from_zero(features: Tensor, map: KernelMap) -> Tensor:
-    return max_pool(checked_features(features, map), map._table, True)
+    return sparse_max_pool(features, map, from_zero=True, all_ties=True)
 
 
 class SparseAvgPool(_Pool):
+    """The mean of each window's active inputs."""
+
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         return self._slide(input, sparse_avg_pool)
 
@@ -72,6 +72,8 @@ class _FixedRank(_Pool):
 
 
 class SparseGlobalMaxOrAvgPool(SparseModule):
+    """Each sample's maximum or mean, as [batch_size, C]."""
+
     def __init__(self, is_mean: bool, name: str | None = None) -> None:
         super().__init__(name)
         self.is_mean = is_mean
@@ -82,42 +84,62 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
 
 
 class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
+    """Each sample's mean, as [batch_size, C]."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(True, name)
 
 
 class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
+    """Each sample's maximum, as [batch_size, C]."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(False, name)
 
 
 class SparseMaxPool1d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over one axis."""
+
     ndim = 1
 
 
 class SparseMaxPool2d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over two axes."""
+
     ndim = 2
 
 
 class SparseMaxPool3d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over three axes."""
+
     ndim = 3
 
 
 class SparseMaxPool4d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over four axes."""
+
     ndim = 4
 
 
 class SparseAvgPool1d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over one axis."""
+
     ndim = 1
 
 
 class SparseAvgPool2d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over two axes."""
+
     ndim = 2
 
 
 class SparseAvgPool3d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over three axes."""
+
     ndim = 3
 
 
 class SparseAvgPool4d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over four axes."""
+
     ndim = 4

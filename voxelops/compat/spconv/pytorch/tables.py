@@ -26,22 +26,30 @@ def _aligned(tensors: Sequence[SparseConvTensor]) -> list[torch.Tensor]:
 
 
 class JoinTable(_Table):
+    """Puts the channels of tensors on the same rows side by side."""
+
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return input[0].replace_feature(torch.cat(_aligned(input), 1))
 
 
 class AddTable(_Table):
+    """Adds tensors row by row."""
+
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         first, *others = _aligned(input)
         return input[0].replace_feature(sum(others, first))
 
 
 class AddTableMisaligned(_Table):
+    """Adds tensors on the union of their sites."""
+
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return sparse_add(*input)
 
 
 class ConcatTable(_Table):
+    """Gives one input to each of its layers, and lists their results."""
+
     def forward(self, input: Any) -> list[Any]:
         return [module(input) for module in self._modules.values() if module is not None]
 

@@ -1,0 +1,1 @@
+"""What follows from the declarations, with one emitter for each consumer."""

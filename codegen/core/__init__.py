@@ -1,0 +1,1 @@
+"""The declaration of ops: their arguments, results, shapes and types, and the targets."""

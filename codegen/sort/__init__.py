@@ -1,0 +1,29 @@
+"""Sorting integer keys and rows, and counting bits."""
+
+from codegen.core.family import Family
+from codegen.core.signature import op
+from codegen.core.types import ELEMENTS, INTEGERS, as_bits
+
+
+class Sort(Family):
+    sort_keys = op(
+        "The keys in stable order of `keys & mask`, and where each came from.",
+        "K keys[n], int mask",
+        "K sorted[n], int64 order[n]",
+        K=as_bits("int32", "int64", "uint32", "uint64"),
+    )
+
+    count_bits = op(
+        "The number of set bits in each integer.",
+        "K x[*axes]",
+        "int32 counts[*axes]",
+        K=as_bits(*(dtype for dtype in ELEMENTS if "float" not in dtype)),
+    )
+
+    unique_coords = op(
+        "The distinct rows without a negative entry, sorted; each row's place or -1; their counts.",
+        "I coords[n, k]",
+        "I unique[m, k], int64 inverse[n], int32 counts[m]",
+        waits="True",
+        I=INTEGERS,
+    )

@@ -1,0 +1,19 @@
+// What the CPU module offers besides its ops.
+#pragma once
+
+#include <voxelops/bindings/python.h>
+#include <voxelops/cpu/isa.h>
+
+namespace vx::python {
+
+inline void bind_controls(py::module_& module) {
+  module.def("supported_isas", cpu::supported_isas);
+  module.def("use_isa", cpu::use_isa);
+  module.def("active_isa", [] {
+    cpu::check_isa();
+    return cpu::kIsaNames[int(cpu::active_isa)];
+  });
+  module.attr("openmp") = bool(VX_OPENMP);
+}
+
+}  // namespace vx::python

@@ -1,0 +1,20 @@
+// What the CUDA module offers besides its ops. The tests' emulation replaces this file.
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <voxelops/bindings/python.h>
+
+namespace vx::python {
+
+inline void bind_controls(py::module_& module) {
+  module.attr("architectures") = VX_ARCHITECTURES;
+  // The number of the graph that this stream is capturing, or 0.
+  module.def("capture_id", [](uintptr_t stream) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    cudaStreamGetCaptureInfo(reinterpret_cast<cudaStream_t>(stream), &status, &id);
+    return status == cudaStreamCaptureStatusActive ? id : 0;
+  });
+}
+
+}  // namespace vx::python

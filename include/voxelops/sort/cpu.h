@@ -1,0 +1,40 @@
+// What sorting does on the CPU alone: it looks at the keys first, to skip the bits that they share.
+#pragma once
+
+#include <voxelops/cpu/primitives.h>
+#include <voxelops/sort/row_order.h>
+
+namespace vx::cpu::sort {
+
+using Word = int32_t;
+constexpr int kWordBits = 31;
+constexpr int64_t kSurveyRows = 1024;
+
+template <class I>
+int bits_to_sort(const PackedRows<I>& rows, int low) {
+  return lesser(rows.total_bits() - low, kWordBits);
+}
+
+// With the columns' number and widths known outside the loop, it vectorises.
+template <class I>
+void lowest_words(Context& ctx, PackedRows<I> rows, int64_t n, int bits, Word* words) {
+  int32_t spare[kMaxColumns] = {};
+  std::copy_n(rows.spare, rows.columns, spare);
+  with_constant<3, 4>(rows.columns, [&](auto columns) {
+    for_each(ctx, n, [=](int64_t i) {
+      words[i] = Word(PackedRows<I>{rows.rows, int(columns), spare}.word(i, 0, bits));
+    });
+  });
+}
+
+// The bits in which some keys differ. The others need no sorting pass.
+template <class K>
+K varying_bits(Context&, const K* keys, int64_t n) {
+  K varying = 0;
+  for (int64_t i = 0; i < n; ++i) varying |= keys[i] ^ keys[0];
+  return varying;
+}
+
+VX_FN int ones(uint64_t word) { return __builtin_popcountll(word); }
+
+}  // namespace vx::cpu::sort

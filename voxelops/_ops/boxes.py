@@ -1,0 +1,188 @@
+"""Overlaps of boxes, their suppression, and the points inside them."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._runtime import checks
+from voxelops._runtime.gradients import Call, Tensors, gradient, no_gradient
+
+Array = Tensor | NDArray[Any]
+
+# What the common volume is divided by, numbered as in include/voxelops/boxes/overlap.h.
+_UNION, _FIRST, _SECOND, _NONE = range(4)
+_MODES = {"iou": _UNION, "iof": _FIRST, "overlap": _NONE}
+
+
+def box_iou(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
+    """The overlaps of axis-aligned boxes (x1, y1, x2, y2), [..., N, 4] with [..., M, 4].
+
+    The result is [..., N, M], or [..., N] for `aligned` pairs. The common area is divided by the
+    union ("iou"), by the area of `a` ("iof") or by nothing ("overlap"). Leading dimensions
+    broadcast, and both arguments are differentiable.
+    """
+    return _overlaps(a, b, 4, aligned, mode)
+
+
+def box_iou_rotated(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
+    """`box_iou` for (cx, cy, w, h, angle), with the angle in radians from +x towards +y."""
+    return _overlaps(a, b, 5, aligned, mode)
+
+
+def box_iou_3d(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
+    """`box_iou` for the volumes of (cx, cy, cz, dx, dy, dz, yaw), with z at the centre."""
+    return _overlaps(a, b, 7, aligned, mode)
+
+
+def points_in_boxes(points: Array, boxes: Array, *, mode: str = "first") -> Tensor:
+    """For [..., N, 3 or more] points and [..., M, 7] boxes, each point's first box or -1.
+
+    That is int64 [..., N]; `mode="all"` gives bool [..., N, M]. A box includes its top and bottom
+    faces and not its sides. Boxes of 5 columns look at x and y alone.
+    """
+    checks.choice("mode", mode, ("first", "all"))
+    points = checks.tensor("points", points, checks.FLOATS)
+    boxes = checked_boxes("boxes", boxes, (5, 7))
+    axes = 2 if boxes.shape[-1] == 5 else 3
+    if points.ndim < 2 or points.shape[-1] < axes:
+        raise ValueError(
+            f"points must have shape [..., N, {axes} or more], got {list(points.shape)}"
+        )
+    find = _kernels.boxes_holding if mode == "all" else _kernels.first_box
+    return _batched(find, *_paired(points=points.detach(), boxes=boxes.detach()))
+
+
+def checked_boxes(name: str, value: Any, columns: tuple[int, ...]) -> Tensor:
+    boxes = checks.tensor(name, value, checks.FLOATS)
+    if boxes.ndim < 2 or boxes.shape[-1] not in columns:
+        widths = " or ".join(map(str, columns))
+        raise ValueError(f"{name} must have shape [..., N, {widths}], got {list(boxes.shape)}")
+    return boxes
+
+
+def _paired(**tensors: Tensor) -> tuple[Tensor, Tensor]:
+    """Both tensors in float32 or float64, with the same leading dimensions."""
+    checks.same_device(**tensors)
+    a, b = tensors.values()
+    dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
+    if a.dtype != dtype or b.dtype != dtype:
+        a, b = a.to(dtype), b.to(dtype)
+    if a.shape[:-2] == b.shape[:-2]:
+        return a, b
+    sizes = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
+    if any(p != q and p != 1 and q != 1 for p, q in sizes):
+        raise ValueError(
+            f"the leading dimensions of {' and '.join(tensors)} must broadcast, "
+            f"got shapes {list(a.shape)} and {list(b.shape)}"
+        )
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+
+
+def _overlaps(a: Array, b: Array, columns: int, aligned: bool, mode: str) -> Tensor:
+    checks.choice("mode", mode, tuple(_MODES))
+    a, b = checked_boxes("a", a, (columns,)), checked_boxes("b", b, (columns,))
+    if aligned and a.shape[-2] != b.shape[-2]:
+        raise ValueError(
+            f"aligned a and b must hold equally many boxes, got {a.shape[-2]} and {b.shape[-2]}"
+        )
+    result = _batched(_kernels.box_overlaps, *_paired(a=a, b=b), bool(aligned), _MODES[mode])
+    return result.to(a.dtype) if a.dtype == b.dtype != result.dtype else result
+
+
+def _batched(op: Callable[..., Tensor], a: Tensor, b: Tensor, *options: Any) -> Tensor:
+    """Native ops take up to 8 axes, so more leading ones go in as one."""
+    if a.ndim <= 8:
+        return op(a, b, *options)
+    result = op(a.flatten(0, -3), b.flatten(0, -3), *options)
+    return result.view(*a.shape[:-2], *result.shape[1:])
+
+
+@gradient(_kernels.box_overlaps, ("a", "b"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    a, b, aligned, grad = call.a, call.b, call.aligned, grad.contiguous()
+    mirrored = _SECOND if call.mode == _FIRST else call.mode
+    slopes = _kernels.box_gradients
+    return {
+        "a": slopes(a, b, aligned, call.mode, False, grad) if call.needs["a"] else None,
+        "b": slopes(b, a, aligned, mirrored, True, grad) if call.needs["b"] else None,
+    }
+
+
+no_gradient(_kernels.box_gradients, "box overlaps have first derivatives only")
+
+
+def nms(
+    boxes: Array,
+    scores: Array,
+    threshold: float,
+    *,
+    groups: Array | None = None,
+    max_keep: int | None = None,
+    offset: int = 0,
+) -> Tensor:
+    """The int64 indices of the [N, 4] boxes (x1, y1, x2, y2) that survive, best first.
+
+    A kept box suppresses the later ones of its group whose IoU with it is above `threshold`. Equal
+    scores keep index order and NaN ranks last. `groups` holds an integer for each box, such as its
+    class, and `max_keep` counts over all groups. `offset=1` makes a side `x2 - x1 + 1` long.
+    """
+    boxes = _boxes(boxes, (4,))
+    if checks.integer("offset", offset, 0, 1):
+        boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + 1], 1)
+    return _suppress(boxes, scores, threshold, groups, max_keep)
+
+
+def nms_rotated(
+    boxes: Array,
+    scores: Array,
+    threshold: float,
+    *,
+    groups: Array | None = None,
+    max_keep: int | None = None,
+) -> Tensor:
+    """`nms` for rotated [N, 5] boxes, or for [N, 7] ones as seen from above."""
+    boxes = _boxes(boxes, (5, 7))
+    if boxes.shape[1] == 7:
+        boxes = torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
+    return _suppress(boxes, scores, threshold, groups, max_keep)
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.detach() if values.dtype == torch.float64 else values.detach().float()
+
+
+def _boxes(value: Array, columns: tuple[int, ...]) -> Tensor:
+    boxes = checks.tensor("boxes", value, checks.FLOATS)
+    if boxes.ndim != 2 or boxes.shape[1] not in columns:
+        widths = " or ".join(map(str, columns))
+        raise ValueError(f"boxes must have shape [N, {widths}], got {list(boxes.shape)}")
+    return _widened(boxes)
+
+
+def _suppress(
+    boxes: Tensor, scores: Array, threshold: Any, groups: Array | None, max_keep: int | None
+) -> Tensor:
+    scores = checks.tensor("scores", scores, checks.FLOATS, "N")
+    if groups is not None:
+        groups = checks.tensor("groups", groups, checks.INTEGERS, "N")
+    checks.same_device(boxes=boxes, scores=scores, groups=groups)
+    for name, values in (("scores", scores), ("groups", groups)):
+        if values is not None and values.shape[0] != boxes.shape[0]:
+            raise ValueError(
+                f"{name} must have a value for each of {boxes.shape[0]} boxes, "
+                f"got {values.shape[0]}"
+            )
+    if isinstance(threshold, Tensor) and threshold.numel() == 1:
+        threshold = threshold.item()
+    if not isinstance(threshold, (float, numbers.Real)):
+        raise TypeError(f"threshold must be a number, got {threshold!r}")
+    limit = 2**63 - 1
+    if max_keep is not None:
+        limit = checks.integer("max_keep", max_keep, 0, limit)
+    return _kernels.nms(boxes, _widened(scores), float(threshold), groups, limit)

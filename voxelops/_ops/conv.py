@@ -1,0 +1,171 @@
+"""Sparse convolution over a kernel map."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
+
+from voxelops import _kernels
+from voxelops._ops.maps import KernelMap, checked_features
+from voxelops._runtime import checks, host
+from voxelops._runtime.gradients import Call, Tensors, gradient, linear, tangent
+
+
+def sparse_conv(
+    features: Tensor, weight: Tensor, map: KernelMap, bias: Tensor | None = None, groups: int = 1
+) -> Tensor:
+    """Convolve [N, Cin] features into [M, Cout].
+
+    `weight` has torch's layout: [Cout, Cin / groups, *kernel], or [Cin, Cout / groups, *kernel]
+    with a transposed or inverse map.
+    """
+    features = checked_features(features, map)
+    weight = checks.tensor("weight", weight, checks.FLOATS)
+    groups = checks.integer("groups", groups, 1)
+    if weight.shape[2:] != map.kernel_size or weight.shape[0] % groups:
+        layout = "Cin, Cout / groups" if map.transposed else "Cout, Cin / groups"
+        raise ValueError(
+            f"weight must have shape [{layout}, {', '.join(f'{k}' for k in map.kernel_size)}] "
+            f"with groups={groups} dividing the first, got {list(weight.shape)}"
+        )
+    first, second = weight.shape[0], weight.shape[1] * groups
+    if map.transposed:
+        return convolve(features, weight, bias, map, "iok", first, second, groups)
+    return convolve(features, weight, bias, map, "oik", second, first, groups)
+
+
+def convolve(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    map: KernelMap,
+    layout: str,
+    in_channels: int,
+    out_channels: int,
+    groups: int,
+) -> Tensor:
+    """`sparse_conv` on checked features, with a weight in one of the layouts of `codegen/conv`."""
+    if features.shape[1] != in_channels:
+        raise ValueError(
+            f"features must have {in_channels} channels to match weight, got {features.shape[1]}"
+        )
+    if bias is not None:
+        bias = checks.tensor("bias", bias, checks.FLOATS)
+    if torch._C._is_any_autocast_enabled():
+        features, weight, bias = _autocast(features, weight, bias)
+    if 1 < groups == in_channels < out_channels:
+        # Depthwise with a channel multiplier is plain depthwise on repeated channels.
+        features = features[:, :, None].expand(-1, -1, out_channels // groups).flatten(1)
+        groups = out_channels
+    table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features)
+    return _kernels.sparse_conv(
+        features, weight, bias, table, out_channels, layout, groups, mirrored, False, tf32
+    )
+
+
+def _autocast(
+    features: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    kind = features.device.type
+    if kind == "meta" or not torch.is_autocast_enabled(kind) or features.dtype == torch.float64:
+        return features, weight, bias
+    dtype = torch.get_autocast_dtype(kind)
+    return features.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+
+
+def allows_tf32(features: Tensor) -> bool:
+    return host.is_remote(features) and features.dtype == torch.float32 and _tf32_switch()
+
+
+def _tf32_switch() -> bool:
+    """The one that `torch.nn.Conv3d` follows."""
+    # From torch 2.9 the older flag refuses to be read once the newer one has been set.
+    newer = getattr(torch.backends.cudnn, "conv", None)
+    return bool(newer.fp32_precision == "tf32" if newer else torch.backends.cudnn.allow_tf32)
+
+
+# What `torch.compiler.assume_constant_result` does, without importing the compiler.
+_tf32_switch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _to_outputs(call: Call, features: Tensor, weight: Tensor, channels: int) -> Tensor:
+    reading = call.layout, call.groups, call.mirrored, call.flipped, call.tf32
+    return _kernels.sparse_conv(features, weight, None, call.table, channels, *reading)
+
+
+def _to_inputs(call: Call, grad: Tensor, weight: Tensor) -> Tensor:
+    """The transpose of the convolution: the same op on the reverse table."""
+    inputs, channels = call.shapes["features"]
+    table = call.table if call.mirrored else _kernels.reverse_table(call.table, inputs)
+    layout = call.layout.translate(str.maketrans("io", "oi"))
+    reading = layout, call.groups, call.mirrored, call.flipped != call.mirrored, call.tf32
+    return _kernels.sparse_conv(grad, weight, None, table, channels, *reading)
+
+
+def _to_weight(call: Call, features: Tensor, grad: Tensor, shape: Any) -> Tensor:
+    reading = call.layout, call.groups, call.mirrored, call.flipped, call.tf32
+    return _kernels.sparse_conv_gradient(features, grad, call.table, shape, *reading)
+
+
+@gradient(_kernels.sparse_conv, ("features", "weight", "table"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    grad, needs = grad.contiguous(), call.needs
+    return {
+        "features": _to_inputs(call, grad, call.weight) if needs["features"] else None,
+        "weight": _to_weight(call, call.features, grad, call.weight.shape)
+        if needs["weight"]
+        else None,
+        "bias": _kernels.column_sums(grad) if needs["bias"] else None,
+    }
+
+
+@tangent(_kernels.sparse_conv)
+def _(call: Call, tangents: Tensors) -> Tensor:
+    total: Tensor = call.features.new_zeros((call.table.shape[0], call.channels))
+    if (features := tangents["features"]) is not None:
+        total = total + _to_outputs(call, features, call.weight, call.channels)
+    if (weight := tangents["weight"]) is not None:
+        total = total + _to_outputs(call, call.features, weight, call.channels)
+    return total if (bias := tangents["bias"]) is None else total + bias
+
+
+@gradient(_kernels.sparse_conv_gradient, ("features", "grad", "table"))
+def _(call: Call, weight: Tensor) -> Tensors:
+    return {
+        "features": _to_inputs(call, call.grad, weight),
+        "grad": _to_outputs(call, call.features, weight, call.grad.shape[1]),
+    }
+
+
+@tangent(_kernels.sparse_conv_gradient)
+def _(call: Call, tangents: Tensors) -> Tensor:
+    total: Tensor = call.features.new_zeros(call.shape)
+    if (features := tangents["features"]) is not None:
+        total = total + _to_weight(call, features, call.grad, call.shape)
+    if (grad := tangents["grad"]) is not None:
+        total = total + _to_weight(call, call.features, grad, call.shape)
+    return total
+
+
+@gradient(_kernels.column_sums)
+def _(call: Call, grad: Tensor) -> Tensors:
+    return {"values": grad.expand(call.shapes["values"])}
+
+
+linear(_kernels.column_sums, "values")
+
+
+def _flops(table: Tensor, entries: int) -> int:
+    """Two for each pair and matrix entry. Where the table has no values, every link counts."""
+    has_values = type(table) is Tensor and not table.is_meta
+    pairs = int((table >= 0).sum()) if has_values else table.numel()
+    return 2 * pairs * (entries // max(table.shape[1], 1))
+
+
+register_flop_formula(torch.ops.voxelops.sparse_conv, get_raw=True)(
+    lambda _, weight, __, table, *args, out_val: _flops(table, weight.numel())
+)
+register_flop_formula(torch.ops.voxelops.sparse_conv_gradient, get_raw=True)(
+    lambda _, __, table, *args, out_val: _flops(table, out_val.numel())
+)

@@ -1,0 +1,158 @@
+"""Rows and points gathered or reduced by an index. Each op's gradient is its counterpart."""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._runtime import checks
+from voxelops._runtime.gradients import Call, Tensors, gradient, linear, tangent
+
+REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+def gather(src: Tensor, index: Tensor, fill: float = 0, *, check: bool = True) -> Tensor:
+    """Rows `src[index]` of an [N, ...] tensor, with `fill` where the index is -1.
+
+    Any other index outside the rows raises `IndexError`, or with `check=False` counts as -1.
+    """
+    src = checks.row_tensor("src", src, checks.MOVABLE)
+    index = checks.tensor("index", index, checks.INTEGERS)
+    checks.same_device(src=src, index=index)
+    rows = _kernels.gather(
+        _matrix(src), index.reshape(-1), _fill(fill, src.dtype), None, bool(check)
+    )
+    return rows.view(*index.shape, *src.shape[1:]) if index.ndim else rows.view(src.shape[1:])
+
+
+def scatter(
+    src: Tensor,
+    index: Tensor,
+    size: int,
+    reduce: str = "sum",
+    *,
+    out: Tensor | None = None,
+    check: bool = True,
+) -> Tensor:
+    """Reduce row i of `src` [N, ...] into row `index[i]` of `size` rows; -1 is skipped.
+
+    Rows that nothing reaches are 0. With `out`, sums and means are added to it, maxima and minima
+    compete with it, and it is returned. Any other index outside the rows raises `IndexError`, or
+    with `check=False` is skipped. The gradient of "max" and "min" goes to the first tied row.
+    """
+    src = checks.row_tensor("src", src, checks.FLOATS)
+    index = checks.tensor("index", index, checks.INTEGERS, "N")
+    # A size that depends on the data cannot be compared while tracing; the operator checks again.
+    if not (isinstance(size, torch.SymInt) or torch.compiler.is_compiling()):
+        size = checks.integer("size", size, 0, checks.MAX_ROWS)
+    checks.choice("reduce", reduce, REDUCTIONS)
+    checks.same_rows("index", index, src.shape[0], "src")
+    shape = (size, *src.shape[1:])
+    if out is not None:
+        checks.destination("out", out, shape, src.dtype)
+    checks.same_device(src=src, index=index, out=out)
+
+    track = reduce in ("max", "min") and src.requires_grad and torch.is_grad_enabled()
+    rows, counts, _ = _kernels.scatter(_matrix(src), index, size, reduce, track, bool(check))
+    result = rows if src.ndim == 2 else rows.view(shape)
+    if out is None:
+        return result
+    if reduce in ("sum", "mean"):
+        return out.add_(result)
+    kept = (out >= result if reduce == "max" else out <= result) | out.isnan()
+    return out.copy_(
+        torch.where(kept | (counts == 0).view(size, *[1] * (src.ndim - 1)), out, result)
+    )
+
+
+def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Tensor:
+    """`features` [B, C, N] at the points `index` [B, M], as [B, C, M].
+
+    An index outside [0, N) raises `IndexError`, or with `check=False` gives zeros.
+    """
+    features = checks.tensor("features", features, checks.MOVABLE, "B, C, N")
+    index = checks.tensor("index", index, checks.INTEGERS, "B, M")
+    checks.same_device(features=features, index=index)
+    checks.same_rows("index", index, features.shape[0], "features")
+    return _kernels.gather_points(features, index, bool(check))
+
+
+def _matrix(src: Tensor) -> Tensor:
+    return src if src.ndim == 2 else src.reshape(src.shape[0], math.prod(src.shape[1:]))
+
+
+def _fill(fill: Any, dtype: torch.dtype) -> float:
+    if not isinstance(fill, numbers.Real):
+        raise TypeError(f"fill must be a number, got {fill!r}")
+    if dtype.is_floating_point:
+        return float(fill)
+    limits = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    if not limits[0] <= float(fill) <= float(limits[1]) or fill != math.floor(fill):
+        raise ValueError(f"fill must be a value of {dtype}, got {fill}")
+    # As the signed item with the same bits.
+    half = 1 << (8 * dtype.itemsize - 1)
+    return (checks.integer("fill", math.floor(fill), *limits) + half) % (2 * half) - half
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+@gradient(_kernels.gather, ("index", "keep"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    grad = grad if call.keep is None else torch.where(call.keep != 0, grad, 0)
+    return {
+        "src": _kernels.scatter(grad, call.index, call.shapes["src"][0], "sum", False, False)[0]
+    }
+
+
+linear(_kernels.gather, "src", fill=0, check=False)
+
+
+def _scatter_saved(call: Call) -> Tensors:
+    won = call.won if call.track else None
+    if won is None and call.reduce in ("max", "min"):  # a graph that was traced without gradients
+        won = _kernels.scatter(call.src.detach(), call.index, call.size, call.reduce, True, False)[
+            2
+        ]
+    return {
+        "index": call.index,
+        "counts": call.counts if call.reduce == "mean" else None,
+        "won": won,
+    }
+
+
+@gradient(_kernels.scatter, _scatter_saved)
+def _(call: Call, grad: Tensor, *_: None) -> Tensors:
+    if call.counts is not None:
+        wide = _widened(grad)
+        grad = (wide / call.counts.clamp(min=1).to(wide.dtype)[:, None]).to(grad.dtype)
+    return {"src": _kernels.gather(grad, call.index, 0, call.won, False)}
+
+
+@tangent(_kernels.scatter)
+def _(call: Call, tangents: Any) -> Tensor:
+    src, reduce = tangents["src"], call.reduce
+    if call.won is not None:
+        src, reduce = torch.where(call.won != 0, src, 0), "sum"
+    return _kernels.scatter(src, call.index, call.size, reduce, False, False)[0]
+
+
+@gradient(_kernels.gather_points, ("index",))
+def _(call: Call, grad: Tensor) -> Tensors:
+    sums = _kernels.sum_points(_widened(grad), call.index, call.shapes["features"][2])
+    return {"features": sums.to(grad.dtype)}
+
+
+linear(_kernels.gather_points, "features", check=False)
+
+
+@gradient(_kernels.sum_points, ("index",))
+def _(call: Call, grad: Tensor) -> Tensors:
+    return {"src": _kernels.gather_points(grad, call.index, False)}
+
+
+linear(_kernels.sum_points, "src")

@@ -1,0 +1,56 @@
+"""Sorting by integer keys, counting their bits, and the distinct rows among coordinates."""
+
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._ops.scatter import REDUCTIONS, gather, scatter
+from voxelops._runtime import checks
+
+
+def sort_by_key(
+    keys: Tensor, values: Tensor | None = None, *, mask: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """`keys` [N] and `values` [N, ...] in ascending order of `keys & mask`; ties keep their order.
+
+    The keys come back whole. Without `values`, their int64 positions are returned.
+    """
+    keys = checks.tensor("keys", keys, checks.KEYS, "N")
+    if values is not None:
+        values = checks.row_tensor("values", values, checks.MOVABLE)
+        checks.same_rows("values", values, keys.shape[0], "keys")
+    checks.same_device(keys=keys, values=values)
+    half = 1 << (8 * keys.dtype.itemsize - 1)
+    mask = -1 if mask is None else checks.integer("mask", mask, -half, 2 * half - 1)
+    keys, order = _kernels.sort_keys(keys, mask - 2 * half if mask >= half else mask)
+    return keys, order if values is None else gather(values, order, check=False)
+
+
+def count_bits(x: Tensor) -> Tensor:
+    """The number of set bits in each integer, as int32. Negative ones are in two's complement."""
+    x = checks.tensor("x", x, checks.WHOLE)
+    return _kernels.count_bits(x.reshape(-1)).view(x.shape)
+
+
+def unique_coords(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct rows of `coords` [N, K], sorted; each row's place among them; their counts.
+
+    The places are int64 and the counts int32. A row with a negative entry is dropped, and its place
+    is -1.
+    """
+    coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
+    return _kernels.unique_coords(coords)
+
+
+def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tuple[Tensor, Tensor]:
+    """Reduce the `features` [N, C] of points with equal `coords`, which come back sorted.
+
+    Rows may be in any order, and a row with a negative coordinate is dropped. The gradient of "max"
+    and "min" goes to the first tied point.
+    """
+    features = checks.row_tensor("features", features, checks.FLOATS)
+    coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
+    checks.choice("reduce", reduce, REDUCTIONS)
+    checks.same_device(features=features, coords=coords)
+    checks.same_rows("coords", coords, features.shape[0], "features")
+    unique, inverse, _ = unique_coords(coords)
+    return scatter(features, inverse, unique.shape[0], reduce, check=False), unique

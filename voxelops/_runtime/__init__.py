@@ -1,0 +1,1 @@
+"""The bridge to the native modules, the registration of operators, and argument checks."""

@@ -1,0 +1,21 @@
+"""What this build holds, and what it uses here."""
+
+from typing import Any
+
+from voxelops._runtime import host
+
+__version__ = "0.1.0"
+
+
+def build_info() -> dict[str, Any]:
+    """The targets built, their CUDA architectures, the instruction set in use and the threads."""
+    cuda = host.has_cuda()
+    return {
+        "version": __version__,
+        "targets": ["cpu", "cuda"] if cuda else ["cpu"],
+        "cuda_architectures": host.module_for("cuda").architectures.split() if cuda else [],
+        "instruction_set": host.cpu.active_isa(),
+        "instruction_sets": host.cpu.supported_isas(),
+        "openmp": host.cpu.openmp,
+        "threads": host.threads(),
+    }

@@ -1,0 +1,7 @@
+"""`SparseTensor`, and the sites through which layers share kernel maps."""
+
+from voxelops._sparse import pytree as pytree
+from voxelops._sparse.sites import Sites, Step
+from voxelops._sparse.tensor import SparseTensor
+
+__all__ = ["Sites", "SparseTensor", "Step"]

@@ -1,0 +1,58 @@
+"""All that the drop-ins use of voxelops beyond its public API.
+
+- `checks`, `checked_boxes`, `checked_coords`, `checked_features`, `checked_input` and
+  `check_channels` raise voxelops' usual errors for a peer's arguments.
+- `Geometry` is a window's sizes, `geometry` and `spatial_shape` check them, and `build_map` and
+  `identity_map` make maps of them. `convolve` takes a weight in any order of axes.
+- `Sites` are coordinates with their cached maps, and a `Step` is a layer's move between two of
+  them, which `inverse_of` undoes. `addable` and `add_on_union` add features on different sites.
+  What is cached on sites has to be a `lasting_copy`. `DuplicateCoordinatesError` lets a peer that
+  tolerates duplicates merge them.
+- A subclass of `SparseTensor` finds its sites with `_current_sites()`, and overrides `_moved`,
+  which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
+- `promise_rows` lets a normalisation follow a layer in a graph.
+"""
+
+from voxelops._ops.boxes import checked_boxes
+from voxelops._ops.conv import convolve
+from voxelops._ops.maps import (
+    Geometry,
+    Sizes,
+    build_map,
+    checked_coords,
+    checked_features,
+    geometry,
+    identity_map,
+    spatial_shape,
+)
+from voxelops._runtime import checks
+from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
+from voxelops._sparse import Sites, Step
+from voxelops._sparse.tensor import addable
+from voxelops._sparse.union import add_on_union
+from voxelops.nn._base import checked_input, promise_rows
+from voxelops.nn._conv import check_channels, inverse_of
+
+__all__ = [
+    "DuplicateCoordinatesError",
+    "Geometry",
+    "Sites",
+    "Sizes",
+    "Step",
+    "add_on_union",
+    "addable",
+    "build_map",
+    "check_channels",
+    "checked_boxes",
+    "checked_coords",
+    "checked_features",
+    "checked_input",
+    "checks",
+    "convolve",
+    "geometry",
+    "identity_map",
+    "inverse_of",
+    "lasting_copy",
+    "promise_rows",
+    "spatial_shape",
+]
