@@ -1,0 +1,120 @@
+"""Switching the drop-ins on. Each test has a process of its own, since that cannot be undone."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = pytest.mark.integration
+LAUNCH = ("-m", "voxelops.compat")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Writes the files into a folder on PYTHONPATH, and runs Python there."""
+
+    def run(files, *arguments):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(text))
+        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    return run
+
+
+def test_it_is_opt_in_and_refuses_to_come_second(python):
+    script = """
+        import voxelops.compat, voxelops.compat.spconv, spconv
+        print(spconv.theirs)
+        try:
+            voxelops.compat.install()
+        except RuntimeError as error:
+            print(error)
+    """
+    files = {"spconv/__init__.py": "theirs = 'theirs'", "main.py": script}
+    assert python(files, "main.py")[:5] == ["theirs", "spconv", "was", "imported", "before"]
+
+
+def test_installed_peers_keep_what_we_lack(python):
+    script = """
+        import voxelops.compat as ours
+        ours.install()
+        ours.install()
+        import spconv.pytorch.conv, mmcv._ext, pytorch3d.ops, pytest
+        from pcdet.ops.iou3d_nms import iou3d_nms_utils
+        assert spconv is ours.spconv and spconv.pytorch.conv.__name__.startswith("voxelops.")
+        assert spconv.pytorch.conv.__spec__.name == spconv.pytorch.conv.__name__
+        assert iou3d_nms_utils is ours.iou3d_nms_utils
+        assert pytorch3d.ops.add_pointclouds_to_volumes is ours.pytorch3d.add_pointclouds_to_volumes
+        assert callable(mmcv._ext.nms)
+        with pytest.raises(ModuleNotFoundError):
+            import spconv.nothing
+        with pytest.raises(NotImplementedError, match="roi_align_forward"):
+            mmcv._ext.roi_align_forward(1, name=2)
+        print(mmcv._ext.ball_query, pytorch3d.ops.knn)
+    """
+    files = {
+        "spconv/__init__.py": "raise SystemExit('the installed spconv')",
+        "mmcv/__init__.py": "",
+        "mmcv/_ext.py": "nms = ball_query = 'compiled'",
+        "pytorch3d/__init__.py": "",
+        "pytorch3d/ops/__init__.py": "from .points_to_volumes import *",
+        "pytorch3d/ops/points_to_volumes.py": "add_pointclouds_to_volumes = knn = 'theirs'",
+        "pcdet/ops/iou3d_nms/iou3d_nms_utils.py": "import iou3d_nms_cuda",
+    }
+    assert python(files | {"main.py": script}, "main.py") == ["compiled", "theirs"]
+
+
+def test_absent_peers_are_made(python):
+    script = """
+        import sys
+        from importlib.machinery import PathFinder
+        import voxelops.compat as ours
+
+        class WithoutPeers(PathFinder):
+            @classmethod
+            def find_spec(cls, name, path=None, target=None):
+                absent = name in ("cumm", "mmcv", "pytorch3d")
+                return None if absent else super().find_spec(name, path, target)
+
+        sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutPeers
+        ours.install()
+        import cumm.tensorview as tv
+        from mmcv.ops import nms
+        from pytorch3d.ops.points_to_volumes import add_pointclouds_to_volumes as add
+        print(tv is ours.tensorview, nms is ours.mmcv.nms, add.__module__)
+    """
+    assert python({"main.py": script}, "main.py") == ["True", "True", "voxelops.compat.pytorch3d"]
+
+
+def test_the_launcher_passes_arguments_and_reaches_spawned_workers(python):
+    script = """
+        import sys, builtins, spconv, torch
+
+        def report(_):
+            return spconv.__name__, builtins.customised
+
+        if __name__ == "__main__":
+            loader = torch.utils.data.DataLoader(
+                [0], collate_fn=report, num_workers=1, multiprocessing_context="spawn"
+            )
+            print(*sys.argv, *next(iter(loader)))
+    """
+    files = {"main.py": script, "sitecustomize.py": "import builtins; builtins.customised = 'yes'"}
+    printed = python(files, *LAUNCH, "main.py", "-m", "--help")
+    assert printed == ["main.py", "-m", "--help", "voxelops.compat.spconv", "yes"]
+
+
+def test_the_launcher_reaches_torchrun_ranks(python):
+    script = "import os, spconv; os.write(1, f'{spconv.__name__} '.encode())"
+    torchrun = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    printed = python({"main.py": script}, *LAUNCH, "-m", *torchrun, "--nproc-per-node=2", "main.py")
+    assert printed == ["voxelops.compat.spconv"] * 2

@@ -1,0 +1,88 @@
+import os
+
+import pytest
+import torch
+
+import voxelops
+from build_tools import cuda
+from codegen import generate
+from codegen.target import Target
+from tests.support import internals
+from tests.support.processes import python
+
+
+@pytest.mark.parametrize(
+    ("listed", "entries"),
+    [
+        ("8.0;9.0+PTX", ["8.0", "9.0+PTX"]),
+        ("6.1 7.5 12.0 10.0", ["7.5", "10.0", "12.0"]),
+        ("Ampere", ["8.0", "8.6+PTX"]),
+    ],
+)
+def test_architectures_follow_torchs_variable(monkeypatch, listed, entries):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
+    assert cuda.architectures() == entries
+
+
+def test_architectures_fall_back_to_the_card_and_then_the_default(monkeypatch, tmp_path):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cuda.gencode_flags(cuda.architectures())[-1].endswith("code=compute_90")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 8.9\necho 8.9\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert cuda.gencode_flags(cuda.architectures()) == ["-gencode=arch=compute_89,code=sm_89"]
+
+
+@pytest.mark.parametrize(("listed", "message"), [("6.1", "7.5 or later"), ("sm_90", "like 8.6")])
+def test_unusable_architectures(monkeypatch, listed, message):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
+    with pytest.raises(ValueError, match=message):
+        cuda.architectures()
+
+
+def test_cpu_only_needs_nothing_of_cuda(monkeypatch):
+    monkeypatch.setenv("VOXELOPS_CPU_ONLY", "1")
+    assert cuda.find_nvcc() is None
+    assert not [name for name, text in generate(Target.CPU).items() if "cuda" in text]
+
+
+def test_the_emulation_compiles_the_text_of_the_cuda_target():
+    real, emulated = (
+        {os.path.splitext(n)[0]: text for n, text in generate(t).items() if "module" not in n}
+        for t in (Target.CUDA, Target.EMULATED)
+    )
+    assert real == emulated
+
+
+def test_a_cpu_only_build_says_how_to_get_cuda():
+    with pytest.raises(ValueError, match=r"CPU-only.*pip install"):
+        internals.ask_a_cpu_only_build_for_cuda()
+
+
+@pytest.mark.skipif(not internals.has_cuda(), reason="built without nvcc")
+def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
+    controls = {"supported_isas", "use_isa", "active_isa", "openmp", "architectures"}
+    assert internals.exported_names("cuda") - controls == internals.exported_names("cpu") - controls
+
+
+def test_threads_follow_torch(threads):
+    threads(3)
+    info = voxelops.build_info()
+    assert info["threads"] == (torch.get_num_threads() if info["openmp"] else 1)
+
+
+@pytest.mark.integration
+def test_the_instruction_set_can_be_forced():
+    assert "instruction_set: baseline" in python("-m", "voxelops", VOXELOPS_ISA="baseline").stdout
+    assert (
+        "VOXELOPS_ISA must be one of baseline"
+        in python("-m", "voxelops", status=1, VOXELOPS_ISA="mmx").stderr
+    )
+
+
+@pytest.mark.integration
+def test_importing_loads_no_build_dependency():
+    loaded = python("-c", "import sys, voxelops; print(*sys.modules)").stdout.split()
+    assert internals.CPU_MODULE in loaded
+    unwanted = {"pccm", "cumm", "codegen", "build_tools", internals.CUDA_MODULE, "torch._dynamo"}
+    assert not unwanted & set(loaded)

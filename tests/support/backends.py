@@ -1,0 +1,48 @@
+"""Where tests run: on the CPU, on the emulated CUDA kernels, and on a GPU."""
+
+import fcntl
+import functools
+import importlib.util
+import os
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+from build_tools import BUILD
+from build_tools.compile import build
+from codegen.target import Target
+from tests.support import internals
+
+SANITIZE = os.environ.get("VOXELOPS_SANITIZE") == "1"
+GPU = torch.cuda.is_available() and internals.has_cuda()
+BACKENDS = ["cpu", "emulated-0", "emulated-1", *(["cuda"] if GPU else [])]
+if chosen := os.environ.get("VOXELOPS_BACKENDS"):
+    BACKENDS = chosen.split(",")
+
+
+@functools.cache
+def _built_module(target):
+    BUILD.mkdir(exist_ok=True)
+    with open(BUILD / "lock", "w") as lock:  # test processes share the build folder
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        path = build(target, sanitize=SANITIZE)
+    spec = importlib.util.spec_from_file_location(f"built.{target.module}", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def emulated_module():
+    return _built_module(Target.EMULATED)
+
+
+def use_sanitized_cpu():
+    internals.replace_cpu_module(_built_module(Target.CPU))
+
+
+@contextmanager
+def use_backend(name):
+    """Yields the device for tensors. Under "emulated-<seed>", CPU tensors run the CUDA kernels."""
+    kind, _, seed = name.partition("-")
+    with internals.emulating(emulated_module(), int(seed)) if kind == "emulated" else nullcontext():
+        yield torch.device("cuda" if kind == "cuda" else "cpu")

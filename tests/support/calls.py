@@ -1,0 +1,252 @@
+"""A valid random call of every public op, for the tests that sweep the whole library.
+
+Each maker takes a generator and a size, and returns a function with its keyword arguments.
+"""
+
+import operator
+
+import numpy as np
+import torch
+
+import voxelops as vx
+from tests.support import references
+
+FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def floats(rng, *shape, dtype=torch.float32, low=-1.0, high=1.0):
+    return torch.tensor(rng.uniform(low, high, shape)).to(dtype)
+
+
+def ints(rng, low, high, *shape):
+    return torch.tensor(rng.integers(low, high, shape)).to(pick(rng, torch.int32, torch.int64))
+
+
+def cloud(rng, n):
+    ndim = pick(rng, 1, 2, 3, 4)
+    points = floats(rng, n, ndim + pick(rng, 0, 1, 3), dtype=pick(rng, *FLOATS))
+    return {"points": points, "size": [(3 / (n + 9)) ** (1 / ndim)] * ndim}
+
+
+def grid_of(size):
+    return vx.VoxelGrid(size, [-0.9] * len(size) + [0.9] * len(size))
+
+
+def voxelize(rng, n):
+    options = pick(
+        rng, {}, {"fill": "mean"}, {"reduce": "mean"}, {"reduce": "mean", "max_points": None}
+    )
+    limits = {"max_points": pick(rng, 1, 4), "max_voxels": pick(rng, None, n // 4)}
+
+    def call(points, size, **options):
+        return vx.voxelize([points, points], grid_of(size), **options)
+
+    return call, cloud(rng, n) | limits | options
+
+
+def voxel_coords(rng, n):
+    return lambda points, size: vx.voxel_coords(points, grid_of(size)), cloud(rng, n)
+
+
+def sites(rng, n):
+    kind, ndim = pick(rng, "submanifold", "regular", "transposed"), pick(rng, 1, 2, 3)
+    window, shape = references.random_window(rng, ndim, kind)
+    shape = tuple(size + int(n ** (1 / ndim)) for size in shape)
+    return window | {
+        "coords": references.random_sites(rng, shape, n),
+        "spatial_shape": shape,
+        "kind": kind,
+        "batch_size": pick(rng, None, 2),
+        "check": pick(rng, True, False),
+    }
+
+
+def kernel_map(rng, n):
+    def call(**arguments):
+        m = vx.kernel_map(**arguments)
+        return m.out_coords, m.neighbors, m.reverse, m.masks(), m.pairs(), m.inverse().masks()
+
+    return call, sites(rng, n)
+
+
+def sparse_conv(rng, n):
+    where, dtype = sites(rng, n), pick(rng, *FLOATS)
+    groups, cin, cout = pick(rng, (1, 3, 5), (1, 16, 16), (2, 4, 6), (3, 3, 3), (1, 9, 35))
+    channels = (cin, cout // groups) if where["kind"] == "transposed" else (cout, cin // groups)
+
+    def call(features, weight, bias, groups, **where):
+        return vx.sparse_conv(features, weight, vx.kernel_map(**where), bias, groups)
+
+    return call, where | {
+        "features": floats(rng, n, cin, dtype=dtype),
+        "weight": floats(rng, *channels, *where["kernel_size"], dtype=dtype),
+        "bias": floats(rng, cout, dtype=dtype),
+        "groups": groups,
+    }
+
+
+def sparse_pool(rng, n):
+    def call(features, **where):
+        mapped = vx.kernel_map(**where)
+        return vx.sparse_max_pool(features, mapped), vx.sparse_avg_pool(features, mapped)
+
+    features = floats(rng, n, pick(rng, 1, 5, 33), dtype=pick(rng, *FLOATS))
+    return call, sites(rng, n) | {"features": features}
+
+
+def hand_made_map(rng, n):
+    def call(neighbors, edit, coords, features, weight):
+        mapped = vx.KernelMap(neighbors, coords, [n + 1], coords, [n + 1], 2)
+        before = vx.sparse_conv(features.detach(), weight.detach(), mapped)
+        mapped.neighbors[:, :1] = (operator.index(edit) + 2**31) % 2**32 - 2**31
+        pooled = vx.sparse_max_pool(features, mapped.inverse())
+        return before, vx.sparse_conv(features, weight, mapped), pooled
+
+    return call, {
+        "neighbors": torch.tensor(np.stack([rng.permutation(n), rng.permutation(n) - 1])).int(),
+        "edit": -1,
+        "coords": ints(rng, 0, n + 1, n, 2),
+        "features": floats(rng, n, 3),
+        "weight": floats(rng, 2, 3, 2),
+    }
+
+
+def sparse_tensor(rng, n):
+    def call(features, coords, other, shape, batch_size):
+        x, y = (vx.SparseTensor(features, c, shape, batch_size) for c in (coords, other))
+        total = x + y
+        return total.features, total.coords, x.dense(), vx.nn.SparseGlobalAvgPool()(x)
+
+    shape = (3, n + 1)
+    coords, other = (references.random_sites(rng, shape, n) for _ in range(2))
+    arguments = {"coords": coords, "other": other, "shape": shape, "batch_size": 2}
+    return call, arguments | {"features": floats(rng, n, 3)}
+
+
+def hash_table(rng, n):
+    def call(keys, values, asked, capacity):
+        table = vx.HashTable(*dtypes, capacity=capacity, device=keys.device)
+        table.insert(keys, values)
+        return table.query(asked), table.update(asked, values), table.items()
+
+    keys, values = ints(rng, -n - 1, n, n), ints(rng, 0, 99, n)
+    dtypes = keys.dtype, values.dtype
+    return call, {"keys": keys, "values": values, "asked": keys.flip(0) + 1, "capacity": 0}
+
+
+def sort_by_key(rng, n):
+    arguments = {
+        "keys": ints(rng, -(2**31), 2**31, n),
+        "values": pick(rng, None, ints(rng, 0, 9, n)),
+    }
+    return vx.sort_by_key, arguments | {"mask": pick(rng, None, 0xF0F)}
+
+
+def count_bits(rng, n):
+    return vx.count_bits, {"x": ints(rng, -(2**31), 2**31, n)}
+
+
+def unique_coords(rng, n):
+    return vx.unique_coords, {"coords": ints(rng, -1, 12, n, pick(rng, 2, 4, 5))}
+
+
+def rows(rng, n):
+    return floats(rng, n, pick(rng, 1, 5, 33), dtype=pick(rng, *FLOATS))
+
+
+def gather(rng, n):
+    return vx.gather, {"src": rows(rng, n), "index": ints(rng, -1, n, 2 * n), "fill": 3}
+
+
+def scatter(rng, n):
+    size = pick(rng, 1, n // 3 + 1)
+    arguments = {"src": rows(rng, n), "index": ints(rng, -1, size, n), "size": size}
+    return vx.scatter, arguments | {"reduce": pick(rng, "sum", "mean", "max", "min")}
+
+
+def dynamic_scatter(rng, n):
+    arguments = {"features": rows(rng, n), "coords": ints(rng, -1, 6, n, 4)}
+    return vx.dynamic_scatter, arguments | {"reduce": pick(rng, "sum", "mean", "max")}
+
+
+def gather_points(rng, n):
+    features = floats(rng, 2, 5, n + 1, dtype=pick(rng, *FLOATS))
+    return vx.gather_points, {"features": features, "index": ints(rng, 0, n + 1, 2, n)}
+
+
+def points_to_volumes(rng, n):
+    dtype = pick(rng, *FLOATS)
+    return vx.points_to_volumes, {
+        "points": floats(rng, 2, n, 3, dtype=dtype, low=-1.2, high=1.2),
+        "features": floats(rng, 2, n, pick(rng, 1, 3, 6), dtype=dtype),
+        "shape": (5, 4, 6),
+        "mode": pick(rng, "trilinear", "nearest"),
+        "mask": pick(rng, None, floats(rng, 2, n) > -0.5),
+        "grid_sizes": pick(rng, None, ints(rng, 1, 5, 2, 3)),
+        "align_corners": pick(rng, True, False),
+        "normalize": pick(rng, True, False),
+    }
+
+
+def boxes(rng, n, columns, dtype=torch.float32):
+    values = floats(rng, n, columns, low=0.2, high=2)
+    values[:, :2] *= 1 + n**0.5 / 2
+    if columns == 4:
+        values[:, 2:] += values[:, :2]
+    return values.to(dtype)
+
+
+def box_iou(rng, n):
+    op, columns = pick(rng, (vx.box_iou, 4), (vx.box_iou_rotated, 5), (vx.box_iou_3d, 7))
+    aligned, dtype = pick(rng, True, False), pick(rng, *FLOATS)
+    a = boxes(rng, n, columns, dtype)
+    b = a + floats(rng, n, columns, dtype=dtype) / 9
+    arguments = {"a": a, "b": b if aligned else b[:9], "aligned": aligned}
+    return op, arguments | {"mode": pick(rng, "iou", "iof", "overlap")}
+
+
+def nms(rng, n):
+    op, columns = pick(rng, (vx.nms, 4), (vx.nms_rotated, 5), (vx.nms_rotated, 7))
+    n = min(n, 1500)
+    return op, {
+        "boxes": boxes(rng, n, columns, pick(rng, *FLOATS)),
+        "scores": floats(rng, n).round(decimals=1),
+        "threshold": pick(rng, 0.0, 0.1),
+        "groups": pick(rng, None, ints(rng, 0, 3, n)),
+        "max_keep": pick(rng, None, n // 2),
+    }
+
+
+def points_in_boxes(rng, n):
+    arguments = {"points": floats(rng, n, 3, low=0, high=4), "boxes": boxes(rng, min(n, 9), 7)}
+    return vx.points_in_boxes, arguments | {"mode": pick(rng, "first", "all")}
+
+
+MAKERS = [
+    *(voxelize, voxel_coords, kernel_map, sparse_conv, sparse_pool, hand_made_map, sparse_tensor),
+    *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
+    *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
+]
+
+
+def run(function, arguments, device):
+    """The call's results and the gradients of its float arguments, as a list of CPU tensors."""
+    arguments, leaves = dict(arguments), []
+    for name, value in arguments.items():
+        if isinstance(value, torch.Tensor):
+            arguments[name] = value = value.detach() if value.is_meta else value.detach().to(device)
+            if value.is_floating_point():
+                leaves.append(value.requires_grad_())
+    results = torch.utils._pytree.tree_leaves(function(**arguments))
+    if outputs := [result for result in results if result.requires_grad]:
+        weights = [torch.arange(o.numel()).view(o.shape).remainder(5).sub(1).to(o) for o in outputs]
+        results += torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)
+    return [result.detach().cpu() for result in results]
+
+
+def widened(tensor):
+    return tensor.double() if tensor.is_floating_point() else tensor

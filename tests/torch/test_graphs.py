@@ -1,0 +1,109 @@
+"""Compiling, exporting and tracing."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import voxelops
+import voxelops.compat.spconv.pytorch as spconv
+from tests.support import references
+from tests.support.networks import BACKBONE_SHAPE, second_backbone
+from tests.support.scans import WORKLOADS, scan
+from voxelops import SparseTensor, nn
+
+pytestmark = pytest.mark.integration
+KITTI = WORKLOADS["kitti"]
+
+
+class Detector(torch.nn.Module):
+    def __init__(self, layers=nn, tensor=SparseTensor):
+        super().__init__()
+        self.voxelize, self.tensor = nn.Voxelize(KITTI.grid, 5, reduce="mean"), tensor
+        self.backbone = second_backbone(layers)
+
+    def forward(self, points):
+        voxels = self.voxelize(points)
+        out = self.backbone(self.tensor(voxels.features, voxels.coords, BACKBONE_SHAPE, 1))
+        return out.features, out.coords, out.dense().sum((2, 3, 4))
+
+
+def two_scans():
+    return KITTI.points[:1500].clone(), scan("nuscenes.pcd.bin")[::14, :4].clone()
+
+
+@pytest.mark.parametrize(
+    ("compiler", "training", "parts"),
+    [
+        ("aot_eager", True, ()),
+        ("aot_eager", False, (spconv, spconv.SparseConvTensor)),
+        ("inductor", False, ()),
+    ],
+)
+def test_backbone_compiles_to_one_graph(compiler, training, parts):
+    torch.compiler.reset()
+    model = Detector(*parts).train(training)
+    compiled = torch.compile(model, fullgraph=True, backend=compiler, dynamic=True)
+    for points in two_scans():
+        with torch.set_grad_enabled(training):
+            actual, expected = compiled(points), model(points)
+        assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+        if training:
+            grads = [
+                torch.autograd.grad(out[0].sin().mean(), model.parameters())
+                for out in (actual, expected)
+            ]
+            assert_close(*grads, rtol=1e-3, atol=1e-5)
+
+
+def test_exported_backbone_is_right_on_another_scan(tmp_path):
+    model, (first, second) = Detector().eval(), two_scans()
+    program = torch.export.export(model, (first,), dynamic_shapes=[{0: torch.export.Dim("points")}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert_close(torch.export.load(tmp_path / "model.pt2").module()(second), model(second))
+
+
+def test_sparse_tensors_cross_the_export_boundary():
+    def tensor(count):
+        coords = references.random_sites(np.random.default_rng(count), (9, 9), count)
+        return SparseTensor(torch.randn(count, 2), coords, (9, 9), 2)
+
+    layer, rows = nn.SparseConv2d(2, 3, 3, 2), {0: torch.export.Dim("rows")}
+    exported = torch.export.export(layer, (tensor(20),), dynamic_shapes=[[rows, rows]]).module()
+    x = tensor(33)
+    assert_close(exported(x).dense(), layer(x).dense())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_trace_refuses():
+    with pytest.raises(RuntimeError, match=r"torch\.jit\.trace would freeze"):
+        torch.jit.trace(Detector().eval(), two_scans()[:1])
+
+
+def test_tables_scatter_and_splatting_compile_to_one_graph():
+    table = voxelops.HashTable(torch.int64, torch.float32)
+    table.insert(torch.tensor([2, 0, 2, 1]), torch.rand(4))
+
+    def model(features, coords):
+        keys, rows = voxelops.sort_by_key(coords[:, 0], features, mask=3)
+        rows = rows * table.query(keys)[0][:, None] + voxelops.count_bits(keys)[:, None]
+        pooled, unique = voxelops.dynamic_scatter(rows, coords)
+        means = voxelops.scatter(pooled, unique[:, 0], 4, "mean", out=features.new_ones(4, 3))
+        picked = voxelops.gather_points(voxelops.gather(means, keys).T[None], coords.T[:1])
+        return voxelops.points_to_volumes(features[None], picked.mT, (2, 3, 4))[0]
+
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for n in (20, 31):
+        features, coords = torch.rand(n, 3, requires_grad=True), torch.randint(0, 4, (n, 2))
+        results = [function(features, coords) for function in (compiled, model)]
+        assert_close(*results)
+        assert_close(*(torch.autograd.grad(result.sum(), features) for result in results))
+
+
+def test_an_export_without_gradients_still_gives_them():
+    layer, sizes = voxelops.nn.DynamicScatter(), {0: torch.export.Dim("n")}
+    sample = torch.rand(9, 2), torch.randint(0, 2, (9, 3))
+    exported = torch.export.export(layer, sample, dynamic_shapes=(sizes, sizes)).module()
+    features, coords = torch.rand(30, 2, requires_grad=True), torch.randint(0, 3, (30, 3))
+    results = [module(features, coords)[0] for module in (exported, layer)]
+    assert_close(*(torch.autograd.grad(result.sum(), features) for result in results))
