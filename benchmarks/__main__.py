@@ -17,6 +17,7 @@ SUITES = [
     "voxels",
     "maps",
     "conv",
+    "tiny",
     "tables",
     "splat",
     "boxes",

@@ -25,10 +25,12 @@ def peer_layers(device: torch.device) -> Any:
     return spconv.pytorch
 
 
-def run_backbone(model: Any, tensor: Any, voxels: Any, batch_size: int, train: bool) -> Any:
+def run_backbone(model: Any, tensor: Any, voxels: Any, batch_size: int, train: bool = False) -> Any:
     """A new sparse tensor for each pass, so that every map is built again."""
     with torch.set_grad_enabled(train):
-        out = model.train(train)(tensor(voxels.features, voxels.coords, list(SHAPE), batch_size))
+        if model.training != train:
+            model.train(train)
+        out = model(tensor(voxels.features, voxels.coords, list(SHAPE), batch_size))
         if train:
             model.zero_grad()
             out.features.float().square().mean().backward()
@@ -39,7 +41,7 @@ def _by_site(features: Tensor, coords: Tensor) -> Tensor:
     return features[coords.unique(dim=0, return_inverse=True)[1].argsort()].detach()
 
 
-def _assert_agree(ours: Any, theirs: Any, tolerance: float) -> None:
+def assert_agree(ours: Any, theirs: Any, tolerance: float) -> None:
     coords = ours.coords
     mine, other = _by_site(ours.features, coords), _by_site(theirs.features, theirs.indices)
     torch.testing.assert_close(mine, other, rtol=0, atol=tolerance * float(other.abs().max()))
@@ -101,7 +103,7 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
     ]:
         ours = partial(run_backbone, model, voxelops.SparseTensor, voxels, batch_size, train)
         theirs = partial(run_backbone, twin, peer.SparseConvTensor, voxels, batch_size, train)
-        _assert_agree(ours(), theirs(), 1e-3 if on_cpu else 5e-2)
+        assert_agree(ours(), theirs(), 1e-3 if on_cpu else 5e-2)
         floor = sgemm_floor(flops * (3 if train else 1), voxels.features)
         if not on_cpu:
             name = f"backbone {label}, float16, batch {batch_size}"
@@ -110,7 +112,7 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
         for threads, target in enumerate(targets, 1):
             yield Case(f"backbone {label}", ours, "spconv", theirs, floor, target, threads)
         adapted = partial(run_backbone, drop_in, compat.SparseConvTensor, voxels, batch_size, train)
-        _assert_agree(ours(), adapted(), 1e-3)
+        assert_agree(ours(), adapted(), 1e-3)
         yield Case(f"backbone {label}, drop-in", adapted, "native layers", ours, floor, 0.91)
 
 
@@ -125,7 +127,7 @@ def _pool_case() -> Case:
     def theirs() -> Any:
         return twin(peer.SparseConvTensor(x, coords, shape, 1))
 
-    _assert_agree(ours(), theirs(), 0)
+    assert_agree(ours(), theirs(), 0)
     floor = copy_floor(x, coords, ours().features)
     return Case("max pool 2×2×2, 64 channels, street", ours, "spconv", theirs, floor, 3.0)
 

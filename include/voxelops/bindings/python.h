@@ -150,7 +150,7 @@ class Call final : public Context {
   static constexpr int kBefore = 3;
   static constexpr std::chrono::milliseconds kPollEvery{100};
   // Smaller scratch on the host is not worth taking the GIL for.
-  static constexpr int64_t kSmallScratch = 1 << 20;
+  static constexpr int64_t kSmallScratch = 32 << 10;
 
   struct Input {
     py::object tensor;
@@ -251,7 +251,9 @@ inline void bind(py::module_& module, const char* name, int arguments, int resul
 
 // The package calls `connect` before any op.
 inline void bind_host(py::module_& module) {
-  module.def("connect", [](py::object other_side) { host = new Host{other_side.release()}; });
+  module.def("connect", [](py::object other_side) {
+    if (!host) host = new Host{other_side.release()};
+  });
 }
 
 }  // namespace vx::python

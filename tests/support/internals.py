@@ -1,0 +1,82 @@
+"""The only module of the tests that names anything private to voxelops."""
+
+import weakref
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+
+from voxelops._runtime import host
+from voxelops._sparse import sites
+
+CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
+
+
+def has_cuda():
+    """Whether the cuda target is built. Asking does not load it."""
+    return host.has_cuda()
+
+
+def use_isa(name):
+    """Chooses the CPU's kernels, among `build_info()["instruction_sets"]`."""
+    host.cpu.use_isa(name)
+
+
+def replace_cpu_module(module):
+    """From now on, another build of the cpu target stands in for the installed one."""
+    module.use_isa(host.cpu.active_isa())
+    host.cpu = host.modules["cpu"] = host.connected(module)
+
+
+@contextmanager
+def emulating(module, seed):
+    """CPU tensors run the CUDA kernels of the emulated module, in the order that `seed` gives."""
+    module.set_seed(seed)
+    with mock.patch.dict(host.modules, cpu=host.connected(module)):
+        yield
+
+
+def native_syncs(module):
+    """How often the emulated module has waited for its device so far."""
+    return module.syncs()
+
+
+@contextmanager
+def scratch_sizes():
+    """Yields a list of the bytes of each large piece of scratch memory that kernels ask for."""
+    sizes, empty = [], torch.empty
+
+    def spy(shape, **options):
+        if options.get("dtype") == torch.uint8:
+            sizes.append(shape[0])
+        return empty(shape, **options)
+
+    with mock.patch.object(torch, "empty", spy):
+        yield sizes
+
+
+@contextmanager
+def maps_built():
+    """Yields a list of weak references to the kernel maps that layers then build."""
+    built, build = [], sites.build_map
+
+    def spy(*args):
+        result = build(*args)
+        built.append(weakref.ref(result[0]))
+        return result
+
+    with mock.patch.object(sites, "build_map", spy):
+        yield built
+
+
+def exported_names(device_type):
+    """What the native module of "cpu" or "cuda" exports."""
+    return set(dir(host.module_for(device_type)))
+
+
+def ask_a_cpu_only_build_for_cuda():
+    """Does what a CUDA tensor would, as if the cuda target had not been built."""
+    unbuilt = mock.patch.object(host, "has_cuda", return_value=False)
+    with unbuilt, mock.patch.dict(host.modules):
+        host.modules.pop("cuda", None)
+        host.module_for("cuda")
