@@ -51,9 +51,14 @@ def convolve(
             f"features must have {in_channels} channels to match weight, got {features.shape[1]}"
         )
     if bias is not None:
-        bias = checks.tensor("bias", bias, checks.FLOATS)
+        bias = checks.tensor("bias", bias, checks.FLOATS, "Cout")
+        if bias.shape[0] != out_channels:
+            raise ValueError(f"bias must have {out_channels} entries, got {bias.shape[0]}")
     if torch._C._is_any_autocast_enabled():
         features, weight, bias = _autocast(features, weight, bias)
+    for name, value in (("weight", weight), ("bias", bias)):
+        if value is not None and value.dtype != features.dtype:
+            raise TypeError(f"{name} must be {features.dtype} like features, got {value.dtype}")
     if 1 < groups == in_channels < out_channels:
         # Depthwise with a channel multiplier is plain depthwise on repeated channels.
         features = features[:, :, None].expand(-1, -1, out_channels // groups).flatten(1)

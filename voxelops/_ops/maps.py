@@ -75,7 +75,7 @@ def geometry(
     return Geometry(kind, kernel, strides, pads, dilations, extra)
 
 
-def spatial_shape(value: Sequence[int]) -> tuple[int, ...]:
+def checked_shape(value: Sequence[int]) -> tuple[int, ...]:
     shape = checks.integers("spatial_shape", value, None, 1)
     if not 1 <= len(shape) <= 4:
         raise ValueError(f"spatial_shape must have 1 to 4 entries, got {shape}")
@@ -101,7 +101,7 @@ class KernelMap:
         transposed: bool = False,
     ) -> None:
         neighbors = checks.tensor("neighbors", neighbors, (torch.int32,), "K, M")
-        in_shape, out_shape = map(spatial_shape, (in_shape, out_shape))
+        in_shape, out_shape = map(checked_shape, (in_shape, out_shape))
         in_coords = checked_coords(in_coords, len(in_shape), "in_coords")
         out_coords = checked_coords(out_coords, len(out_shape), "out_coords")
         checks.same_device(neighbors=neighbors, in_coords=in_coords, out_coords=out_coords)
@@ -223,7 +223,7 @@ def kernel_map(
     out-of-range coordinates raise. With `check=False` they do not: rows out of range have no
     links, and of duplicates only the last has any.
     """
-    shape = spatial_shape(spatial_shape)
+    shape = checked_shape(spatial_shape)
     window = geometry(len(shape), kind, kernel_size, stride, padding, dilation, output_padding)
     coords = checked_coords(coords, len(shape))
     if batch_size is not None:

@@ -42,7 +42,7 @@ class SparseTensor:
         *,
         capacity: int | Sequence[int] | None = None,
     ) -> None:
-        self.spatial_shape: Sequence[int] = maps.spatial_shape(spatial_shape)
+        self.spatial_shape: Sequence[int] = maps.checked_shape(spatial_shape)
         self.batch_size = checks.integer("batch_size", batch_size)
         self._coords = maps.checked_coords(coords, len(self.spatial_shape))
         self.features = checked_rows(features, self._coords)
@@ -70,7 +70,7 @@ class SparseTensor:
         sites = self._sites
         if sites is not None and self._still_on(sites):
             return sites
-        shape, padded = maps.spatial_shape(self.spatial_shape), self._padding is not None
+        shape, padded = maps.checked_shape(self.spatial_shape), self._padding is not None
         batch_size = checks.integer("batch_size", self.batch_size)
         coords = maps.checked_coords(self.coords, len(shape))
         sites = Sites(host.lasting_copy(coords), shape, batch_size, False, padded)
@@ -82,7 +82,7 @@ class SparseTensor:
     def _still_on(self, sites: Sites) -> bool:
         shape, held = self.spatial_shape, self._coords
         if (
-            tuple(shape) if isinstance(shape, (tuple, list)) else maps.spatial_shape(shape)
+            tuple(shape) if isinstance(shape, (tuple, list)) else maps.checked_shape(shape)
         ) != sites.shape:
             return False
         if self.batch_size != sites.batch_size:

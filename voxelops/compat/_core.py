@@ -2,7 +2,7 @@
 
 - `checks`, `checked_boxes`, `checked_coords`, `checked_features`, `checked_input` and
   `check_channels` raise voxelops' usual errors for a peer's arguments.
-- `Geometry` is a window's sizes, `geometry` and `spatial_shape` check them, and `build_map` and
+- `Geometry` is a window's sizes, `geometry` and `checked_shape` check them, and `build_map` and
   `identity_map` make maps of them. `convolve` takes a weight in any order of axes.
 - `Sites` are coordinates with their cached maps, and a `Step` is a layer's move between two of
   them, which `inverse_of` undoes. `addable` and `add_on_union` add features on different sites.
@@ -21,9 +21,9 @@ from voxelops._ops.maps import (
     build_map,
     checked_coords,
     checked_features,
+    checked_shape,
     geometry,
     identity_map,
-    spatial_shape,
 )
 from voxelops._runtime import checks
 from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
@@ -47,6 +47,7 @@ __all__ = [
     "checked_coords",
     "checked_features",
     "checked_input",
+    "checked_shape",
     "checks",
     "convolve",
     "geometry",
@@ -54,5 +55,4 @@ __all__ = [
     "inverse_of",
     "lasting_copy",
     "promise_rows",
-    "spatial_shape",
 ]

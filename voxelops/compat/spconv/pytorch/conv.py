@@ -19,11 +19,12 @@ from voxelops.compat._core import (
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd, spread
-from voxelops.compat.spconv.pytorch.modules import ConvolutionBase
 
 
-class SparseConvolution(WindowLayer, ConvolutionBase):
+class SparseConvolution(WindowLayer):
     """Every kind of convolution, over any number of axes."""
+
+    _convolves = True
 
     def __init__(
         self,

@@ -13,6 +13,8 @@ from voxelops.compat.spconv.pytorch.core import SparseConvTensor
 class SparseModule(nn.SparseModule):
     """Subclass this for a layer that takes the whole sparse tensor."""
 
+    _convolves = False
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
@@ -23,12 +25,8 @@ def is_spconv_module(module: torch.nn.Module) -> bool:
     return isinstance(module, nn.SparseModule)
 
 
-class ConvolutionBase:
-    """Marks the convolutions, whose module imports this one."""
-
-
 def is_sparse_conv(module: torch.nn.Module) -> bool:
-    return isinstance(module, ConvolutionBase)
+    return isinstance(module, SparseModule) and module._convolves
 
 
 def assign_name_for_sparse_modules(module: torch.nn.Module) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from voxelops.compat._core import build_map, checked_coords
-from voxelops.compat._core import spatial_shape as checked_shape
+from voxelops.compat._core import build_map, checked_coords, checked_shape
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch._window import spconv_geometry
 
