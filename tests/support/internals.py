@@ -80,3 +80,15 @@ def ask_a_cpu_only_build_for_cuda():
     with unbuilt, mock.patch.dict(host.modules):
         host.modules.pop("cuda", None)
         host.module_for("cuda")
+
+
+def pretend_scope(stream, capture=0):
+    """CPU tensors count as being on this CUDA stream, and inside this capture unless it is 0."""
+    return mock.patch.object(host, "scope", lambda _: (stream, capture))
+
+
+@contextmanager
+def layouts_derived():
+    """Yields a list with an entry for each private layout, such as a plan, that ops then make."""
+    with mock.patch.object(host, "remember", wraps=host.remember) as remember:
+        yield remember.call_args_list
