@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import voxelops
-from tests.support import backends, internals, memory
+from tests.support import backends, internals, memory, syncs
 
 
 def pytest_sessionstart():
@@ -48,10 +48,10 @@ def count_syncs():
 
     def count(call):
         module = backends.emulated_module()
-        with backends.use_backend("emulated-0"):
+        with backends.use_backend("emulated-0"), syncs.torch_syncs() as waits:
             before = internals.native_syncs(module)
             call()
-            return internals.native_syncs(module) - before
+            return internals.native_syncs(module) - before + len(waits)
 
     return count
 

@@ -5,33 +5,49 @@ import torch
 
 import voxelops.compat
 from tests.compat import detectors
+from tests.compat.audit import audited
 from tests.support.box_references import scene
 from tests.support.scans import scan
 
 
-def count_predictions(name):
-    torch.manual_seed(0)
+def audited_prediction(name):
+    """The checks passed, and the number of boxes found."""
     model = detectors.build(name, score_thr=0.0)
-    homes = {type(layer).__module__ for layer in model.modules()}
-    assert any(home.startswith("voxelops") for home in homes) == (name in ("second", "centerpoint"))
-    found = detectors.predict(
-        model, scan("nuscenes.pcd.bin" if name == "centerpoint" else "kitti.bin")
-    )
+    points = scan("nuscenes.pcd.bin" if name == "centerpoint" else "kitti.bin")
+    with audited(model) as seen:
+        found = detectors.predict(model, points)
     assert found.bboxes_3d.tensor.isfinite().all()
-    return len(found)
+    return dict(seen), len(found)
 
 
-def weights_that_a_step_leaves_alone():
-    torch.manual_seed(0)
+def audited_training_step():
+    """The checks passed, and the weights that the step left alone."""
     model = detectors.build("second").train()
     from mmengine.optim import OptimWrapper
 
     before = {name: weight.clone() for name, weight in model.named_parameters()}
     cars = torch.tensor([[8, 1.2, -1.6, 3.7, 1.5, 1.6, 0], [15, -1, -1.6, 3.7, 1.6, 1.5, -0.3]])
     optimizer = OptimWrapper(torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0))
-    assert model.train_step(detectors.batch(scan("kitti.bin"), cars), optimizer)["loss"].isfinite()
+    with audited(model) as seen:
+        losses = model.train_step(detectors.batch(scan("kitti.bin"), cars), optimizer)
+    assert losses["loss"].isfinite()
     assert all(weight.isfinite().all() for weight in model.parameters())
-    return [name for name, weight in model.named_parameters() if torch.equal(weight, before[name])]
+    return dict(seen), [
+        name for name, w in model.named_parameters() if torch.equal(w, before[name])
+    ]
+
+
+def predict_with_a_fault(where):
+    """Spoils the first convolution's features by a thousandth, or the first voxel's points."""
+    model = detectors.build("second")
+
+    def spoil(_layer, _inputs, result):
+        (result.features if where == "convolution" else result[0][0]).mul_(1.001)
+
+    layers = model.middle_encoder.conv_input[0], model.data_preprocessor.voxel_layer
+    layers[where != "convolution"].register_forward_hook(spoil)
+    with audited(model):
+        detectors.predict(model, scan("kitti.bin"))
 
 
 def _every_op(ops):

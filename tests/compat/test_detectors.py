@@ -26,13 +26,32 @@ def elsewhere():
         yield lambda check, *args: pool.submit(check, *args).result()
 
 
+CALLS = {
+    "second": {"voxelization": 1, "convolution": 12, "suppression": 3},
+    "pointpillars": {"voxelization": 1, "suppression": 3},
+    "dynamic": {"voxelization": 1, "scatter": 2, "suppression": 1},
+    "centerpoint": {"voxelization": 1, "convolution": 21, "suppression": 6},
+}
+
+
 @pytest.mark.parametrize("name", detectors.CONFIGS)
-def test_predicts(elsewhere, name):
-    assert elsewhere(detector_checks.count_predictions, name) > 0
+def test_every_call_of_a_prediction_gives_the_references_values(elsewhere, name):
+    passed, boxes = elsewhere(detector_checks.audited_prediction, name)
+    assert passed == CALLS[name]
+    assert boxes > 0
 
 
-def test_second_takes_a_training_step(elsewhere):
-    assert elsewhere(detector_checks.weights_that_a_step_leaves_alone) == []
+def test_a_training_step_has_the_references_gradients(elsewhere):
+    passed, unchanged = elsewhere(detector_checks.audited_training_step)
+    gradients = {"gradient of weight": 12, "gradient of features": 11}
+    assert passed == {"voxelization": 1, "convolution": 12, **gradients}
+    assert unchanged == []
+
+
+@pytest.mark.parametrize("where", ["convolution", "voxelization"])
+def test_a_planted_fault_is_seen(elsewhere, where):
+    with pytest.raises(AssertionError, match=where):
+        elsewhere(detector_checks.predict_with_a_fault, where)
 
 
 def test_mmcv_lite_gains_the_ops(elsewhere):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import internals
-from tests.support.networks import random_tensor
+from tests.support.networks import LIBRARIES, keyed, random_tensor
 from voxelops import SparseTensor, nn
 
 
@@ -49,3 +49,16 @@ def test_maps_never_go_stale(mode, edit):
                 (tensor.coords if edit == "torch" else tensor.coords.numpy())[1, 1] = 5
         assert layer(x).features.tolist() == [[1], [10]]
         assert layer(y).features.tolist() == y.features.tolist() == [[11], [11]]
+
+
+@pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
+def test_layers_wait_only_to_make_sites_or_to_compare_a_callers_coords(count_syncs, library):
+    x, key = random_tensor("cpu", library=library), keyed(library, "down")
+    same = library.SubMConv3d(4, 4, 3).double()
+    down = library.SparseConv3d(4, 4, 2, 2, **key).double()
+    up = library.SparseInverseConv3d(4, 4, 2, **key).double()
+    made = []
+    assert count_syncs(lambda: made.append(same(x))) == 1
+    assert count_syncs(lambda: same(x)) <= 1
+    assert count_syncs(lambda: (made[0] + same(made[0])).features.sum().backward()) == 0
+    assert count_syncs(lambda: same(up(same(down(made[0]))))) == 1

@@ -3,8 +3,6 @@
 Each maker takes a generator and a size, and returns a function with its keyword arguments.
 """
 
-import operator
-
 import numpy as np
 import torch
 
@@ -33,7 +31,8 @@ def cloud(rng, n):
 
 
 def grid_of(size):
-    return vx.VoxelGrid(size, [-0.9] * len(size) + [0.9] * len(size))
+    ndim = len(size) if isinstance(size, list) else 1
+    return vx.VoxelGrid(size, [-0.9] * ndim + [0.9] * ndim)
 
 
 def voxelize(rng, n):
@@ -102,7 +101,7 @@ def hand_made_map(rng, n):
     def call(neighbors, edit, coords, features, weight):
         mapped = vx.KernelMap(neighbors, coords, [n + 1], coords, [n + 1], 2)
         before = vx.sparse_conv(features.detach(), weight.detach(), mapped)
-        mapped.neighbors[:, :1] = (operator.index(edit) + 2**31) % 2**32 - 2**31
+        mapped.neighbors[:, :1] = (edit + 2**31) % 2**32 - 2**31 if isinstance(edit, int) else -1
         pooled = vx.sparse_max_pool(features, mapped.inverse())
         return before, vx.sparse_conv(features, weight, mapped), pooled
 

@@ -108,8 +108,9 @@ def test_nothing_to_keep(columns, device):
 
 
 def test_one_synchronisation(count_syncs):
-    boxes, scores = scene(300, 5), tied_scores(300)
-    assert count_syncs(lambda: run(boxes, scores, 0.5, "cpu", np.arange(300) % 3)) == 1
+    boxes, scores = torch.tensor(scene(300, 5)), torch.tensor(tied_scores(300))
+    groups = torch.arange(300) % 3
+    assert count_syncs(lambda: voxelops.nms_rotated(boxes, scores, 0.5, groups=groups)) == 1
 
 
 @pytest.mark.parametrize(("name", "options"), [("cpu", {}), ("emulated-0", {"max_keep": 1})])
