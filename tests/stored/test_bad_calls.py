@@ -1,0 +1,128 @@
+"""No argument makes a released operator crash or hang: an edited program can pass it anything.
+
+Under the sanitizers, a read or write out of bounds is a crash too.
+"""
+
+import contextlib
+
+import pytest
+import torch
+
+from tests.stored.operator_calls import CALLS, operator
+from tests.support import memory
+from tests.support.processes import in_fork
+
+INTEGERS = [-1, 0, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
+
+
+def bad_shapes(x):
+    for axis, size in enumerate(x.shape):
+        yield f"one short on axis {axis}", x.narrow(axis, 0, size - 1).clone()
+        yield f"one entry on axis {axis}", x.narrow(axis, 0, 1).clone()
+        yield f"empty on axis {axis}", x.narrow(axis, 0, 0).clone()
+        yield f"longer on axis {axis}", torch.cat([x] * 2000, axis)
+    yield "a scalar", x.flatten()[0]
+    yield "flat", x.flatten()
+    yield "with another axis", x[None]
+    yield "expanded", x.flatten()[0].clone().expand(x.shape)
+    yield "strided", torch.stack([x, x], -1)[..., 0]
+    for dtype in (
+        torch.float64,
+        torch.float16,
+        torch.int64,
+        torch.int32,
+        torch.uint8,
+        torch.cfloat,
+    ):
+        yield f"as {dtype}", x.to(dtype)
+
+
+def bad_values(x):
+    if x.is_floating_point():
+        extremes = [torch.nan, torch.inf, -1e30]
+    else:
+        limits = torch.iinfo(torch.uint8 if x.dtype == torch.bool else x.dtype)
+        extremes = [0, 1, limits.max, limits.min, limits.max // 2]
+        extremes += [-2, 1000, 2**28] if limits.bits >= 32 else []
+        for seed in range(4):
+            bound = min(limits.max, 100 if seed % 2 else limits.max)
+            yield f"random below {bound}", torch.randint(0, bound, x.shape).to(x.dtype)
+        yield "reversed", x.flatten().flip(0).view(x.shape)
+    for value in extremes:
+        yield f"all {value}", torch.full_like(x, value)
+        for at in sorted({0, 1, 2, x.numel() // 2, x.numel() - 1}):
+            spoiled = x.flatten().clone()
+            spoiled[at % x.numel()] = value
+            yield f"{value} at {at}", spoiled.view(x.shape)
+
+
+def bad_versions(value):
+    """Other values that the schema admits, each with its description."""
+    if isinstance(value, torch.Tensor):
+        yield from bad_shapes(value.detach())
+        yield from bad_values(value.detach())
+        return
+    if isinstance(value, bool):
+        others = [not value]
+    elif isinstance(value, int) or value is None:
+        others = [] if value is None else [value - 1, value + 1, *INTEGERS]
+    elif isinstance(value, float):
+        others = [0.0, -1.0, torch.nan, torch.inf]
+    elif isinstance(value, str):
+        others = ["", "other"]
+    else:
+        others = [[], value[:-1], [*value] * 2, [*value] * 9, value[::-1]]
+        for at, item in enumerate(value):
+            others += [[*value[:at], bad, *value[at + 1 :]] for _, bad in bad_versions(item)]
+    yield from ((repr(other), other) for other in others)
+
+
+def fresh(arguments):
+    return [a.detach().clone() if isinstance(a, torch.Tensor) else a for a in arguments]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_bad_arguments_raise_or_return(device, name):
+    if device.type == "cuda":
+        pytest.skip("a forked child cannot use CUDA; the emulation runs its kernels")
+    op, valid = operator(name), fresh(CALLS[name]())
+    expected = op(*fresh(valid))
+
+    def child(say):
+        with memory.capped():
+            for at, parameter in enumerate(op._schema.arguments[: len(valid)]):
+                for description, bad in bad_versions(valid[at]):
+                    say(f"{parameter.name}: {description}")
+                    arguments = fresh(valid)
+                    arguments[at] = bad
+                    refusals = ValueError, IndexError, TypeError, RuntimeError, MemoryError
+                    with contextlib.suppress(*refusals):
+                        op(*arguments)
+        say("the valid call, after the others")
+        actual = op(*fresh(valid))
+        if name != "make_plan":  # whose layout is its device's own, padding included
+            torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+    in_fork(child, timeout=120)
+
+
+@pytest.mark.parametrize("name", ["convolve", "weight_gradient"])
+@pytest.mark.parametrize("other", ["more inputs", "more rows", "fewer rows", "fewer offsets"])
+def test_the_plan_of_another_table(device, name, other):
+    if device.type == "cuda":
+        pytest.skip("a forked child cannot use CUDA; the emulation runs its kernels")
+    *arguments, table, _, mirrored = fresh(CALLS[name]())
+    far = 10_000_000
+    planned, inputs = {
+        "more inputs": (torch.where(table >= 0, table + far - len(table), -1), far),
+        "more rows": (torch.arange(9 * 50_000).int().view(-1, 9) // 9, 50_000),
+        "fewer rows": (table[:1].clone(), len(table)),
+        "fewer offsets": (table[:, :1].clone(), len(table)),
+    }[other]
+    plan = operator("make_plan")(planned, inputs)
+
+    def child(_):
+        with contextlib.suppress(ValueError, IndexError, TypeError, RuntimeError):
+            operator(name)(*arguments, table, plan, mirrored)
+
+    in_fork(child)
