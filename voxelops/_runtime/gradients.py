@@ -76,6 +76,7 @@ class Derivatives:
         compute: Callable[[Sequence[Any]], Any],
     ) -> None:
         self.name, self.arguments, self.results, self.tensors = name, arguments, results, tensors
+        self._places = {name: at for at, name in enumerate([*arguments, *results])}
         self.saves: Saves = ()
         self.backward: Callable[..., Tensors] | None = None
         self.forward: Callable[[Call, Tensors], Tensor] | None = None
@@ -91,34 +92,44 @@ class Derivatives:
             members = {key: staticmethod(method) for key, method in methods.items()}
             return type(name.title().replace("_", ""), (torch.autograd.Function,), members)
 
-        self._plain = function(forward=forward)
-        # `torch.func` needs this form, in which each call costs a signature inspection.
+        # The Python half of `Function.apply` only serves `torch.func`, and costs as much as an op.
+        plain = function(forward=forward)
+        self._apply_plain = super(torch.autograd.Function, plain).apply  # type: ignore[misc]
         self._split = function(forward=lambda *args: compute(args), setup_context=self._setup)
         self._split.generate_vmap_rule = True
 
     def apply(self, args: Sequence[Any]) -> Any:
         transforming = torch._C._are_functorch_transforms_active()
-        return (self._split if transforming else self._plain).apply(*args)
+        return (self._split.apply if transforming else self._apply_plain)(*args)
 
     def _setup(self, ctx: Any, args: Sequence[Any], results: Any) -> None:
         results = results if isinstance(results, tuple) else (results,)
-        values = dict(zip(self.arguments, args, strict=True))
-        everything = values | dict(zip(self.results, results, strict=True))
-        if callable(self.saves):
-            saved = self.saves(Call(**everything))
+        everything, names = (*args, *results), self.saves
+        if callable(names):
+            chosen = names(Call(**dict(zip(self._places, everything, strict=True))))
+            names, saved = tuple(chosen), list(chosen.values())
         else:
-            saved = {name: everything[name] for name in self.saves}
-        given = [self.arguments[at] for at in self.tensors if args[at] is not None]
-        values["shapes"] = {name: values.pop(name).shape for name in given}
-        ctx.values, ctx.saved_names = values, tuple(saved)
-        ctx.is_real = any(result.is_floating_point() for result in results)
+            saved = [everything[self._places[name]] for name in names]
+        # The arguments, with each tensor's shape in its place.
+        outline = list(args)
+        for at in self.tensors:
+            if args[at] is not None:
+                outline[at] = args[at].shape
+        ctx.outline, ctx.saved_names = outline, names
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved.values())
+        ctx.save_for_backward(*saved)
         if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*saved.values())
+            ctx.is_real = any(result.is_floating_point() for result in results)
+            ctx.save_for_forward(*saved)
 
     def _call(self, ctx: Any) -> Call:
-        return Call(**ctx.values | dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)))
+        values = dict(zip(self.arguments, ctx.outline, strict=True))
+        given = [self.arguments[at] for at in self.tensors if ctx.outline[at] is not None]
+        shapes = {name: values.pop(name) for name in given}
+        for name, tensor in zip(ctx.saved_names, ctx.saved_tensors, strict=True):
+            # `torch.func.vjp` leaves its wrappers on what was saved.
+            values[name] = None if tensor is None else torch._C._functorch.unwrap_if_dead(tensor)
+        return Call(shapes=shapes, **values)
 
     def _backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(grad is None for grad in grads):

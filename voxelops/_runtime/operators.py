@@ -47,6 +47,7 @@ def operator(
     def register(fake: F) -> F:
         name, parameters = fake.__name__, inspect.signature(fake).parameters
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
+        mutates = "!" in schema
         run = _runner(name, [results.index(result) for result in planned])
 
         def dispatch(args: Sequence[Any]) -> Any:
@@ -54,7 +55,7 @@ def operator(
 
         def compute(args: Sequence[Any]) -> Any:
             # The dispatcher converts every argument twice, which costs more than a small input.
-            if _is_compiling() or _has_modes() or _is_profiling() or _is_transforming():
+            if _has_modes() or _is_profiling() or _is_transforming():
                 return dispatch(args)
             for at in tensors:
                 kind = type(args[at])
@@ -62,10 +63,13 @@ def operator(
                     return dispatch(args)
             return dispatch(args) if args[0].is_meta else run(args)
 
-        derivatives = Derivatives(name, list(parameters), results, tensors, compute)
+        def forward(args: Sequence[Any]) -> Any:
+            return dispatch(args) if _is_compiling() else compute(args)
+
+        derivatives = Derivatives(name, list(parameters), results, tensors, forward)
 
         def is_differentiated(args: Sequence[Any]) -> bool:
-            if "!" in schema:
+            if mutates:
                 return False
             if torch.is_grad_enabled():
                 for at in tensors:

@@ -23,6 +23,7 @@ struct Host {
   py::handle codes = py::object(module.attr("DTYPE_CODES")).release();
   py::handle data_ptr = name("data_ptr"), shape = name("shape"), dtype = name("dtype");
   py::handle device = name("device"), is_contiguous = name("is_contiguous");
+  py::handle is_cpu = name("is_cpu"), new_empty = name("new_empty");
   py::handle is_neg = name("is_neg"), recall = name("recall"), remember = name("remember");
 };
 
@@ -81,7 +82,8 @@ class Call final : public Context {
     if (!code) fail(Fault::type, name, " must not have dtype ", std::string(py::str(dtype)));
     input.data = address(input.tensor);
     require(input.data || (shape.ndim() > 0 && shape.size() == 0), name, " has no memory");
-    return tv::from_blob(input.data, shape, tv::DType(PyLong_AsLong(code)), device);
+    input.dtype = DType(PyLong_AsLong(code));
+    return tv::from_blob(input.data, shape, tv::DType(input.dtype), device);
   }
 
   MaybeTensor maybe_tensor(int at, const char* name) {
@@ -155,6 +157,7 @@ class Call final : public Context {
   struct Input {
     py::object tensor;
     void* data = nullptr;
+    DType dtype{};
     bool ready = false;
   };
   struct Derived {
@@ -175,15 +178,17 @@ class Call final : public Context {
   }
 
   void place(const char* name, py::handle tensor) {
-    const py::object found = tensor.attr(host->device);
-    if (!device_) {
-      device_ = found;
+    if (!first_) {
       first_ = name;
-    } else if (!found.equal(device_)) {
-      fail(Fault::value, name, " must be on ", std::string(py::str(device_)), " like ", first_,
+    } else if (device >= 0 || tensor.attr(host->is_cpu).ptr() != Py_True) {
+      const py::object found = tensor.attr(host->device), wanted = first_device();
+      if (found.equal(wanted)) return;
+      fail(Fault::value, name, " must be on ", std::string(py::str(wanted)), " like ", first_,
            ", got ", std::string(py::str(found)));
     }
   }
+
+  py::object first_device() const { return inputs_[0].tensor.attr(host->device); }
 
   template <class T>
   static T convert(py::handle given, const char*, T*) {
@@ -205,7 +210,12 @@ class Call final : public Context {
   }
 
   py::object empty(DType dtype, const Ints& shape) const {
-    return host->empty(as_tuple(shape), int(dtype), device_);
+    // Without keywords to parse, torch allocates in half the time.
+    if (dtype == inputs_[0].dtype) {
+      return owned(PyObject_CallMethodOneArg(inputs_[0].tensor.ptr(), host->new_empty.ptr(),
+                                             as_tuple(shape).ptr()));
+    }
+    return host->empty(as_tuple(shape), int(dtype), first_device());
   }
 
   void* allocate(int64_t bytes) override {
@@ -226,7 +236,6 @@ class Call final : public Context {
   std::vector<py::object> results_, kept_;
   std::vector<Derived> derived_;
   std::vector<std::unique_ptr<void, Free>> blocks_;
-  py::object device_;
   const char* first_ = nullptr;
   bool stoppable_ = true;
   const std::thread::id caller_ = std::this_thread::get_id();
