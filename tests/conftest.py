@@ -45,15 +45,7 @@ def threads():
 @pytest.fixture
 def count_syncs():
     """`count_syncs(call)` runs it on the emulation and returns its waits for the device."""
-
-    def count(call):
-        module = backends.emulated_module()
-        with backends.use_backend("emulated-0"):
-            before = internals.native_syncs(module)
-            call()
-            return internals.native_syncs(module) - before
-
-    return count
+    return lambda call: backends.counted(call).waits
 
 
 @pytest.fixture

@@ -50,7 +50,14 @@ struct Index {
 };
 
 inline uint64_t seed = 0;
-inline int64_t syncs = 0;
+
+// What a card would have been asked to do, since the module was loaded.
+struct Counts {
+  int64_t launches, memsets, waits;
+  int64_t copied_bytes;     // from global to shared memory, by asynchronous copies
+  int64_t tensor_products;  // multiply-adds on the tensor cores, zeros included
+};
+inline Counts counts{};
 
 class Grid {
  public:

@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import torch
 
@@ -50,3 +51,13 @@ def use_backend(name):
     kind, _, seed = name.partition("-")
     with internals.emulating(emulated_module(), int(seed)) if kind == "emulated" else nullcontext():
         yield torch.device("cuda" if kind == "cuda" else "cpu")
+
+
+def counted(call):
+    """Runs `call` on the emulation. Returns its `launches`, `memsets` and `waits` as attributes."""
+    module = emulated_module()
+    with use_backend("emulated-0"):
+        before = internals.native_counts(module)
+        call()
+        after = internals.native_counts(module)
+    return SimpleNamespace(**{name: after[name] - before[name] for name in after})

@@ -36,9 +36,9 @@ def emulating(module, seed):
         yield
 
 
-def native_syncs(module):
-    """How often the emulated module has waited for its device so far."""
-    return module.syncs()
+def native_counts(module):
+    """The emulated module's launches, memsets, waits and other work so far, by name."""
+    return module.counts()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 // One block's share of a matrix product whose operands are gathered: 64 rows by N columns.
 #pragma once
 
+#include <mma.h>
 #include <voxelops/cuda/runtime.h>
 
 namespace vx::cuda::gemm {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cuda_runtime.h>
-#include <mma.h>
 #include <voxelops/core/context.h>
 
 #include <cub/device/device_radix_sort.cuh>
@@ -12,9 +11,9 @@
 namespace vx::cuda::platform {
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("CUDA error in voxelops: ") + cudaGetErrorString(status));
-  }
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would find this error and take the blame
+  throw std::runtime_error(std::string("CUDA error in voxelops: ") + cudaGetErrorString(status));
 }
 
 // The static runtime has its own current device. The binding restores the caller's afterwards.
@@ -22,14 +21,14 @@ inline void enter(const Context& ctx) { check(cudaSetDevice(ctx.device)); }
 
 inline cudaStream_t stream_of(const Context& ctx) { return static_cast<cudaStream_t>(ctx.stream); }
 
-template <int Threads, class F>
-__global__ void __launch_bounds__(Threads) kernel(const F body) {
+template <int Threads, int Resident, class F>
+__global__ void __launch_bounds__(Threads, Resident) kernel(const F body) {
   body();
 }
 
-template <int Threads, class F>
+template <int Threads, int Resident, class F>
 void launch(const Context& ctx, unsigned blocks, const F& body) {
-  kernel<Threads><<<blocks, Threads, 0, stream_of(ctx)>>>(body);
+  kernel<Threads, Resident><<<blocks, Threads, 0, stream_of(ctx)>>>(body);
   check(cudaGetLastError());
 }
 

@@ -20,12 +20,13 @@ __device__ __forceinline__ T& shared() {
 }
 
 // Runs `body()` in each of `blocks` x `Threads` threads. Blocks must not wait for one another.
-template <int Threads, class F>
+// Unless it is 0, the compiler leaves registers for `Resident` blocks on a multiprocessor.
+template <int Threads, int Resident = 0, class F>
 void launch(const Context& ctx, int64_t blocks, const F& body) {
   static_assert(Threads % 32 == 0 && Threads <= 1024);
   if (blocks > INT32_MAX) throw std::length_error("the input needs more than 2^31 CUDA blocks");
   ctx.poll();
-  if (blocks > 0) platform::launch<Threads>(ctx, unsigned(blocks), body);
+  if (blocks > 0) platform::launch<Threads, Resident>(ctx, unsigned(blocks), body);
 }
 
 template <class F>

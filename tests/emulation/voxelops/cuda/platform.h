@@ -4,7 +4,6 @@
 
 #include <fibers.h>
 #include <voxelops/core/context.h>
-#include <wmma.h>
 
 #define __device__
 #define __host__
@@ -80,8 +79,9 @@ namespace vx::cuda::platform {
 
 inline void enter(const Context&) {}
 
-template <int Threads, class F>
+template <int Threads, int Resident, class F>
 void launch(const Context&, unsigned blocks, const F& body) {
+  ++emulation::counts.launches;
   emulation::grid.run(blocks, Threads, body);
 }
 
@@ -92,23 +92,31 @@ T& shared() {
 }
 
 inline void fill_bytes(const Context&, void* data, int value, int64_t bytes) {
+  ++emulation::counts.memsets;
   memset(data, value, bytes);
 }
 
 inline void copy_to_host(const Context&, void* host, const void* device, int64_t bytes) {
-  ++emulation::syncs;
+  ++emulation::counts.waits;
   memcpy(host, device, bytes);
 }
 
+// CUB starts one kernel to clear its tile states and one to scan.
 template <class T>
 void exclusive_sum(Context&, T* values, int64_t n) {
+  emulation::counts.launches += 2;
   T sum = 0;
   for (int64_t i = 0; i < n; ++i) sum += std::exchange(values[i], sum);
 }
 
+// CUB sorts what fits one block in one launch. Otherwise it makes two memsets and two launches for
+// its histograms, and one of each for every eight bits.
 template <class U>
 void radix_sort(Context&, const U* keys, const int32_t* values, int64_t n, int bits, U* sorted_keys,
                 int32_t* sorted_values) {
+  const bool one_block = n <= 256 * (sizeof(U) > 4 ? 9 : 19);
+  emulation::counts.launches += one_block ? 1 : 2 + ceil_div(bits, 8);
+  emulation::counts.memsets += one_block ? 0 : 2 + ceil_div(bits, 8);
   const U mask = bits == 0 ? 0 : U(-1) >> (8 * sizeof(U) - bits);
   std::vector<int64_t> order(n);
   std::iota(order.begin(), order.end(), 0);
