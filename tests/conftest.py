@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import voxelops
-from tests.support import backends, internals, memory, syncs
+from tests.support import backends, internals, memory
 
 
 def pytest_sessionstart():
@@ -45,15 +45,7 @@ def threads():
 @pytest.fixture
 def count_syncs():
     """`count_syncs(call)` runs it on the emulation and returns its waits for the device."""
-
-    def count(call):
-        module = backends.emulated_module()
-        with backends.use_backend("emulated-0"), syncs.torch_syncs() as waits:
-            before = internals.native_syncs(module)
-            call()
-            return internals.native_syncs(module) - before + len(waits)
-
-    return count
+    return lambda call: backends.counted(call).waits
 
 
 @pytest.fixture

@@ -5,13 +5,14 @@ import functools
 import importlib.util
 import os
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import torch
 
 from build_tools import BUILD
 from build_tools.compile import build
 from codegen.core.target import Target
-from tests.support import internals
+from tests.support import internals, syncs
 
 SANITIZE = os.environ.get("VOXELOPS_SANITIZE") == "1"
 GPU = torch.cuda.is_available() and internals.has_cuda()
@@ -50,3 +51,14 @@ def use_backend(name):
     kind, _, seed = name.partition("-")
     with internals.emulating(emulated_module(), int(seed)) if kind == "emulated" else nullcontext():
         yield torch.device("cuda" if kind == "cuda" else "cpu")
+
+
+def counted(call):
+    """Runs `call` on the emulation. Returns its `launches`, `memsets` and `waits` as attributes."""
+    module = emulated_module()
+    with use_backend("emulated-0"), syncs.torch_syncs() as torch_waits:
+        before = internals.native_counts(module)
+        call()
+        after = internals.native_counts(module)
+    after["waits"] += len(torch_waits)
+    return SimpleNamespace(**{name: after[name] - before[name] for name in after})
