@@ -17,7 +17,7 @@ LAUNCH = ("-m", "voxelops.compat")
 def python(tmp_path):
     """Writes the files into a folder on PYTHONPATH, and runs Python there."""
 
-    def run(files, *arguments):
+    def run(files, *arguments, notices=0):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(textwrap.dedent(text))
@@ -25,6 +25,7 @@ def python(tmp_path):
         command = [sys.executable, *arguments]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        assert done.stderr.count("runs on the CPU") == notices
         return done.stdout.split()
 
     return run
@@ -48,17 +49,18 @@ def test_installed_peers_keep_what_we_lack(python):
         import voxelops.compat as ours
         ours.install()
         ours.install()
-        import spconv.pytorch.conv, mmcv._ext, pytorch3d.ops, pytest
+        import spconv.pytorch.conv, mmcv._ext, pytorch3d.ops, pytest, torch
         from pcdet.ops.iou3d_nms import iou3d_nms_utils
         assert spconv is ours.spconv and spconv.pytorch.conv.__name__.startswith("voxelops.")
         assert spconv.pytorch.conv.__spec__.name == spconv.pytorch.conv.__name__
         assert iou3d_nms_utils is ours.iou3d_nms_utils
         assert pytorch3d.ops.add_pointclouds_to_volumes is ours.pytorch3d.add_pointclouds_to_volumes
         assert callable(mmcv._ext.nms)
+        assert torch.cuda.FloatTensor is not torch.FloatTensor
         with pytest.raises(ModuleNotFoundError):
             import spconv.nothing
-        with pytest.raises(NotImplementedError, match="roi_align_forward"):
-            mmcv._ext.roi_align_forward(1, name=2)
+        with pytest.raises(NotImplementedError, match="carafe_forward"):
+            mmcv._ext.carafe_forward(1, name=2)
         print(mmcv._ext.ball_query, pytorch3d.ops.knn)
     """
     files = {
@@ -118,3 +120,44 @@ def test_the_launcher_reaches_torchrun_ranks(python):
     torchrun = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     printed = python({"main.py": script}, *LAUNCH, "-m", *torchrun, "--nproc-per-node=2", "main.py")
     assert printed == ["voxelops.compat.spconv"] * 2
+
+
+def test_cpu_runs_code_that_names_cuda(python):
+    script = """
+        import io, sys, threading, torch
+
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: 2 * x)
+            backward = staticmethod(lambda ctx, grad: grad * torch.full((), 2.0, device="cuda"))
+
+        def total(_=None):
+            torch.cuda.set_device(0)
+            x = torch.ones(2, device="cuda:0", requires_grad=True)
+            Twice.apply(x).sum().backward()
+            layer = torch.nn.Linear(2, 2).cuda().to("cuda").to(torch.device("cuda", 0))
+            with torch.cuda.device(0):
+                parts = [
+                    x.grad.cuda(non_blocking=True).to(0, torch.float64).pin_memory(),
+                    torch.cuda.FloatTensor(3).fill_(1).type("torch.cuda.IntTensor"),
+                    x.new_ones(1, device=torch.cuda.current_device()),
+                    torch.ones_like(layer(x), device=torch.device("cuda")),
+                ]
+            torch.cuda.synchronize()
+            torch.save(x, file := io.BytesIO())
+            parts.append(torch.load(io.BytesIO(file.getvalue()), map_location="cuda"))
+            return sum(int(part.sum()) for part in parts)
+
+        @torch.jit.script
+        def scripted(n: int):
+            return torch.ones(n)
+
+        if __name__ == "__main__":
+            thread = threading.Thread(target=lambda: print(total()))
+            thread.start(), thread.join()
+            for start in ("fork", "spawn"):
+                options = {"num_workers": 1, "multiprocessing_context": start}
+                print(*torch.utils.data.DataLoader([0], collate_fn=total, **options))
+            print(total(), len(scripted(3)), torch.ones(1, device="meta").device, *sys.argv[1:])
+    """
+    printed = python({"main.py": script}, *LAUNCH, "--cpu", "main.py", "--cpu", notices=1)
+    assert printed == ["12"] * 4 + ["3", "meta", "--cpu"]

@@ -1,35 +1,45 @@
-"""Drop-ins with the names and signatures of spconv, mmcv, pytorch3d and OpenPCDet's box ops."""
+"""Drop-ins with the names and signatures of the compiled packages that 3D models import."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
 
-from voxelops.compat import _finder
+from voxelops.compat import _hook
+from voxelops.compat._hook import cpu as _cpu
+from voxelops.compat._hook import finder as _finder
+from voxelops.compat._hook import served as _served
 
 __all__ = ["install"]
 
 
-def install() -> None:
+def install(*, cpu: bool = False) -> None:
     """Lead the peers' import paths to voxelops, here and in Python processes started from now on.
 
+    With `cpu`, `.cuda()`, `device="cuda"` and `torch.cuda.FloatTensor` mean the CPU from now on.
     Raises `RuntimeError` if a peer is imported already, since its users would keep their copy.
     """
     if not _finder.is_active():
-        if loaded := [name for name in _finder.REPLACED if sys.modules.get(name)]:
+        if loaded := [name for name in _served.REPLACED if sys.modules.get(name)]:
             raise RuntimeError(
-                f"{' and '.join(loaded)} was imported before voxelops.compat.install(). Call it "
+                f"{loaded[0]} was imported before voxelops.compat.install(). Call it "
                 "first, or start with: python -m voxelops.compat script.py"
             )
         _finder.activate()
+    if cpu:
+        if os.environ.get(_hook.CPU_VARIABLE) != "1":
+            print("voxelops: code that asks for CUDA runs on the CPU", file=sys.stderr)
+        os.environ.update({_hook.CPU_VARIABLE: "1", "CUDA_VISIBLE_DEVICES": ""})
+        _cpu.activate()
     # Spawned workers import the script before any of its code could run, and inherit only this.
-    startup = str(Path(__file__).parent / "_startup")
+    startup = str(Path(_hook.__file__).parent / "startup")
     paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([startup, *(p for p in paths if p != startup)])
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("iou3d_nms_utils", "mmcv", "pytorch3d", "spconv", "tensorview"):
+    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,14 +10,18 @@ from voxelops.compat import install
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m voxelops.compat", description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="run code that names CUDA on the CPU")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module")
     parser.add_argument("script")
     parser.add_argument("args", nargs="*", default=[], help="passed on as they are")
-    own = 3 if sys.argv[1:2] == ["-m"] else 2
+    # Ours end with the script's name.
+    own = next(
+        (at + 1 for at, word in enumerate(sys.argv) if at and word[:1] != "-"), len(sys.argv)
+    )
     options = parser.parse_args(sys.argv[1:own])
     if not options.module and not Path(options.script).exists():
         parser.error(f"there is no file {options.script}")
-    install()
+    install(cpu=options.cpu)
     sys.argv = sys.argv[own - 1 :]
     if options.module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)

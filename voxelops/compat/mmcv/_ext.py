@@ -1,13 +1,8 @@
 """The stand-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
 
-import importlib.util
-import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,42 +10,11 @@ from torch import Tensor
 import voxelops
 from voxelops.compat import mmcv
 
-
-def fill(module: ModuleType, compiled: ModuleSpec | None) -> None:
-    """Give `module` our ops. Others come from a compiled mmcv, or raise when they are called."""
-    peer = _load(compiled)
-    sys.modules[module.__name__] = module  # loading an extension registers it under this name
-
-    def other(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(peer, name) if hasattr(peer, name) else partial(_lacking, name)
-
-    vars(module).update(_OPS, __getattr__=other)
-
-
-def _load(spec: ModuleSpec | None) -> ModuleType | None:
-    if spec is None or spec.loader is None:
-        return None
-    try:
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    except ImportError as error:
-        message = f"mmcv's compiled ops do not load, so only those of voxelops will work: {error}"
-        warnings.warn(message, stacklevel=2)
-        return None
-    return module
-
-
-def _lacking(op: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
-    raise NotImplementedError(f"voxelops does not have mmcv's {op}; it needs a compiled mmcv")
-
-
-_OPS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def _op(function: Callable[..., Any]) -> Callable[..., Any]:
-    _OPS[function.__name__] = torch.no_grad()(function)
+    FUNCTIONS[function.__name__] = torch.no_grad()(function)
     return function
 
 
@@ -172,8 +136,8 @@ def _keep_in_order(
     keep_num.fill_(len(kept))
 
 
-_OPS["iou3d_nms3d_forward"] = partial(_keep_in_order, mmcv.nms3d)
-_OPS["iou3d_nms3d_normal_forward"] = partial(_keep_in_order, mmcv.nms3d_normal)
+FUNCTIONS["iou3d_nms3d_forward"] = partial(_keep_in_order, mmcv.nms3d)
+FUNCTIONS["iou3d_nms3d_normal_forward"] = partial(_keep_in_order, mmcv.nms3d_normal)
 
 
 @_op

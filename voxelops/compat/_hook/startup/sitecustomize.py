@@ -4,22 +4,21 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from typing import Any
 
 
-def _load(spec: importlib.machinery.ModuleSpec | None) -> Any:
+def _load(spec: importlib.machinery.ModuleSpec | None) -> None:
     if spec is None or spec.loader is None:
-        return None
+        return
     module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
-    return module
 
 
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _here]
 # By its path: importing it through the package would load torch into every child.
-_file = os.path.join(os.path.dirname(_here), "_finder.py")
-_load(importlib.util.spec_from_file_location("_voxelops_finder", _file)).activate()
+_file = os.path.join(os.path.dirname(_here), "__init__.py")
+_load(importlib.util.spec_from_file_location("_voxelops_hook", _file))
+importlib.import_module("_voxelops_hook.finder").activate()
 # This file hides the environment's own sitecustomize, which must still run.
-if _hidden := _load(importlib.machinery.PathFinder.find_spec("sitecustomize")):
-    sys.modules["sitecustomize"] = _hidden
+_load(importlib.machinery.PathFinder.find_spec("sitecustomize"))

@@ -1,0 +1,152 @@
+"""The import hook behind `install()`. It imports voxelops only when a peer is asked for."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from . import CPU_VARIABLE
+from .served import ALIASES, ALL, EXTENSIONS, FALLBACKS, OVERLAYS
+
+_HOME = "voxelops.compat."
+_Fill = Callable[[ModuleType], None]
+
+
+def _ours(name: str) -> ModuleType:
+    return importlib.import_module(_HOME + name)
+
+
+class _Loader:
+    """Lets `fill` set up the new module, and otherwise stands for the peer's loader."""
+
+    def __init__(self, fill: _Fill, peer: Any = None) -> None:
+        self.exec_module, self._peer = fill, peer
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_peer"), name)
+
+
+def _spec(name: str, fill: _Fill, *, package: bool = False) -> ModuleSpec:
+    loader: Any = _Loader(fill)
+    return ModuleSpec(name, loader, is_package=package)
+
+
+def _followed(peer: ModuleSpec, then: _Fill, *, optional: bool = False) -> ModuleSpec:
+    """The peer's module, which `then` changes. If `optional`, it need not load."""
+    theirs: Any = peer.loader
+
+    def fill(module: ModuleType) -> None:
+        try:
+            if theirs:  # a namespace package has none
+                theirs.exec_module(module)
+        except (ImportError, OSError) as error:
+            if not optional:
+                raise
+            _warn_unusable(peer.name, error)
+        then(module)
+
+    loader: Any = _Loader(fill, theirs)
+    peer.loader = loader
+    return peer
+
+
+def _warn_unusable(name: str, error: Exception) -> None:
+    message = f"the installed {name} does not load, so only voxelops' part of it will work: {error}"
+    warnings.warn(message, stacklevel=2)
+
+
+def _alias(name: str, ours: str) -> ModuleSpec | None:
+    """Imports give whatever a loader leaves in `sys.modules`, so both names get one object."""
+    if importlib.util.find_spec(_HOME + ours) is None:
+        return None
+    return _spec(name, lambda _: sys.modules.update({name: _ours(ours)}))
+
+
+def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
+    source, replaced = OVERLAYS[name]
+
+    def fill(module: ModuleType) -> None:
+        if source:
+            names = replaced if peer and replaced != ALL else _ours(source).__all__
+            vars(module).update({key: getattr(_ours(source), key) for key in names})
+        elif name == "cumm":
+            importlib.import_module("cumm.tensorview")
+
+    if peer is None:
+        return _spec(name, fill, package=True)
+    return _followed(peer, fill, optional=replaced == ALL) if replaced else peer
+
+
+def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
+    """A function that neither we nor a compiled peer has raises only when it is called."""
+    name, peer = module.__name__, None
+    if compiled and compiled.loader:
+        try:
+            peer = importlib.util.module_from_spec(compiled)
+            compiled.loader.exec_module(peer)
+        except ImportError as error:
+            peer = None
+            _warn_unusable(name, error)
+    sys.modules[name] = module  # loading an extension registers it under this name
+
+    def other(key: str) -> Any:
+        if key.startswith("__"):
+            raise AttributeError(key)
+        return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, name, key)
+
+    vars(module).update(_ours(EXTENSIONS[name]).FUNCTIONS, __getattr__=other)
+
+
+def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
+    raise NotImplementedError(f"voxelops does not have {function}; it needs a compiled {module}")
+
+
+def _without_cuda(_torch: ModuleType) -> None:
+    importlib.import_module(".cpu", __package__).activate()
+
+
+class _Finder:
+    voxelops_drop_ins = True
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == "torch" and os.environ.get(CPU_VARIABLE) == "1":
+            peer = self._theirs(name, path)
+            return peer and _followed(peer, _without_cuda)
+        root = name if name in ALIASES else name.partition(".")[0]
+        if not (root in ALIASES or name in OVERLAYS or name in EXTENSIONS or name in FALLBACKS):
+            return None
+        # A child process may belong to another environment.
+        if importlib.util.find_spec("voxelops") is None:
+            return None
+        if root in ALIASES:
+            return _alias(name, ALIASES[root] + name[len(root) :])
+        peer = self._theirs(name, path)
+        if name in EXTENSIONS:
+            return _spec(name, partial(_fill_extension, peer))
+        if name in FALLBACKS:
+            return peer or _alias(name, FALLBACKS[name])
+        return _overlay(name, peer)
+
+    def _theirs(self, name: str, path: Any) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
+        return next(filter(None, specs), None)
+
+
+def is_active() -> bool:
+    """By a mark, since a child process loads this file under two names."""
+    return any(hasattr(finder, "voxelops_drop_ins") for finder in sys.meta_path)
+
+
+def activate() -> None:
+    if not is_active():
+        sys.meta_path.insert(0, _Finder())
