@@ -1,61 +1,283 @@
 // Convolution on CUDA: output-stationary implicit GEMM.
 #pragma once
 
+#include <voxelops/conv/cuda_operands.h>
 #include <voxelops/conv/cuda_plan.h>
 #include <voxelops/pool/cuda.h>
 
 namespace vx::cuda::conv {
 
-template <class T, int N, bool TensorCores>
-void forward(Context& ctx, Rows<T> in, const T* weight, Matrices matrices, const T* bias,
-             Plan<const int32_t> plan, Out<T> out) {
-  constexpr int kDepth = gemm::kDepth<T>;
-  const int64_t volume = matrices.volume, depth = matrices.depth, columns = matrices.columns;
-  const int64_t parts = ceil_div(depth, kDepth), per_group = ceil_div(columns, N);
-  const int64_t panels = matrices.groups * per_group, lines = parts * kDepth;
+// Neighbouring channels of one row. They move as a whole where all N exist and are aligned.
+template <class T, int N>
+struct alignas(lesser<size_t>(N * sizeof(T), 16)) Run {
+  T values[N];
 
-  // [panel][offset][input channel][column], padded with zeros
-  T* packed = ctx.scratch<T>(panels * volume * lines * N);
-  for_each(
-      ctx, panels * volume * lines * N, VX_LAMBDA(int64_t i) {
-        const int64_t c = i / N % lines, k = i / N / lines % volume, panel = i / N / lines / volume;
-        const int64_t group = panel / per_group, column = panel % per_group * N + i % N;
-        const int64_t at = matrices.at(k, group, c, column);
-        packed[i] = c < depth && column < columns ? weight[at] : T(0.f);
-      });
+  __device__ static bool whole(const T* at, int count) {
+    return count == N && reinterpret_cast<uintptr_t>(at) % alignof(Run) == 0;
+  }
 
-  launch<gemm::kThreads>(
-      ctx, plan.tiles * panels, VX_LAMBDA() {
-        // Backwards, because the tiles with the most offsets sort last.
-        const int64_t tile = plan.tiles - 1 - blockIdx.x / panels, panel = blockIdx.x % panels;
-        const int64_t group = panel / per_group, first = panel % per_group * N;
-        const int32_t* inputs = plan.inputs + tile * volume * kRows;
-        const T* weights = packed + panel * volume * lines * N;
-        gemm::block_product<T, N, TensorCores, false>(
-            {plan.live + tile * volume, 1, int(volume), int(parts)},
-            [&](int k, int part, int r, int c) {
-              return in.at(inputs[k * kRows + r], group, part * kDepth + c);
-            },
-            [&](int k, int part, int r, int c) {
-              return weights + (k * lines + part * kDepth + r) * N + c;
-            },
-            [&](int r, int c, Wide<T> sum) {
-              const int64_t row = plan.outputs[tile * kRows + r];
-              const int64_t channel = group * columns + first + c;
-              if (row < 0 || first + c >= columns) return;
-              out[row * out.dim(1) + channel] = T(bias ? sum + Wide<T>(bias[channel]) : sum);
-            });
+  __device__ static Run load(const T* from, int count) {
+    if (whole(from, count)) return *reinterpret_cast<const Run*>(from);
+    Run run;
+    VX_UNROLL
+    for (int i = 0; i < N; ++i) run.values[i] = from[i < count ? i : 0];
+    return run;
+  }
+
+  __device__ void store(T* to, int count) const {
+    if (whole(to, count)) {
+      *reinterpret_cast<Run*>(to) = *this;
+      return;
+    }
+    VX_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (i < count) to[i] = values[i];
+    }
+  }
+};
+
+template <class T>
+struct Problem {
+  Rows<T> in;
+  const Chunk<T>* weight;
+  In<int32_t> table;
+  Plan plan;
+  Steps steps;
+  int groups, columns;
+  gemm::Sum<T>* partial;  // [series][row][channel] if each series has its own blocks, else null
+
+  VX_FN int64_t channels() const { return int64_t(groups) * columns; }
+};
+
+// A tile's way through the offsets from `begin` to `end` that any of its rows has. Each thread
+// copies the same chunk of the same few rows in every step, and looks their inputs up a step early.
+template <class T, class S>
+class Walk {
+ public:
+  __device__ Walk(const Problem<T>& problem, int64_t top, int group, int left, int begin, int end)
+      : problem_(problem),
+        live_(problem.plan.live + top / Plan::kBand * problem.plan.words),
+        group_(group),
+        left_(left),
+        end_(end),
+        series_end_(begin + problem.steps.series_length) {
+    VX_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      rows_[round] = problem.plan.order[top + (round * S::kThreads + threadIdx.x) / kStepChunks];
+      const int k = begin + 8 * (threadIdx.x % kStepChunks);
+      if (rows_[round] >= 0 && k < end) ptx::prefetch(link(round, k));
+    }
+    seek(begin);
+  }
+
+  // A step is marked if it is the first of a later series.
+  __device__ gemm::Fetched fetch(gemm::Stage<T, S, false>& stage) {
+    if (bundle_ < 0) return gemm::Fetched::nothing;
+    const Steps& steps = problem_.steps;
+    const Rows<T>& in = problem_.in;
+    stage.a.template fetch<S::kThreads>(in.data, [&](int round, int, int q) {
+      return in.at(inputs_[round], group_, steps.chunk(part_, q));
+    });
+    const int64_t step = (int64_t(group_) * steps.bundles + bundle_) * steps.parts + part_;
+    const Chunk<T>* weight = problem_.weight + (step * problem_.columns + left_) * kStepChunks;
+    stage.b.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
+      const int column = column_at(line);
+      return column < problem_.columns - left_ ? weight[column * kStepChunks + q].values : nullptr;
+    });
+    bool marked = false;
+    for (; bundle_ << steps.shift >= series_end_; series_end_ += steps.series_length) marked = true;
+    if (++part_ == steps.parts) seek((bundle_ + 1) << steps.shift);
+    return marked ? gemm::Fetched::marked_step : gemm::Fetched::step;
+  }
+
+ private:
+  static constexpr int kRounds = S::kRows * kStepChunks / S::kThreads;
+
+  // A warp's columns are dealt so that each thread's sums are neighbouring channels.
+  __device__ static int column_at(unsigned line) {
+    constexpr int kWidth = 8 * S::kAcross;
+    return line / kWidth * kWidth + line % 8 / 2 * 2 * S::kAcross + line % kWidth / 8 * 2 +
+           line % 2;
+  }
+
+  __device__ const int32_t* link(int round, int k) const {
+    return problem_.table + int64_t(rows_[round]) * problem_.steps.volume + k;
+  }
+
+  __device__ void seek(int k) {
+    for (; k < end_; k = (k | 31) + 1) {
+      if (word_ != k / 32) {
+        word_ = k / 32;
+        bits_ = live_[word_];
+        if (S::kRows > Plan::kBand) bits_ |= live_[problem_.plan.words + word_];
+      }
+      if (const uint32_t rest = bits_ >> k % 32) {
+        k += __ffs(rest) - 1;
+        break;
+      }
+    }
+    part_ = 0;
+    bundle_ = k < end_ ? k >> problem_.steps.shift : -1;
+    if (bundle_ < 0) return;
+    const int own = problem_.steps.offset(bundle_, threadIdx.x % kStepChunks);
+    VX_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      inputs_[round] = rows_[round] >= 0 && own < end_ ? *link(round, own) : -1;
+    }
+  }
+
+  const Problem<T>& problem_;
+  const uint32_t* live_;
+  int group_, left_, end_, series_end_, bundle_, part_, word_ = -1;
+  uint32_t bits_ = 0;
+  int32_t rows_[kRounds], inputs_[kRounds];
+};
+
+// `finish(sums, at, channel, count)` is the epilogue. It stores the first `count` of a `Run` of
+// sums, which begins at element `at` of the result.
+template <class T, class S, bool TensorCores, class Finish>
+struct ForwardKernel {
+  using Product = gemm::Product<T, S, TensorCores, false>;
+  using Sum = gemm::Sum<T>;
+  static constexpr int kRun = 2 * S::kAcross;
+  struct Shared {
+    typename Product::Step stages[S::kStages];
+  };
+  Problem<T> problem;
+  Finish finish;
+  unsigned across, splits;
+
+  __device__ void operator()() const {
+    const unsigned panel = blockIdx.x / across, task = panel / problem.groups;
+    const int left = blockIdx.x % across * S::kColumns, group = panel % problem.groups;
+    const int64_t top = int64_t(task / splits) * S::kRows, split = task % splits;
+    const int length = problem.partial ? problem.steps.series_length : problem.steps.volume;
+    const int begin = int(split) * length;
+    Walk<T, S> walk(problem, top, group, left, begin, lesser(begin + length, problem.steps.volume));
+
+    Product series, total;
+    const auto close_series = [&] {
+      Product::each([&](int r, int c) {
+        total.sum(r, c) += series.sum(r, c);
+        series.sum(r, c) = 0;
       });
+    };
+    gemm::pipeline(
+        shared<Shared>().stages, [&](typename Product::Step& step) { return walk.fetch(step); },
+        [&](typename Product::Step& step, bool marked) {
+          if (marked && !std::is_integral_v<Sum>) close_series();
+          series.add(step);
+        });
+    close_series();
+
+    const int column = left + S::left() + threadIdx.x % 4 * kRun;
+    const int count = lesser(problem.columns - column, int(kRun));
+    const int64_t channel = int64_t(group) * problem.columns + column;
+    // One copy of the epilogue serves all rows, which move up to it in turn.
+    VX_ROLLED
+    for (int turn = 0; turn < 2 * S::kDown && count > 0; ++turn) {
+      Run<Sum, kRun> sums;
+      Product::each(
+          [&](int r, int c) { (r ? total.sum(r - 1, c) : sums.values[c]) = total.sum(r, c); });
+      const int64_t row = problem.plan.order[top + Product::row(turn)];
+      if (row < 0) continue;
+      const int64_t at = (split * problem.table.dim(0) + row) * problem.channels() + channel;
+      if (problem.partial) {
+        sums.store(problem.partial + at, count);
+      } else {
+        finish(sums, at, channel, count);
+      }
+    }
+  }
+};
+
+template <class Sum, class Finish>
+struct AddSeries {
+  const Sum* partial;
+  int64_t size, channels;
+  int series;
+  Finish finish;
+
+  __device__ void operator()(int64_t at) const {
+    Run<Sum, 1> total{};
+    for (int i = 0; i < series; ++i) total.values[0] += partial[i * size + at];
+    finish(total, at, at % channels, 1);
+  }
+};
+
+// About the multiprocessors of a large card. No result depends on it.
+constexpr int64_t kBusyBlocks = 128;
+
+template <class S, bool TensorCores, class T, class Finish>
+void run_tiles(Context& ctx, Problem<T> problem, const Finish& finish) {
+  using Sum = gemm::Sum<T>;
+  const int64_t rows = problem.table.dim(0), size = rows * problem.channels();
+  const int64_t across = ceil_div(problem.columns, S::kColumns);
+  const int64_t blocks = ceil_div(rows, S::kRows) * problem.groups * across;
+  const int splits = blocks < kBusyBlocks ? problem.steps.series : 1;
+  if (splits > 1) problem.partial = ctx.scratch<Sum>(splits * size);
+  launch<S::kThreads, sizeof(Sum) == 4 && TensorCores ? 512 / S::kThreads : 0>(
+      ctx, blocks * splits,
+      ForwardKernel<T, S, TensorCores, Finish>{problem, finish, unsigned(across),
+                                               unsigned(splits)});
+  if (splits == 1) return;
+  for_each(ctx, size,
+           AddSeries<Sum, Finish>{problem.partial, size, problem.channels(), splits, finish});
+}
+
+// `job` has the features, weight, matrices, table and tf32 of a convolution with no empty size.
+template <class T, class Job, class Finish>
+void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Finish& finish) {
+  const Matrices& matrices = job.matrices;
+  const int64_t groups = matrices.groups, columns = matrices.columns;
+  require_range("the table's width", matrices.volume, 0, 1 << 29);
+  const Steps steps(matrices, Chunk<T>::kSize);
+  const Problem<T> problem{
+      aligned_rows(ctx, job.features, groups),
+      packed_weight(ctx, job.weight, matrices, steps, job.tf32, constant_weight),
+      job.table,
+      plan_of(ctx, job.table, job.features.dim(0)),
+      steps,
+      int(groups),
+      int(columns),
+      nullptr};
+  // Tall tiles read the weight half as often, but skip fewer offsets.
+  const int64_t tall_blocks = ceil_div(job.table.dim(0), 128) * groups * ceil_div(columns, 64);
+  const bool tall = columns > 64 && tall_blocks >= 2 * kBusyBlocks;
+  with_engine<T>(job.tf32, [&](auto engine) {
+    using gemm::Shape;
+    constexpr bool kTensor = decltype(engine)::value;
+    if constexpr (kTensor) {
+      if (columns <= 16) return run_tiles<Shape<64, 16, 4, 1, 4>, true>(ctx, problem, finish);
+      if (tall) return run_tiles<Shape<128, 64, 4, 2, 4>, true>(ctx, problem, finish);
+    }
+    if (columns <= 32) return run_tiles<Shape<64, 32, 4, 1, 4>, kTensor>(ctx, problem, finish);
+    run_tiles<Shape<64, 64, 2, 2, 4>, kTensor>(ctx, problem, finish);
+  });
 }
 
 template <class T>
+struct AddBias {
+  const T* bias;
+  T* out;
+
+  template <int N>
+  __device__ void operator()(Run<Wide<T>, N> sums, int64_t at, int64_t channel, int count) const {
+    if (bias) {
+      const auto added = Run<T, N>::load(bias + channel, count);
+      VX_UNROLL
+      for (int i = 0; i < N; ++i) sums.values[i] += Wide<T>(added.values[i]);
+    }
+    Run<T, N> result;
+    VX_UNROLL
+    for (int i = 0; i < N; ++i) result.values[i] = T(sums.values[i]);
+    result.store(out + at, count);
+  }
+};
+
+template <class T>
 void convolve(Context& ctx, const Convolution<T>& conv) {
-  const Plan<const int32_t> plan = plan_of(ctx, conv.table, conv.features.dim(0));
-  const Rows<T> in = aligned_rows(ctx, conv.features, conv.matrices.groups);
-  with_tiling<T>(conv.matrices.columns, conv.tf32, [&](auto width, auto tensor_cores) {
-    forward<T, decltype(width)::value, decltype(tensor_cores)::value>(
-        ctx, in, conv.weight, conv.matrices, conv.bias, plan, conv.out);
-  });
+  convolve_with<T>(ctx, conv, false, AddBias<T>{conv.bias, conv.out});
 }
 
 }  // namespace vx::cuda::conv

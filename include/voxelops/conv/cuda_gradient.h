@@ -1,60 +1,144 @@
 // The weight's gradient on CUDA, in splits of the rows whose sums are then added in order.
 #pragma once
 
-#include <voxelops/conv/cuda_plan.h>
+#include <voxelops/conv/cuda_operands.h>
 #include <voxelops/core/partials.h>
 
 namespace vx::cuda::conv {
 
-template <class T, int N, bool TensorCores>
-void gradient(Context& ctx, Rows<T> in, Rows<T> grad, Matrices matrices, Plan<const int32_t> plan,
-              T* out) {
-  constexpr int kDepth = gemm::kDepth<T>;
-  const int64_t volume = matrices.volume, groups = matrices.groups;
-  const int64_t depth = matrices.depth, columns = matrices.columns;
-  const int64_t down = ceil_div(depth, kRows), across = ceil_div(columns, N);
-  const int64_t size = matrices.size();
-  // Enough splits of the rows to fill a large card. They follow from the sizes alone.
-  const int64_t blocks = volume * groups * down * across;
-  const int64_t splits = greater<int64_t>(1, lesser(2048 / blocks, plan.tiles / 4));
-  Wide<T>* partial = ctx.scratch<Wide<T>>(splits * size);
+// A block sums one tile of one offset's matrix. For each of its spans of rows it lists those that
+// have the offset, and multiplies only them.
+template <class T, class S, bool TensorCores>
+struct GradientKernel {
+  using Product = gemm::Product<T, S, TensorCores, true>;
+  using Step = typename Product::Step;
+  static constexpr int kSpan = 1024, kWarps = S::kThreads / 32, kRounds = kSpan / S::kThreads;
+  struct Shared {
+    Step stages[S::kStages];
+    int32_t inputs[kSpan], outputs[kSpan], counts[kWarps];
+  };
+  Rows<T> in, grad;
+  In<int32_t> table;
+  int groups, depth, columns;
+  unsigned down, across, splits;
+  Wide<T>* partial;  // [split][offset][group][input channel][column]
 
-  launch<gemm::kThreads>(
-      ctx, splits * blocks, VX_LAMBDA() {
-        const int64_t split = blockIdx.x / blocks, block = blockIdx.x % blocks;
-        const int64_t first = block % across * N, top = block / across % down * kRows;
-        const int64_t matrix = block / across / down, k = matrix / groups, group = matrix % groups;
-        // A split takes every `splits`-th tile, since neighbouring tiles lack the same offsets.
-        const auto input = [&](int stage, int r) {
-          return plan.inputs[((split + stage * splits) * volume + k) * kRows + r];
-        };
-        const int stages = int(ceil_div(plan.tiles - split, splits));
-        gemm::block_product<T, N, TensorCores, true>(
-            {plan.live + split * volume + k, splits * volume, stages, kRows / kDepth},
-            [&](int stage, int part, int r, int c) {
-              return in.at(input(stage, part * kDepth + r), group, top + c);
-            },
-            [&](int stage, int part, int r, int c) {
-              const int at = part * kDepth + r;
-              const int32_t row = plan.outputs[(split + stage * splits) * kRows + at];
-              return grad.at(input(stage, at) < 0 ? -1 : row, group, first + c);
-            },
-            [&](int r, int c, Wide<T> sum) {
-              if (top + r >= depth || first + c >= columns) return;
-              partial[split * size + matrices.at(k, group, top + r, first + c)] = sum;
-            });
+  // Lists the span's pairs in the order of their rows, and returns their number.
+  __device__ int list_pairs(Shared& own, int64_t span, int k) const {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int64_t first = span + warp * kRounds * 32 + lane;
+    int32_t inputs[kRounds];
+    uint32_t linked[kRounds];
+    VX_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const int64_t row = first + 32 * round;
+      inputs[round] = row < table.dim(0) ? table[row * table.dim(1) + k] : -1;
+    }
+    int count = 0;
+    VX_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      linked[round] = __ballot_sync(kAllLanes, within(inputs[round], in.count));
+      count += __popc(linked[round]);
+    }
+    if (lane == 0) own.counts[warp] = count;
+    __syncthreads();
+    int place = 0, total = 0;
+    for (int other = 0; other < kWarps; ++other) {
+      if (other == warp) place = total;
+      total += own.counts[other];
+    }
+    VX_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (linked[round] >> lane & 1) {
+        const int at = place + __popc(linked[round] & ((1u << lane) - 1));
+        own.inputs[at] = inputs[round];
+        own.outputs[at] = int32_t(first + 32 * round);
+      }
+      place += __popc(linked[round]);
+    }
+    __syncthreads();
+    return total;
+  }
+
+  __device__ void operator()() const {
+    constexpr int kSize = Chunk<T>::kSize;
+    Shared& own = shared<Shared>();
+    const unsigned matrix = blockIdx.x / across / down, volume = unsigned(table.dim(1));
+    const int left = blockIdx.x % across * S::kColumns, top = blockIdx.x / across % down * S::kRows;
+    const int group = matrix % groups, k = matrix / groups % volume;
+    const int64_t split = matrix / groups / volume;
+    Product product;
+    for (int64_t span = split * kSpan; span < table.dim(0); span += int64_t(splits) * kSpan) {
+      const int count = list_pairs(own, span, k);
+      int done = 0;
+      const auto fetch = [&](Step& step) {
+        if (done >= count) return gemm::Fetched::nothing;
+        step.a.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
+          return in.at(done + line < count ? own.inputs[done + line] : -1, group, top / kSize + q);
+        });
+        step.b.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
+          const int32_t row = done + line < count ? own.outputs[done + line] : -1;
+          return grad.at(row, group, left / kSize + q);
+        });
+        done += Step::kDepth;
+        return gemm::Fetched::step;
+      };
+      gemm::pipeline(own.stages, fetch, [&](Step& step, bool) { product.add(step); });
+    }
+    Wide<T>* sums = partial + (int64_t(matrix) * depth + top) * columns + left;
+    Product::each([&](int r, int c) {
+      const int row = Product::row(r), column = Product::column(c);
+      if (row >= depth - top || column >= columns - left) return;
+      sums[int64_t(row) * columns + column] = product.sum(r, c);
+    });
+  }
+};
+
+template <class T>
+void add_splits(Context& ctx, const Wide<T>* partial, int64_t splits, Matrices matrices, T* out) {
+  const int64_t size = matrices.size();
+  for_each(
+      ctx, size, VX_LAMBDA(int64_t i) {
+        Wide<T> total = 0;
+        for (int64_t split = 0; split < splits; ++split) total += partial[split * size + i];
+        const int64_t line = i / matrices.columns, matrix = line / matrices.depth;
+        out[matrices.at(matrix / matrices.groups, matrix % matrices.groups, line % matrices.depth,
+                        i % matrices.columns)] = T(total);
       });
-  sum_partials(ctx, partial, splits, size, out);
+}
+
+template <class S, bool TensorCores, class T>
+void gradient_tiles(Context& ctx, const WeightGradient<T>& job) {
+  using Kernel = GradientKernel<T, S, TensorCores>;
+  const Matrices& m = job.matrices;
+  const int64_t down = ceil_div(m.depth, S::kRows), across = ceil_div(m.columns, S::kColumns);
+  const int64_t blocks = m.volume * m.groups * down * across;
+  // Enough splits to fill a large card. Spans are dealt to them in turn, so that rows of padding
+  // at the end move no other row and change no bit.
+  const int64_t spans = ceil_div(job.table.dim(0), Kernel::kSpan);
+  const int64_t splits = std::clamp<int64_t>(2048 / blocks, 1, spans);
+  Wide<T>* partial = ctx.scratch<Wide<T>>(splits * m.size());
+  launch<S::kThreads>(
+      ctx, splits * blocks,
+      Kernel{aligned_rows(ctx, job.features, m.groups), aligned_rows(ctx, job.grad, m.groups),
+             job.table, int(m.groups), int(m.depth), int(m.columns), unsigned(down),
+             unsigned(across), unsigned(splits), partial});
+  add_splits(ctx, partial, splits, m, job.out);
 }
 
 template <class T>
 void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
-  const Plan<const int32_t> plan = plan_of(ctx, job.table, job.features.dim(0));
-  const Rows<T> in = aligned_rows(ctx, job.features, job.matrices.groups);
-  const Rows<T> rows = aligned_rows(ctx, job.grad, job.matrices.groups);
-  with_tiling<T>(job.matrices.columns, job.tf32, [&](auto width, auto tensor_cores) {
-    gradient<T, decltype(width)::value, decltype(tensor_cores)::value>(ctx, in, rows, job.matrices,
-                                                                       plan, job.out);
+  const int64_t depth = job.matrices.depth, columns = job.matrices.columns;
+  with_engine<T>(job.tf32, [&](auto engine) {
+    using gemm::Shape;
+    constexpr bool kTensor = decltype(engine)::value;
+    if (lesser(depth, columns) <= 32) {
+      return gradient_tiles<Shape<32, 32, 2, 2, 4>, kTensor>(ctx, job);
+    }
+    if constexpr (kTensor) {
+      if (depth % 128 == 0) return gradient_tiles<Shape<128, 64, 4, 2, 3>, true>(ctx, job);
+    }
+    gradient_tiles<Shape<64, 64, 2, 2, 4>, kTensor>(ctx, job);
   });
 }
 

@@ -1,124 +1,119 @@
-// A table as the CUDA kernels read it: rows ordered by neighbour mask, and the operands' alignment.
+// An order of a table's rows in which neighbours lack the same offsets, so that a tile skips them.
 #pragma once
 
-#include <voxelops/conv/gemm.h>
-#include <voxelops/conv/matrices.h>
-#include <voxelops/cuda/primitives.h>
+#include <voxelops/cuda/sort_distinct.h>
 
 namespace vx::cuda::conv {
 
-using gemm::kRows;
-
-// Tiles of 64 output rows with similar masks, so that a tile lacks many offsets altogether.
-template <class Word>
+// The order decides how much work is skipped, and no bit of any result.
 struct Plan {
-  int64_t volume, tiles;
-  Word* outputs;  // [tile][row]: the output row, or -1
-  Word* inputs;   // [tile][offset][row]: the input row, or -1
-  Word* live;     // [tile][offset]: whether any row has that offset
+  // Liveness is kept for bands of rows, and the rows are padded to fill the tallest tile.
+  static constexpr int kBand = 64, kTallest = 128;
+  int64_t length;
+  int words;
+  int32_t* order;  // the table's rows, then -1
+  uint32_t* live;  // [band][word]: a bit for each offset that any row of the band has
 
-  Plan(In<int32_t> table, const void* plan)
-      : volume(table.dim(1)),
-        tiles(ceil_div(table.dim(0), kRows)),
-        outputs(static_cast<Word*>(const_cast<void*>(plan))),
-        inputs(outputs + tiles * kRows),
-        live(inputs + tiles * volume * kRows) {}
-};
+  explicit Plan(In<int32_t> table)
+      : length(ceil_div(table.dim(0), kTallest) * kTallest),
+        words(int(ceil_div(table.dim(1), 32))) {}
 
-inline void write_plan(Context& ctx, In<int32_t> table, int64_t inputs, void* plan) {
-  const int64_t rows = table.dim(0), volume = table.dim(1);
-  const Plan<int32_t> parts(table, plan);
-  int32_t* counts = ctx.scratch<int32_t>(2 * volume + 2 * rows);
-  int32_t *bits = counts + volume, *masks = bits + volume, *sorted = masks + rows;
-  fill_bytes(ctx, counts, 0, volume * sizeof(int32_t));
-  fill_bytes(ctx, parts.outputs, 0xff, parts.tiles * kRows * sizeof(int32_t));
-  fill_bytes(ctx, parts.live, 0, parts.tiles * volume * sizeof(int32_t));
-
-  // The rarest offsets get the top bits of the sort key. Past 32 offsets, several share a bit.
-  for_each(
-      ctx, parts.tiles * volume, VX_LAMBDA(int64_t i) {
-        const int64_t k = i % volume, begin = i / volume * kRows, end = lesser(begin + kRows, rows);
-        int32_t count = 0;
-        for (int64_t m = begin; m < end; ++m) count += within(table[m * volume + k], inputs);
-        atomicAdd(counts + k, count);
-      });
-  const int key_bits = int(lesser<int64_t>(volume, 32));
-  for_each(
-      ctx, volume, VX_LAMBDA(int64_t k) {
-        int64_t commoner = 0;
-        for (int64_t j = 0; j < volume; ++j) {
-          commoner += counts[j] > counts[k] || (counts[j] == counts[k] && j < k);
-        }
-        bits[k] = int32_t(1u << (commoner * key_bits / volume));
-      });
-  for_each(
-      ctx, rows, VX_LAMBDA(int64_t m) {
-        int32_t mask = 0;
-        for (int64_t k = 0; k < volume; ++k) {
-          if (within(table[m * volume + k], inputs)) mask |= bits[k];
-        }
-        masks[m] = mask;
-      });
-  sort_pairs<int32_t>(ctx, masks, nullptr, rows, key_bits, sorted, parts.outputs);
-
-  for_each(
-      ctx, parts.tiles * volume * kRows, VX_LAMBDA(int64_t i) {
-        const int64_t list = i / kRows, row = parts.outputs[list / volume * kRows + i % kRows];
-        const int32_t input = row < 0 ? -1 : table[row * volume + list % volume];
-        parts.inputs[i] = within(input, inputs) ? input : -1;
-        if (within(input, inputs)) parts.live[list] = 1;
-      });
-}
-
-inline Plan<const int32_t> plan_of(Context& ctx, In<int32_t> table, int64_t inputs) {
-  const int64_t volume = table.dim(1), tiles = ceil_div(table.dim(0), kRows);
-  const Ints key = ints(table.dim(0), volume, inputs);
-  if (const void* known = ctx.recall(table, key)) return {table, known};
-  void* fresh =
-      ctx.remember(table, key, tiles * (kRows + volume * kRows + volume) * sizeof(int32_t));
-  write_plan(ctx, table, inputs, fresh);
-  return {table, fresh};
-}
-
-// Rows whose groups each start on a 16-byte boundary and fill whole chunks.
-template <class T>
-struct Rows {
-  const T* data;
-  int64_t stride, channels;
-
-  __device__ const T* at(int64_t row, int64_t group, int64_t channel) const {
-    const bool present = row >= 0 && channel < channels;
-    return present ? data + row * stride + group * channels + channel : nullptr;
+  int64_t bytes() const { return (length + length / kBand * words) * sizeof(int32_t); }
+  void place(const void* memory) {
+    order = static_cast<int32_t*>(const_cast<void*>(memory));
+    live = reinterpret_cast<uint32_t*>(order + length);
   }
 };
 
-template <class T>
-Rows<T> aligned_rows(Context& ctx, In<T> values, int64_t groups) {
-  constexpr int kChunk = gemm::kChunkSize<T>;
-  const int64_t channels = values.dim(1) / groups, padded = ceil_div(channels, kChunk) * kChunk;
-  if (channels == padded && reinterpret_cast<uintptr_t>(values.data) % 16 == 0) {
-    return {values, values.dim(1), channels};
-  }
-  T* copy = ctx.scratch<T>(values.dim(0) * groups * padded);
-  for_each(
-      ctx, values.dim(0) * groups * padded, VX_LAMBDA(int64_t i) {
-        const int64_t c = i % padded;
-        copy[i] = c < channels ? values[i / padded * channels + c] : T(0.f);
-      });
-  return {copy, groups * padded, padded};
-}
-
-// The rule that picks a kernel: calls `run(tile width, whether to use tensor cores)`.
-template <class T, class F>
-void with_tiling(int64_t columns, bool tf32, const F& run) {
-  const auto with_width = [&](auto tensor_cores) {
-    if (columns <= 32) return run(std::integral_constant<int, 32>(), tensor_cores);
-    run(std::integral_constant<int, 64>(), tensor_cores);
+// A block sorts a span of rows by their masks of offsets, with the span's rarest as the top bits.
+// Offsets 32 apart share a bit. A warp reads one row at a time, with a lane for each offset.
+struct WritePlan {
+  static constexpr int kThreads = 512, kWarps = kThreads / 32, kSpan = 2048;
+  struct Shared {
+    uint64_t keys[kSpan];
+    uint32_t holders[kSpan / 32][32];  // for 32 rows and a bit of the mask, the rows that have it
+    int32_t counts[32], ranks[32];
   };
-  if constexpr (std::is_same_v<T, float>) {
-    if (tf32) return with_width(std::true_type());
+  In<int32_t> table;
+  int64_t inputs;
+  Plan plan;
+
+  __device__ bool linked(int64_t row, int k) const {
+    return row < table.dim(0) && within(table[row * table.dim(1) + k], inputs);
   }
-  with_width(std::bool_constant<sizeof(T) == 2>());
+
+  __device__ void rank_offsets(Shared& own, int64_t first, int count) const {
+    const int lane = threadIdx.x % 32;
+    if (threadIdx.x < 32) own.counts[lane] = 0;
+    __syncthreads();
+    for (int at = threadIdx.x / 32; at * 32 < count; at += kWarps) {
+      uint32_t holders = 0;
+      for (int k = lane; k < table.dim(1); k += 32) {
+        VX_UNROLL
+        for (int r = 0; r < 32; ++r) holders |= uint32_t(linked(first + at * 32 + r, k)) << r;
+      }
+      own.holders[at][lane] = holders;
+      atomicAdd(own.counts + lane, __popc(holders));
+    }
+    __syncthreads();
+    if (threadIdx.x < 32) {
+      int32_t commoner = 0;
+      for (int other = 0; other < 32; ++other) {
+        commoner += own.counts[other] + (other < lane) > own.counts[lane];
+      }
+      own.ranks[lane] = commoner;
+    }
+    __syncthreads();
+  }
+
+  __device__ static uint64_t key_of(const Shared& own, int i) {
+    uint32_t mask = 0;
+    for (int bit = 0; bit < 32; ++bit) {
+      mask |= (own.holders[i / 32][bit] >> i % 32 & 1) << own.ranks[bit];
+    }
+    // The mask's place in the Gray code, where neighbours differ less than they do in binary.
+    for (int shift = 1; shift < 32; shift *= 2) mask ^= mask >> shift;
+    return uint64_t(mask) << 32 | uint32_t(i);
+  }
+
+  __device__ void operator()() const {
+    Shared& own = shared<Shared>();
+    const int64_t first = int64_t(blockIdx.x) * kSpan;
+    const int count = int(lesser<int64_t>(kSpan, table.dim(0) - first));
+    const int length = int(lesser<int64_t>(kSpan, plan.length - first));
+    rank_offsets(own, first, count);
+    const int size = 1 << bit_width(count - 1);
+    for (int i = threadIdx.x; i < greater(size, length); i += kThreads) {
+      own.keys[i] = i < count ? key_of(own, i) : ~uint64_t(0) << 32 | uint32_t(i);
+    }
+    sort_in_block<kThreads>(own.keys, size);
+
+    const auto row = [&](int i) { return first + uint32_t(own.keys[i]); };
+    for (int i = threadIdx.x; i < length; i += kThreads) {
+      plan.order[first + i] = i < count ? int32_t(row(i)) : -1;
+    }
+    for (int at = threadIdx.x / 32; at < length / Plan::kBand * plan.words; at += kWarps) {
+      const int top = at / plan.words * Plan::kBand, k = at % plan.words * 32 + threadIdx.x % 32;
+      bool any = false;
+      if (k < table.dim(1)) {
+        for (int r = 0; r < Plan::kBand; ++r) any |= linked(row(top + r), k);
+      }
+      const uint32_t live = __ballot_sync(kAllLanes, any);
+      if (threadIdx.x % 32 == 0) plan.live[first / Plan::kBand * plan.words + at] = live;
+    }
+  }
+};
+
+inline Plan plan_of(Context& ctx, In<int32_t> table, int64_t inputs) {
+  Plan plan(table);
+  const Ints key = ints(table.dim(0), table.dim(1), inputs);
+  const void* known = ctx.recall(table, key);
+  plan.place(known ? known : ctx.remember(table, key, plan.bytes()));
+  if (!known) {
+    launch<WritePlan::kThreads>(ctx, ceil_div(table.dim(0), WritePlan::kSpan),
+                                WritePlan{table, inputs, plan});
+  }
+  return plan;
 }
 
 }  // namespace vx::cuda::conv

@@ -1,226 +1,190 @@
-// One block's share of a matrix product whose operands are gathered: 64 rows by N columns.
+// One block's share of a matrix product whose operands are gathered, in steps 64 bytes deep.
 #pragma once
 
-#include <mma.h>
-#include <voxelops/cuda/runtime.h>
+#include <voxelops/cuda/ptx.h>
 
 namespace vx::cuda::gemm {
 
-constexpr int kRows = 64, kThreads = 128;
-
-// What a thread moves in one load.
+// What a thread moves in one copy, and how many of them deep a step is.
+template <class T>
 struct alignas(16) Chunk {
-  uint32_t words[4];
+  static constexpr int kSize = 16 / sizeof(T);
+  T values[kSize];
 };
+constexpr int kStepChunks = 4;
 
 template <class T>
-constexpr int kChunkSize = sizeof(Chunk) / sizeof(T);
-// The depth of one step.
-template <class T>
-constexpr int kDepth = 4 * kChunkSize<T>;
+using Sum = std::conditional_t<std::is_same_v<T, int8_t>, int32_t, Wide<T>>;
 
-// A matrix in shared memory. A spare chunk on each row spreads a column over the banks.
-template <class T, int Rows, int Columns>
-struct alignas(32) Tile {
-  static constexpr int kRowChunks = Columns / kChunkSize<T>, kStride = Columns + kChunkSize<T>;
-  static constexpr int kThreadChunks = Rows * kRowChunks / kThreads;
-  Chunk chunks[Rows][kRowChunks + 1];
+// A block's part of the result, its grid of warps, and the steps that shared memory holds at once.
+template <int Rows, int Columns, int WarpsDown, int WarpsAcross, int Stages>
+struct Shape {
+  static constexpr int kRows = Rows, kColumns = Columns, kStages = Stages;
+  static constexpr int kThreads = 32 * WarpsDown * WarpsAcross;
+  // A warp's part, in pieces of 16 rows and of 8 columns.
+  static constexpr int kDown = Rows / WarpsDown / 16, kAcross = Columns / WarpsAcross / 8;
 
-  __device__ const T* at(int row, int column) const {
-    return reinterpret_cast<const T*>(chunks[row]) + column;
+  __device__ static int top() { return threadIdx.x / 32 / WarpsAcross * kDown * 16; }
+  __device__ static int left() { return threadIdx.x / 32 % WarpsAcross * kAcross * 8; }
+};
+
+// A matrix in shared memory. Each line's chunks are permuted, so that the same chunk of eight
+// lines lies in eight different groups of banks.
+template <class T, int Lines, int Width>
+struct Tile {
+  static constexpr int kWidth = Width, kChunks = Lines * Width, kCycle = lesser(Width, 8);
+  Chunk<T> chunks[kChunks];
+
+  __device__ Chunk<T>& chunk(unsigned line, unsigned at) {
+    return chunks[line * Width + (at ^ line / (8 / kCycle) % kCycle)];
+  }
+  __device__ T& value(unsigned line, unsigned at) {
+    return chunk(line, at / Chunk<T>::kSize).values[at % Chunk<T>::kSize];
   }
 
-  // Reads this thread's chunks. `source(row, column)` gives an aligned address, or null for zeros.
-  template <class Source>
-  __device__ static void fetch(Chunk* held, const Source& source) {
+  // Starts this thread's copies. `source(round, line, chunk)` is an aligned address, or null for
+  // zeros, in which case the instruction is shown `valid` and reads nothing.
+  template <int Threads, class Source>
+  __device__ void fetch(const T* valid, const Source& source) {
     VX_UNROLL
-    for (int j = 0; j < kThreadChunks; ++j) {
-      const int i = j * kThreads + threadIdx.x;
-      const T* from = source(i / kRowChunks, i % kRowChunks * kChunkSize<T>);
-      held[j] = from ? *reinterpret_cast<const Chunk*>(from) : Chunk{};
-    }
-  }
-
-  __device__ void put(const Chunk* held) {
-    VX_UNROLL
-    for (int j = 0; j < kThreadChunks; ++j) {
-      const int i = j * kThreads + threadIdx.x;
-      chunks[i / kRowChunks][i % kRowChunks] = held[j];
+    for (int round = 0; round * Threads < kChunks; ++round) {
+      const unsigned i = round * Threads + threadIdx.x;
+      if (kChunks % Threads && i >= kChunks) break;
+      const T* from = source(round, i / Width, i % Width);
+      ptx::copy_async(&chunk(i / Width, i % Width), from ? from : valid, from != nullptr);
     }
   }
 };
 
-// Fused multiply-adds: a thread sums 8 rows by N / 16 columns.
-template <class T, int N, bool TransposedA>
-struct PlainEngine {
-  static constexpr int kColumns = N / 16;
-  Wide<T> sums[8][kColumns] = {};
+// The operands of one step. A line is a row of A or a column of B, or if `Transposed`, one depth.
+template <class T, class S, bool Transposed>
+struct Stage {
+  static constexpr int kDepth = kStepChunks * Chunk<T>::kSize;
+  template <int Extent>
+  using Operand = std::conditional_t<Transposed, Tile<T, kDepth, Extent / Chunk<T>::kSize>,
+                                     Tile<T, Extent, kStepChunks>>;
+  Operand<S::kRows> a;
+  Operand<S::kColumns> b;
+};
 
-  template <class A, class B>
-  __device__ void multiply(const A& a, const B& b) {
-    const int row = threadIdx.x / 16 * 8, column = threadIdx.x % 16 * kColumns;
+// A thread's sums, which lie as `ptx::multiply` says with or without the tensor cores.
+template <class T, class S, bool TensorCores, bool Transposed>
+struct Product {
+  using Step = Stage<T, S, Transposed>;
+  static constexpr int kDown = S::kDown, kAcross = S::kAcross, kSize = Chunk<T>::kSize;
+  Sum<T> sums[kDown][kAcross][4] = {};
+
+  // The thread's rows and columns in the block's part, and their sums.
+  __device__ static int row(int r) { return S::top() + 8 * r + threadIdx.x % 32 / 4; }
+  __device__ static int column(int c) {
+    return S::left() + c / 2 * 8 + threadIdx.x % 4 * 2 + c % 2;
+  }
+  __device__ Sum<T>& sum(int r, int c) { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; }
+
+  template <class F>
+  __device__ static void each(const F& body) {
     VX_UNROLL
-    for (int d = 0; d < kDepth<T>; ++d) {
+    for (int r = 0; r < 2 * kDown; ++r) {
       VX_UNROLL
-      for (int r = 0; r < 8; ++r) {
-        const auto left = Wide<T>(TransposedA ? *a.at(d, row + r) : *a.at(row + r, d));
-        VX_UNROLL
-        for (int c = 0; c < kColumns; ++c) {
-          sums[r][c] = std::fma(left, Wide<T>(*b.at(d, column + c)), sums[r][c]);
-        }
+      for (int c = 0; c < 2 * kAcross; ++c) body(r, c);
+    }
+  }
+
+  __device__ void add(Step& step) {
+    if constexpr (TensorCores && ptx::kTensorType<T>) {
+      add_half(step, 0);
+      add_half(step, 1);
+    } else if constexpr (Transposed) {
+      for (int d = 0; d < Step::kDepth; ++d) {
+        each(
+            [&](int r, int c) { fuse(r, c, step.a.value(d, row(r)), step.b.value(d, column(c))); });
+      }
+    } else {
+      VX_ROLLED
+      for (int q = 0; q < kStepChunks; ++q) {
+        each([&](int r, int c) {
+          const Chunk<T> a = step.a.chunk(row(r), q), b = step.b.chunk(column(c), q);
+          VX_UNROLL
+          for (int d = 0; d < kSize; ++d) fuse(r, c, a.values[d], b.values[d]);
+        });
       }
     }
   }
 
-  template <class Store>
-  __device__ void finish(const Store& store) {
-    VX_UNROLL
-    for (int r = 0; r < 8; ++r) {
+ private:
+  __device__ void fuse(int r, int c, T a, T b) {
+    sum(r, c) = std::fma(Wide<T>(a), Wide<T>(b), sum(r, c));
+  }
+
+  // Sixteen rows or columns from `first` on, 32 bytes deep, in the words that `multiply` takes as
+  // A.
+  template <class Operand>
+  __device__ static void load(uint32_t (&words)[4], Operand& tile, int first, int half) {
+    const unsigned lane = threadIdx.x % 32;
+    if constexpr (!Transposed) {
+      ptx::load_matrices<false>(words, &tile.chunk(first + lane % 16, 2 * half + lane / 16));
+    } else if constexpr (sizeof(T) == 2) {
+      const int line = 16 * half + lane / 16 * 8 + lane % 8;
+      ptx::load_matrices<true>(words, &tile.chunk(line, first / 8 + lane / 8 % 2));
+    } else {
+      // No instruction transposes words. Any order of depths serves, and this one spares the banks.
       VX_UNROLL
-      for (int c = 0; c < kColumns; ++c) {
-        store(threadIdx.x / 16 * 8 + r, threadIdx.x % 16 * kColumns + c, sums[r][c]);
+      for (int i = 0; i < 4; ++i) {
+        const int line = 8 * half + lane % 4 * 2 + i / 2;
+        words[i] = bit_cast<uint32_t>(tile.value(line, first + i % 2 * 8 + lane / 4));
       }
     }
   }
+
+  __device__ void add_half(Step& step, int half) {
+    constexpr bool kTf32 = std::is_same_v<T, float>;
+    uint32_t a[kDown][4], b[kAcross][2];
+    VX_UNROLL
+    for (int i = 0; i < kDown; ++i) {
+      load(a[i], step.a, S::top() + 16 * i, half);
+      VX_UNROLL
+      for (int w = 0; w < 4 * kTf32; ++w) a[i][w] = ptx::round_to_tf32(a[i][w]);
+    }
+    VX_UNROLL
+    for (int j = 0; j < kAcross; j += 2) {
+      uint32_t words[4];
+      load(words, step.b, S::left() + 8 * j, half);
+      VX_UNROLL
+      for (int w = 0; w < 4; ++w) {
+        // Where B is a weight, packing has rounded it.
+        b[j + w % 2][w / 2] = kTf32 && Transposed ? ptx::round_to_tf32(words[w]) : words[w];
+      }
+    }
+    ptx::multiply<T>(sums, a, b);
+  }
 };
 
-namespace wmma = nvcuda::wmma;
+// Calls `consume(stage, mark)` for each step, while the copies of the next ones are in flight.
+// `fetch(stage)` starts a step's copies and says what it did, the same in every thread.
+enum class Fetched { nothing, step, marked_step };
 
-// How values of T enter the tensor cores. Turing's take float16 only.
-template <class T>
-struct Precision {
-  static constexpr bool kSupported = std::is_same_v<T, Half>;
-  using Type = T;
-};
-
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
-template <>
-struct Precision<BFloat16> {
-  static constexpr bool kSupported = true;
-  using Type = BFloat16;
-};
-
-template <>
-struct Precision<float> {
-  static constexpr bool kSupported = true;
-  using Type = wmma::precision::tf32;
-  __device__ static float round(float value) { return wmma::__float_to_tf32(value); }
-};
-#endif
-
-// Tensor cores: the four warps form a square, and each sums 32 rows by N / 2 columns in float32.
-template <class T, int N, bool TransposedA>
-struct TensorEngine {
-  static constexpr int kStep = kDepth<T> / 2, kAcross = N / 32;
-  template <class Use, class Layout>
-  using Operand = wmma::fragment<Use, 16, 16, kStep, typename Precision<T>::Type, Layout>;
-  using LayoutA = std::conditional_t<TransposedA, wmma::col_major, wmma::row_major>;
-  struct Staging {
-    float warps[kThreads / 32][16 * 16];
+template <class Step, int Stages, class Fetch, class Consume>
+__device__ __forceinline__ void pipeline(Step (&stages)[Stages], const Fetch& fetch,
+                                         const Consume& consume) {
+  // A bit for each step in flight, the oldest lowest.
+  unsigned present = 0, marked = 0;
+  const auto start = [&](int slot, int ahead) {
+    const Fetched fetched = fetch(stages[slot]);
+    present |= unsigned(fetched != Fetched::nothing) << ahead;
+    marked |= unsigned(fetched == Fetched::marked_step) << ahead;
+    ptx::commit_copies();
   };
-
-  wmma::fragment<wmma::accumulator, 16, 16, kStep, float> sums[2][kAcross];
-  const int row = threadIdx.x / 64 * 32, column = threadIdx.x / 32 % 2 * (N / 2);
-
-  __device__ TensorEngine() {
-    VX_UNROLL
-    for (int i = 0; i < 2 * kAcross; ++i) wmma::fill_fragment(sums[i / kAcross][i % kAcross], 0.f);
-  }
-
-  template <class Fragment>
-  __device__ static void load(Fragment& fragment, const T* from, int stride) {
-    wmma::load_matrix_sync(fragment, from, stride);
-    if constexpr (std::is_same_v<T, float>) {
-      VX_UNROLL
-      for (int i = 0; i < fragment.num_elements; ++i)
-        fragment.x[i] = Precision<T>::round(fragment.x[i]);
-    }
-  }
-
-  template <class A, class B>
-  __device__ void multiply(const A& a, const B& b) {
-    VX_UNROLL
-    for (int d = 0; d < kDepth<T>; d += kStep) {
-      Operand<wmma::matrix_b, wmma::row_major> right[kAcross];
-      VX_UNROLL
-      for (int c = 0; c < kAcross; ++c) load(right[c], b.at(d, column + 16 * c), B::kStride);
-      VX_UNROLL
-      for (int r = 0; r < 2; ++r) {
-        Operand<wmma::matrix_a, LayoutA> left;
-        load(left, TransposedA ? a.at(d, row + 16 * r) : a.at(row + 16 * r, d), A::kStride);
-        VX_UNROLL
-        for (int c = 0; c < kAcross; ++c) wmma::mma_sync(sums[r][c], left, right[c], sums[r][c]);
-      }
-    }
-  }
-
-  // A fragment's layout is opaque, so each goes out through shared memory.
-  template <class Store>
-  __device__ void finish(const Store& store) {
-    float* staged = shared<Staging>().warps[threadIdx.x / 32];
-    VX_UNROLL
-    for (int i = 0; i < 2 * kAcross; ++i) {
-      const int r = i / kAcross, c = i % kAcross;
-      wmma::store_matrix_sync(staged, sums[r][c], 16, wmma::mem_row_major);
-      __syncwarp();
-      for (int j = threadIdx.x % 32; j < 16 * 16; j += 32) {
-        store(row + 16 * r + j / 16, column + 16 * c + j % 16, staged[j]);
-      }
-      __syncwarp();
-    }
-  }
-};
-
-// The steps of a product: `parts` for each of `count` stages, less the stages whose flag is 0.
-struct Steps {
-  const int32_t* flags;
-  int64_t flag_stride;
-  int count, parts;
-  int stage = -1, part = 0;
-
-  __device__ bool next() {
-    if (stage >= 0 && ++part < parts) return true;
-    part = 0;
-    while (++stage < count) {
-      if (flags[stage * flag_stride]) return true;
-    }
-    return false;
-  }
-};
-
-// Sums A x B over the steps and calls `store(row, column, sum)`. The sources take (stage, part,
-// row, column). The next step's loads are in flight while this one multiplies.
-template <class T, int N, bool TensorCores, bool TransposedA, class SourceA, class SourceB,
-          class Store>
-__device__ __forceinline__ void block_product(Steps steps, const SourceA& source_a,
-                                              const SourceB& source_b, const Store& store) {
-  using A = std::conditional_t<TransposedA, Tile<T, kDepth<T>, kRows>, Tile<T, kRows, kDepth<T>>>;
-  using B = Tile<T, kDepth<T>, N>;
-  struct Buffers {
-    A a[2];
-    B b[2];
-  };
-  Buffers& buffers = shared<Buffers>();
-  std::conditional_t<TensorCores && Precision<T>::kSupported, TensorEngine<T, N, TransposedA>,
-                     PlainEngine<T, N, TransposedA>>
-      engine;
-  Chunk held_a[A::kThreadChunks], held_b[B::kThreadChunks];
-  const auto fetch = [&] {
-    if (!steps.next()) return false;
-    A::fetch(held_a, [&](int r, int c) { return source_a(steps.stage, steps.part, r, c); });
-    B::fetch(held_b, [&](int r, int c) { return source_b(steps.stage, steps.part, r, c); });
-    return true;
-  };
-  // With two buffers one barrier a step is enough: passing it shows that all left the other one.
-  bool more = fetch();
-  for (int side = 0; more; side ^= 1) {
-    buffers.a[side].put(held_a);
-    buffers.b[side].put(held_b);
+  VX_ROLLED
+  for (int slot = 0; slot < Stages - 1; ++slot) start(slot, slot);
+  for (int slot = 0, vacant = Stages - 1; present; present >>= 1, marked >>= 1) {
+    // Past the barrier, every thread's part of this step has come, and all have left the last one.
+    ptx::await_copies<Stages - 2>();
     __syncthreads();
-    more = fetch();
-    engine.multiply(buffers.a[side], buffers.b[side]);
+    start(vacant, Stages - 1);
+    consume(stages[slot], marked & 1);
+    vacant = slot;
+    slot = slot + 1 == Stages ? 0 : slot + 1;
   }
-  engine.finish(store);
 }
 
 }  // namespace vx::cuda::gemm

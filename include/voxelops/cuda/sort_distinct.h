@@ -5,6 +5,24 @@
 
 namespace vx::cuda {
 
+// A bitonic network over a power of two of keys in shared memory, between two barriers.
+template <int Threads, class K>
+__device__ void sort_in_block(K* keys, int size) {
+  for (int span = 2; span <= size; span *= 2) {
+    for (int gap = span / 2; gap > 0; gap /= 2) {
+      __syncthreads();
+      for (int pair = threadIdx.x; pair < size / 2; pair += Threads) {
+        const int low = 2 * pair - (pair & (gap - 1));
+        const K a = keys[low], b = keys[low + gap];
+        if ((b < a) != ((low & span) == 0)) continue;
+        keys[low] = b;
+        keys[low + gap] = a;
+      }
+    }
+  }
+  __syncthreads();
+}
+
 // Blocks sort runs in shared memory. Then each key finds its place among 16 runs by counting the
 // keys below it in each, which needs no cooperation because no two are equal.
 template <class K>
@@ -16,7 +34,6 @@ struct DistinctSort {
   const int32_t* last;  // the number of keys, less one
   K *from, *to;
 
-  // A bitonic network over the least power of two that holds this block's keys.
   __device__ void sort_run() const {
     const int64_t begin = int64_t(blockIdx.x) * kRun;
     const int count = int(lesser<int64_t>(kRun, *last + 1 - begin));
@@ -26,19 +43,7 @@ struct DistinctSort {
     for (int i = threadIdx.x; i < size; i += kThreads) {
       keys[i] = i < count ? from[begin + i] : K(std::make_unsigned_t<K>(-1) >> 1);
     }
-    for (int span = 2; span <= size; span *= 2) {
-      for (int gap = span / 2; gap > 0; gap /= 2) {
-        __syncthreads();
-        for (int pair = threadIdx.x; pair < size / 2; pair += kThreads) {
-          const int low = 2 * pair - (pair & (gap - 1));
-          const K a = keys[low], b = keys[low + gap];
-          if ((b < a) != ((low & span) == 0)) continue;
-          keys[low] = b;
-          keys[low + gap] = a;
-        }
-      }
-    }
-    __syncthreads();
+    sort_in_block<kThreads>(keys, size);
     for (int i = threadIdx.x; i < count; i += kThreads) from[begin + i] = keys[i];
   }
 
