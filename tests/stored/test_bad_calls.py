@@ -91,7 +91,7 @@ def test_bad_arguments_raise_or_return(device, name):
     def child(say):
         with memory.capped():
             for at, parameter in enumerate(op._schema.arguments[: len(valid)]):
-                for description, bad in bad_versions(valid[at]):
+                for description, bad in bad_versions(fresh(valid)[at]):
                     say(f"{parameter.name}: {description}")
                     arguments = fresh(valid)
                     arguments[at] = bad

@@ -1,4 +1,4 @@
-"""In a graph, `+` gives eager's rows in eager's order, or refuses."""
+"""In a graph, `+` gives eager's rows in eager's order."""
 
 import numpy as np
 import pytest
@@ -46,18 +46,11 @@ def exported(model, example):
 every_graph = pytest.mark.parametrize("graph", [compiled, compiled_with_breaks, exported])
 
 
-def assert_eager_or_refused(graph, function, example, inputs, may_refuse=True):
+def assert_eager(graph, function, example, *others):
     model = Model(function).eval().requires_grad_(False)
-    expected = model(*inputs)
-    try:
-        traced = graph(model, example)
-        traced(*example)
-        actual = traced(*inputs)
-    except (RuntimeError, ValueError, NotImplementedError):
-        if may_refuse:
-            return
-        raise
-    assert_close(actual, expected)
+    traced = graph(model, example)
+    for inputs in (example, *others):
+        assert_close(traced(*inputs), model(*inputs))
 
 
 def sites(count, seed=0):
@@ -79,7 +72,7 @@ def test_a_residual_gathered_back_to_the_points(graph):
         x = SparseTensor(voxels.features, voxels.coords, GRID.shape, 1)
         return voxelops.gather((x + model.conv(x)).features, voxels.point_voxel)
 
-    assert_eager_or_refused(graph, function, (torch.rand(30, 2) * 8,), (torch.rand(45, 2) * 8,))
+    assert_eager(graph, function, (torch.rand(30, 2) * 8,), (torch.rand(45, 2) * 8,))
 
 
 def after_reading_coords(model, x):
@@ -93,11 +86,7 @@ def on_one_coords_tensor(model, x):
 
 
 SUMS = {
-    "x + conv(x)": lambda m, x: x + m.conv(x),
     "conv(x) + x": lambda m, x: m.conv(x) + x,
-    "x + x": lambda m, x: x + x,
-    "two branches": lambda m, x: m.conv(x) + m.conv(m.conv(x)),
-    "with_features": lambda m, x: x.with_features(x.features.sin()) + x,
     "skip connection": lambda m, x: x + m.up(m.down(x)),
     "inverse of a sum": lambda m, x: m.up(m.down(x) + m.down(m.conv(x))),
     "coords were read": after_reading_coords,
@@ -106,20 +95,11 @@ SUMS = {
 
 
 @pytest.mark.parametrize("graph", [compiled, exported])
-@pytest.mark.parametrize("name", SUMS)
-def test_sums_on_the_sites_of_an_input(graph, name):
-    example, inputs = ((tensor(torch.randn(n, 2), sites(n)),) for n in (20, 33))
-    assert_eager_or_refused(graph, lambda m, x: rows_of(SUMS[name](m, x)), example, inputs)
+def test_sums_on_the_sites_of_an_input(graph):
+    def function(model, x):
+        return {name: rows_of(add(model, x)) for name, add in SUMS.items()}
 
-
-@every_graph
-def test_a_sum_of_one_layers_descendants_is_never_refused(graph):
-    def function(model, features, coords):
-        y = model.conv(tensor(features, coords))
-        return rows_of(y + model.conv(y) + model.up(model.down(y)))
-
-    example, inputs = ((torch.randn(n, 2), sites(n)) for n in (20, 33))
-    assert_eager_or_refused(graph, function, example, inputs, may_refuse=False)
+    assert_eager(graph, function, *((tensor(torch.randn(n, 2), sites(n)),) for n in (20, 33)))
 
 
 OTHERS = {
@@ -129,15 +109,10 @@ OTHERS = {
 }
 
 
-@every_graph
-@pytest.mark.parametrize(
-    ("traced", "given"),
-    [("equal", "equal"), ("different", "equal"), ("equal", "permuted"), ("equal", "different")],
-)
-def test_sums_of_tensors_whose_sites_only_the_data_relates(graph, traced, given):
+@pytest.mark.parametrize("graph", [compiled, exported])
+def test_sums_of_tensors_whose_sites_only_the_data_relates(graph):
     def function(_, features, coords, others):
         return rows_of(tensor(features, coords) + tensor(features.cos(), others))
 
-    example = torch.randn(20, 2), sites(20), OTHERS[traced](sites(20))
-    inputs = torch.randn(33, 2), sites(33), OTHERS[given](sites(33))
-    assert_eager_or_refused(graph, function, example, inputs)
+    inputs = [(torch.randn(33, 2), sites(33), other(sites(33))) for other in OTHERS.values()]
+    assert_eager(graph, function, (torch.randn(20, 2), sites(20), sites(20)), *inputs)

@@ -55,7 +55,7 @@ def operator(
 
         def compute(args: Sequence[Any]) -> Any:
             # The dispatcher converts every argument twice, which costs more than a small input.
-            if _has_modes() or _is_profiling() or _is_transforming():
+            if _is_compiling() or _has_modes() or _is_profiling() or _is_transforming():
                 return dispatch(args)
             for at in tensors:
                 kind = type(args[at])
@@ -63,10 +63,7 @@ def operator(
                     return dispatch(args)
             return dispatch(args) if args[0].is_meta else run(args)
 
-        def forward(args: Sequence[Any]) -> Any:
-            return dispatch(args) if _is_compiling() else compute(args)
-
-        derivatives = Derivatives(name, list(parameters), results, tensors, forward)
+        derivatives = Derivatives(name, list(parameters), results, tensors, compute)
 
         def is_differentiated(args: Sequence[Any]) -> bool:
             if mutates:
@@ -94,8 +91,8 @@ def operator(
                 with torch._C._AutoDispatchBelowAutograd():
                     return defined.redispatch(keys & torch._C._after_autograd_keyset, *args)
 
-            library.impl(full, lambda *args: run(args), "CompositeExplicitAutograd")
-            library.impl(full, autograd, "Autograd", with_keyset=True)
+            library.impl(full, _untraced(lambda *args: run(args)), "CompositeExplicitAutograd")
+            library.impl(full, _untraced(autograd), "Autograd", with_keyset=True)
             library.impl(full, _refuse_tracing, "Tracer")
             torch.library.register_fake(defined, fake, lib=library)
             return defined
@@ -122,6 +119,11 @@ def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]
         return results
 
     return run
+
+
+def _untraced(kernel: F) -> F:
+    """After a graph break, torch.compile would otherwise try to compile the kernel's Python."""
+    return cast(F, torch._disable_dynamo(kernel))
 
 
 def _refuse_tracing(*_args: Any, **_kwargs: Any) -> NoReturn:

@@ -1,6 +1,7 @@
 """A batch of sparse feature maps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -16,8 +17,18 @@ from voxelops._sparse.union import add_on_union, add_unseen
 Self = TypeVar("Self", bound="SparseTensor")
 
 
+@dataclass(init=False, repr=False, eq=False)
+class _Fields:
+    """DistributedDataParallel looks for a model's outputs in dataclasses, and in no other class."""
+
+    features: Tensor
+    coords: Tensor
+    spatial_shape: Sequence[int]
+    batch_size: int
+
+
 @public("voxelops")
-class SparseTensor:
+class SparseTensor(_Fields):
     """[N, C] features at N distinct sites: int32 [N, 1 + D] rows of batch index and position.
 
     With a `capacity`, for inference, the host never waits. Rows of -1 after the others are then
@@ -42,7 +53,7 @@ class SparseTensor:
         *,
         capacity: int | Sequence[int] | None = None,
     ) -> None:
-        self.spatial_shape: Sequence[int] = maps.checked_shape(spatial_shape)
+        self.spatial_shape = maps.checked_shape(spatial_shape)
         self.batch_size = checks.integer("batch_size", batch_size)
         self._coords = maps.checked_coords(coords, len(self.spatial_shape))
         self.features = checked_rows(features, self._coords)

@@ -5,6 +5,8 @@
 #include <voxelops/boxes/overlap.h>
 #include <voxelops/cpu/runtime.h>
 
+#include <utility>
+
 namespace vx::cpu::boxes {
 
 template <class T, int C>
@@ -32,16 +34,21 @@ struct PairQueue {
     size = 0;
   }
 
-  // Adds each pair's weighted gradient to the row that its tag names, and empties the queue.
+  // Sums the pairs' weighted gradients into the rows that their tags name, and empties the queue.
+  // A row's pairs come one after another, and may be so many that the sum needs float64.
   void drain_gradients(int64_t mode, T* sums) {
     compute<true>(mode);
     for (int k = 0; k < size; ++k) {
-      for (int c = 0; c < C; ++c) sums[tags[k] * C + c] += results[c * kCapacity + k];
+      if (std::exchange(row_, tags[k]) != tags[k]) std::fill_n(totals_, C, 0.0);
+      for (int c = 0; c < C; ++c) sums[row_ * C + c] = T(totals_[c] += results[c * kCapacity + k]);
     }
     size = 0;
   }
 
  private:
+  int64_t row_ = -1;
+  double totals_[C];
+
   // Out of line: every caller shares one copy for each instruction set.
   template <bool Gradient>
   __attribute__((noinline)) void compute(int64_t mode) {

@@ -88,9 +88,9 @@ void overlap_gradients(Context& ctx, const Pairing<T, C>& pairs, int64_t mode, c
   if (spans == 1) return;
   for_each(
       ctx, rows * C, VX_LAMBDA(int64_t i) {
-        T sum = 0;
+        double sum = 0;
         for (int64_t k = 0; k < spans; ++k) sum += partials[(i / C * spans + k) * C + i % C];
-        out[i] = sum;
+        out[i] = T(sum);
       });
 }
 

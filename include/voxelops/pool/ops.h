@@ -71,20 +71,28 @@ void pool_max_gradient(Context& ctx, const PoolMaxGradientOp<T>& op) {
       store);
 }
 
-template <class T>
-void sum_pool(Context& ctx, const SumPoolOp<T>& op) {
-  using W = Wide<T>;
+template <class W, class T>
+void sum_neighbors(Context& ctx, const SumPoolOp<T>& op) {
   const In<T> features = op.features;
   const bool average = op.average;
   T* out = op.out(ctx);
   fold_neighbors(
       ctx, op.table, features, W(0),
       VX_LAMBDA(W sum, int64_t from, int64_t, int32_t, int64_t)->W {
-        return sum + W(features[from]);
+        return sum + Wide<T>(features[from]);
       },
       VX_LAMBDA(W sum, int64_t to, int32_t live, int64_t) {
-        out[to] = T(sum / W(average && live ? live : 1));
+        out[to] = T(Wide<T>(sum / W(average && live ? live : 1)));
       });
+}
+
+template <class T>
+void sum_pool(Context& ctx, const SumPoolOp<T>& op) {
+  // A long float32 sum loses digits that a float32 result could have shown.
+  if constexpr (std::is_same_v<T, float>) {
+    if (op.k > 512) return sum_neighbors<double>(ctx, op);
+  }
+  sum_neighbors<Wide<T>>(ctx, op);
 }
 
 }  // namespace vx::VX_DEVICE::pool

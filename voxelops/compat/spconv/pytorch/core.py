@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -64,7 +65,18 @@ class IndiceData(NamedTuple):
 ImplicitGemmIndiceData = IndiceData
 
 
-class SparseConvTensor(SparseTensor):
+@dataclass(init=False, repr=False, eq=False)
+class _Fields:
+    """A `SparseTensor` is a dataclass, and `dataclasses.replace` needs spconv's names."""
+
+    features: Tensor
+    indices: Tensor
+    spatial_shape: Sequence[int]
+    batch_size: int
+    indice_dict: dict[str, IndiceData]
+
+
+class SparseConvTensor(_Fields, SparseTensor):
     """Rows and indices are compared when a layer runs, since callers replace them one by one."""
 
     def __init__(
