@@ -84,7 +84,7 @@ def ask_a_cpu_only_build_for_cuda():
 
 def pretend_scope(stream, capture=0):
     """CPU tensors count as being on this CUDA stream, and inside this capture unless it is 0."""
-    return mock.patch.object(host, "scope", lambda _: (stream, capture))
+    return mock.patch.object(host, "scope", return_value=(stream, capture))
 
 
 @contextmanager

@@ -209,6 +209,5 @@ def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     elif call.means:
         grad = grad / counts.clamp(min=1)
     row = call.voxel * grad.shape[1] + call.slot if call.dense else call.voxel
-    # Points that were not kept read a row of zeros.
-    padded = torch.nn.functional.pad(grad.flatten(0, 1), (0, 0, 1, 0))
-    return {"points": padded.index_select(0, torch.where(call.slot >= 0, row + 1, 0))}
+    rows = grad.flatten(0, 1) if call.dense else grad.sum(1)
+    return {"points": _kernels.gather(rows, torch.where(call.slot >= 0, row, -1), 0, None, False)}

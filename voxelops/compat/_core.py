@@ -10,7 +10,8 @@
   tolerates duplicates merge them.
 - A subclass of `SparseTensor` finds its sites with `_current_sites()`, and overrides `_moved`,
   which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
-- `promise_rows` lets a normalisation follow a layer in a graph.
+- `promise_rows` lets a normalisation follow a layer in a graph. `public` gives a class the path
+  that pickles name.
 """
 
 from voxelops._ops.boxes import checked_boxes
@@ -27,6 +28,7 @@ from voxelops._ops.maps import (
 )
 from voxelops._runtime import checks
 from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
+from voxelops._runtime.names import public
 from voxelops._sparse import Sites, Step
 from voxelops._sparse.tensor import addable
 from voxelops._sparse.union import add_on_union
@@ -55,4 +57,5 @@ __all__ = [
     "inverse_of",
     "lasting_copy",
     "promise_rows",
+    "public",
 ]

@@ -15,6 +15,7 @@ from voxelops.compat._boxes import from_above, without_yaw
 
 @torch.no_grad()
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The IoU of [N, 7] and [M, 7] boxes as seen from above."""
     return voxelops.box_iou_rotated(from_above("boxes_a", boxes_a), from_above("boxes_b", boxes_b))
 
 
@@ -26,6 +27,7 @@ def boxes_bev_iou_cpu(boxes_a: Any, boxes_b: Any) -> Any:
 
 @torch.no_grad()
 def boxes_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The IoU of the volumes of [N, 7] and [M, 7] boxes."""
     return voxelops.box_iou_3d(boxes_a, boxes_b)
 
 
@@ -53,4 +55,5 @@ def nms_gpu(
 def nms_normal_gpu(
     boxes: Tensor, scores: Tensor, thresh: float, **kwargs: Any
 ) -> tuple[Tensor, None]:
+    """NMS from above that ignores the heading: the kept rows, and None."""
     return voxelops.nms(without_yaw("boxes", boxes), scores, thresh), None

@@ -33,4 +33,5 @@ class Tensor:
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
+    """A tensor that shares the array's memory."""
     return Tensor(array)

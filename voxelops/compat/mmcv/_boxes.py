@@ -22,26 +22,31 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
+    """The IoU or IoF of rotated [N, 5] and [M, 5] boxes."""
     checks.choice("mode", mode, ("iou", "iof"))
     a, b = with_heading("bboxes1", bboxes1, clockwise), with_heading("bboxes2", bboxes2, clockwise)
     return voxelops.box_iou_rotated(a, b, aligned=aligned, mode=mode)
 
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    """The differentiable IoU of aligned [B, N, 5] boxes."""
     return voxelops.box_iou_rotated(box1, box2, aligned=True)
 
 
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    """The differentiable IoU of aligned [B, N, 7] boxes."""
     return voxelops.box_iou_3d(box3d1, box3d2, aligned=True)
 
 
 @torch.no_grad()
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The IoU of the volumes of [N, 7] and [M, 7] boxes."""
     return voxelops.box_iou_3d(boxes_a, boxes_b)
 
 
 @torch.no_grad()
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The common areas of [N, 7] and [M, 7] boxes as seen from above."""
     a, b = from_above("boxes_a", boxes_a), from_above("boxes_b", boxes_b)
     return voxelops.box_iou_rotated(a, b, mode="overlap")
 

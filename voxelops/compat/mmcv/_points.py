@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import voxelops
+from voxelops.compat._core import public
 
 
 def voxelization(
@@ -24,10 +25,9 @@ def voxelization(
     return voxels.features, voxels.coords[:, 1:].contiguous(), voxels.counts
 
 
+@public("voxelops.compat.mmcv")
 class Voxelization(nn.Module):
     """`voxelization` as a layer. `max_voxels` may be a pair, for training and for testing."""
-
-    __module__ = "voxelops.compat.mmcv"
 
     def __init__(
         self,
@@ -60,13 +60,13 @@ class Voxelization(nn.Module):
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
+    """The features reduced over equal coordinates, and those coordinates."""
     return voxelops.dynamic_scatter(feats, coors, reduce_type)
 
 
+@public("voxelops.compat.mmcv")
 class DynamicScatter(nn.Module):
     """The mean or maximum of each voxel's points, sorted by coordinate, batch column included."""
-
-    __module__ = "voxelops.compat.mmcv"
 
     def __init__(
         self, voxel_size: Sequence[float], point_cloud_range: Sequence[float], average_points: bool
@@ -85,4 +85,5 @@ class DynamicScatter(nn.Module):
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    """[B, C, N] features at [B, M] points."""
     return voxelops.gather_points(features, indices)

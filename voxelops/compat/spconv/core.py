@@ -4,6 +4,8 @@ import enum
 
 
 class ConvAlgo(enum.Enum):
+    """spconv's choice of algorithm, which changes nothing here."""
+
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2

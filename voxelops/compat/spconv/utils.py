@@ -9,6 +9,8 @@ from voxelops.compat.spconv.pytorch.utils import PointToVoxel
 
 
 class _Point2Voxel:
+    """`PointToVoxel` on tensorview tensors."""
+
     def __init__(
         self,
         vsize_xyz: Sequence[float],

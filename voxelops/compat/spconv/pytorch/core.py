@@ -216,4 +216,5 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor
 
 
 def expand_nd(ndim: int, val: int | Sequence[int]) -> list[int]:
+    """One integer for each of `ndim` axes."""
     return list(checks.integers("val", val, ndim))

@@ -22,14 +22,17 @@ class SparseModule(nn.SparseModule):
 
 
 def is_spconv_module(module: torch.nn.Module) -> bool:
+    """Whether the layer takes a whole sparse tensor."""
     return isinstance(module, nn.SparseModule)
 
 
 def is_sparse_conv(module: torch.nn.Module) -> bool:
+    """Whether the layer is a sparse convolution."""
     return isinstance(module, SparseModule) and module._convolves
 
 
 def assign_name_for_sparse_modules(module: torch.nn.Module) -> None:
+    """Gives each sparse layer its path in the model as a name."""
     for name, child in module.named_modules():
         if isinstance(child, SparseModule):
             child._sparse_unique_name = name

@@ -29,6 +29,7 @@ def get_deconv_output_size(
     dilation: Sizes,
     output_padding: Sizes,
 ) -> list[int]:
+    """The shape after a transposed convolution. As in spconv, the dilation does not count."""
     sizes = kernel_size, stride, padding, dilation, output_padding
     return list(spconv_geometry(len(input_size), False, True, *sizes).out_shape(input_size))
 

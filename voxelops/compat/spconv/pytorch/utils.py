@@ -49,4 +49,5 @@ class PointToVoxel:
 def gather_features_by_pc_voxel_id(
     seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0
 ) -> Tensor:
+    """Each point's voxel's features, or `invalid_value` for a point without one."""
     return gather(seg_res_features, pc_voxel_id.to(seg_res_features.device), invalid_value)
