@@ -17,16 +17,83 @@ void quantize(Context& ctx, Quantizer<T, K, D> quantizer, K cloud, const T* poin
   run(columns);
 }
 
-// `voxel_keys` has a row for each point and a spare. Returns the number of voxels.
+// Both ways of numbering write each point's voxel and each voxel's key, with room for a spare,
+// and return the number of voxels.
 template <class K>
-int64_t number_voxels(const K* keys, K absent, const int32_t* first, Ragged clouds,
-                      int64_t max_voxels, int64_t* point_voxel, K* voxel_keys) {
+struct Numbering {
+  const K* keys;
+  K absent;
+  Ragged clouds;
+  int64_t max_voxels;
+  int64_t* point_voxel;
+  K* voxel_keys;
+};
+
+// One pass through a table of keys and their voxels, which suits inputs that stay in the caches.
+template <class K>
+int64_t number_by_table(Context& ctx, const Numbering<K>& job) {
+  using U = std::make_unsigned_t<K>;
+  // The absent key has entry 0, so a point's voxel is its entry less one. Empty slots are all ones.
+  struct Slot {
+    U key;
+    uint32_t entry;
+  };
+  constexpr int kBlock = 256, kAhead = 32;
+  int64_t most = 0, voxels = 0;
+  for (int64_t cloud = 0; cloud < job.clouds.parts; ++cloud) {
+    most += lesser(job.clouds.end(cloud) - job.clouds.begin(cloud), job.max_voxels);
+  }
+  const uint32_t slots = uint32_t(5 * most / 2 + 3);
+  Slot* table = ctx.scratch<Slot>(slots);
+  memset(table, 0xff, slots * sizeof(Slot));
+  table[home_slot(hash_key(job.absent), slots)] = {U(job.absent), 0};
+  simd([=, &voxels](auto) {
+    uint32_t next = 1, homes[kBlock + kAhead];
+    for (int64_t cloud = 0; cloud < job.clouds.parts; ++cloud) {
+      const int64_t end = job.clouds.end(cloud), limit = next + job.max_voxels;
+      for (int64_t base = job.clouds.begin(cloud); base < end; base += kBlock) {
+        const K* keys = job.keys + base;
+        int64_t* out = job.point_voxel + base;
+        const int size = int(lesser<int64_t>(kBlock, end - base));
+        const int hashed = int(lesser<int64_t>(kBlock + kAhead, end - base));
+        for (int j = 0; j < hashed; ++j) homes[j] = home_slot(hash_key(keys[j]), slots);
+        std::fill(homes + hashed, homes + size + kAhead, 0);
+        const auto number = [&](auto may_fill) {
+          for (int j = 0; j < size; ++j) {
+            __builtin_prefetch(table + homes[j + kAhead]);
+            // A new key and a known one share a branch.
+            const U key = U(keys[j]);
+            uint32_t slot = homes[j];
+            while (__builtin_expect(lesser<U>(table[slot].key ^ key, ~table[slot].key) != 0, 0)) {
+              slot = slot + 1 == slots ? 0 : slot + 1;
+            }
+            const uint32_t entry = lesser(table[slot].entry, next);
+            const bool fresh = entry == next, refused = may_fill && fresh && next == limit;
+            if (!refused) table[slot] = {key, entry};
+            out[j] = refused ? -1 : int64_t(entry) - 1;
+            job.voxel_keys[next - 1] = K(key);
+            next += fresh && !refused;
+          }
+        };
+        next + size > limit ? number(std::true_type()) : number(std::false_type());
+      }
+    }
+    voxels = next - 1;
+  });
+  return voxels;
+}
+
+// For larger inputs, whose first points are found a partition at a time and on all threads.
+template <class K>
+int64_t number_by_first_points(Context& ctx, const Numbering<K>& job) {
+  int32_t* first = ctx.scratch<int32_t>(job.clouds.rows);
+  first_occurrence(ctx, job.keys, job.clouds.rows, first);
+  const auto [keys, absent, clouds, max_voxels, point_voxel, voxel_keys] = job;
   int64_t voxels = 0, i = 0;
   for (int64_t cloud = 0; cloud < clouds.parts; ++cloud) {
-    const int64_t end = clouds.end(cloud);
-    // No branch on whether a point is its voxel's first: each offers a number, and takes the
-    // one that its first point offered.
-    for (const int64_t limit = voxels + max_voxels; i < end; ++i) {
+    // No branch on whether a point is its voxel's first: each offers a number, and takes the one
+    // that its first point offered.
+    for (const int64_t end = clouds.end(cloud), limit = voxels + max_voxels; i < end; ++i) {
       __builtin_prefetch(point_voxel + lesser(i + 256, end - 1), 1);
       const int64_t origin = first[i];
       const K key = keys[i];
@@ -40,26 +107,32 @@ int64_t number_voxels(const K* keys, K absent, const int32_t* first, Ragged clou
   return voxels;
 }
 
-// Visits the points of voxels [begin, end) in order.
-template <class Visit>
-VX_FN void for_points(In<int64_t> point_voxel, int64_t begin, int64_t end, Visit visit) {
+// Visits the points of voxels [begin, end) in order. Before each block of them it calls `reach`
+// with a bound on their voxels.
+template <class Reach, class Visit>
+VX_FN void for_points(In<int64_t> point_voxel, int64_t begin, int64_t end, Reach reach,
+                      Visit visit) {
   const int64_t* voxel = point_voxel;
-  const auto owned = [=](int64_t i) { return within(voxel[i] - begin, end - begin); };
-  constexpr int64_t kBlock = 256;
+  const auto owned = [=](int64_t i) { return uint32_t(voxel[i] - begin) < uint32_t(end - begin); };
+  constexpr int64_t kBlock = 128;
   for (int64_t base = 0, n = point_voxel.dim(0); base < n; base += kBlock) {
     // In a scan most blocks belong to one thread, wholly.
     const int64_t size = lesser(kBlock, n - base);
-    int64_t count = 0;
-    simd([&](auto) {
-      int64_t sum = 0;
-      for (int64_t j = 0; j < size; ++j) sum += owned(base + j);
-      count = sum;
-    });
-    if (count >= size - size / 16) {
-      for (int64_t i = base; i < base + size; ++i) {
-        if (owned(i)) visit(i);
+    int32_t count = 0, last = 0;
+    simd([=, &count, &last](auto) {
+      int32_t sum = 0, most = 0;
+      for (int64_t j = 0; j < size; ++j) {
+        sum += owned(base + j);
+        most = greater(most, int32_t(voxel[base + j]));
       }
-    } else if (count > 0) {
+      count = sum;
+      last = most;
+    });
+    if (count == 0) continue;
+    reach(lesser<int64_t>(last + 1, end));
+    if (count == size) {
+      for (int64_t i = base; i < base + size; ++i) visit(i);
+    } else {
       for_owned(
           size, [=](int64_t j) { return owned(base + j); }, [&](int64_t j) { visit(base + j); });
     }
@@ -72,30 +145,42 @@ __attribute__((noinline)) void place(const T* points, Columns columns, In<int64_
                                      int64_t begin, int64_t end, int64_t max_points, T* features,
                                      int32_t* counts, int32_t* point_slot) {
   const int64_t* voxels = point_voxel;
-  const int64_t voxel_size = max_points * columns, batch = 1 + 128 / voxel_size;
-  int64_t cleared = features ? begin : end;
+  const int32_t most = int32_t(max_points);
   std::fill(counts + begin, counts + end, 0);
-  for_points(point_voxel, begin, end, [=](int64_t i) mutable {
-    const int64_t voxel = voxels[i];
-    // Voxels appear in order. Zeroing just ahead, and prefetching further ahead, hides the
-    // wait for memory behind the copying.
-    if (__builtin_expect(voxel >= cleared, 0)) {
-      const int64_t count = lesser(batch, end - cleared);
-      memset(features + cleared * voxel_size, 0, count * voxel_size * sizeof(T));
-      cleared += count;
-      const T* later = features + lesser(cleared + 4 * batch, end - count) * voxel_size;
-      for (int64_t j = 0; j < lesser<int64_t>(count * voxel_size, 256); j += 64 / sizeof(T)) {
-        __builtin_prefetch(later + j, 1);
-      }
-    }
-    const int64_t slot = counts[voxel];
-    if (slot == max_points) return;
-    counts[voxel] = int32_t(slot + 1);
-    if (point_slot) point_slot[i] = int32_t(slot);
-    if (!features) return;
-    T* row = features + voxel * voxel_size + slot * columns;
-    memcpy(row, points + i * columns, columns * sizeof(T));
-  });
+  const auto take_slot = [=](int64_t i) {
+    const int32_t slot = counts[voxels[i]], kept = slot < most;
+    counts[voxels[i]] = slot + kept;
+    if (point_slot) point_slot[i] = slot | (kept - 1);
+    return slot;
+  };
+  if (!features) return for_points(point_voxel, begin, end, [](int64_t) {}, take_slot);
+
+  // Voxels appear in order. Zeroing just ahead, and prefetching further ahead, hides the wait for
+  // memory behind the copying. A point past the last slot goes to a spare row, to save a branch.
+  const int64_t voxel_size = max_points * columns;
+  std::vector<T> spare(columns);
+  int64_t cleared = begin;
+  for_points(
+      point_voxel, begin, end,
+      [&](int64_t bound) {
+        if (bound <= cleared) return;
+        simd([from = features + cleared * voxel_size, to = features + bound * voxel_size](auto) {
+          constexpr int64_t kLine = 64 / sizeof(T);
+          T* line = from;
+          for (; to - line >= kLine; line += kLine) {
+            __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(line) + 2048), 1);
+            memset(line, 0, 64);
+          }
+          std::fill(line, to, T(0));
+        });
+        cleared = bound;
+      },
+      [=, spare = uintptr_t(spare.data())](int64_t i) {
+        const int32_t slot = take_slot(i);
+        const uintptr_t row = uintptr_t(features + voxels[i] * voxel_size + slot * columns);
+        const uintptr_t target = spare + ((row - spare) & uintptr_t((int64_t(slot) - most) >> 63));
+        memcpy(reinterpret_cast<T*>(target), points + i * columns, columns * sizeof(T));
+      });
 }
 
 // Sums the kept points of voxels [begin, end), a few channels at a time to bound the scratch.
@@ -109,11 +194,13 @@ void average(In<T> points, In<int64_t> point_voxel, const int32_t* point_slot,
   for (int64_t base = 0; base < columns; base += kSumChannels) {
     std::fill(sums + begin * kSumChannels, sums + end * kSumChannels, 0.0);
     with_constant<3, 4>(lesser<int64_t>(kSumChannels, columns - base), [&](auto width) {
-      for_points(point_voxel, begin, end, [=](int64_t i) {
-        if (point_slot[i] < 0) return;
-        double* sum = sums + point_voxel[i] * kSumChannels;
-        for (int c = 0; c < width; ++c) sum[c] += points[i * columns + base + c];
-      });
+      for_points(
+          point_voxel, begin, end, [](int64_t) {},
+          [=](int64_t i) {
+            if (point_slot[i] < 0) return;
+            double* sum = sums + point_voxel[i] * kSumChannels;
+            for (int c = 0; c < width; ++c) sum[c] += points[i * columns + base + c];
+          });
       for (int64_t voxel = begin; voxel < end; ++voxel) {
         for (int c = 0; c < width; ++c) {
           const double sum = sums[voxel * kSumChannels + c];
@@ -160,11 +247,11 @@ void voxelize(Context& ctx, const VoxelJob<T>& job, Quantizer<T, K, D> quantizer
     quantize(ctx, quantizer, K(cloud), job.points + begin * columns, columns,
              job.clouds.end(cloud) - begin, keys + begin);
   }
-  int32_t* first = ctx.scratch<int32_t>(n);
-  first_occurrence(ctx, keys, n, first);
   K* voxel_keys = ctx.scratch<K>(n + 1);
-  const int64_t voxels = number_voxels<K>(keys, layout.absent, first, job.clouds, job.max_voxels,
-                                          job.point_voxel, voxel_keys);
+  const Numbering<K> numbering{keys,           layout.absent,   job.clouds,
+                               job.max_voxels, job.point_voxel, voxel_keys};
+  const int64_t voxels =
+      n < 1 << 19 ? number_by_table(ctx, numbering) : number_by_first_points(ctx, numbering);
   const VoxelResults<T> out = allocate(voxels);
   int32_t* coords = out.coords;
   for_each(ctx, voxels, [=](int64_t i) { layout.unpack(voxel_keys[i], coords + i * (D + 1)); });
