@@ -15,6 +15,7 @@ boxes, scores = torch.rand(2_000_000, 4 if name == "nms" else 5), torch.rand(2_0
 boxes[:, 2:4] += 2
 groups = torch.arange(len(boxes)) % 2 if grouped else None
 
+signal.alarm(90)  # ends this process even if the test run is gone
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
