@@ -45,7 +45,7 @@ def test_scan(tmp_path, picture, name):
 )
 def test_scan_refuses_bad_files(tmp_path, picture, name, message):
     (tmp_path / name).write_bytes(b"12345")
-    done = python("-m", "examples.scan", tmp_path / name, "--out", picture, status=2)
+    done = python("-m", "examples.scan", tmp_path / name, "--out", picture, status=1)
     assert message in done.stderr
     assert not picture.exists()
 
