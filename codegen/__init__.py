@@ -10,7 +10,9 @@ from codegen.conv import Conv
 from codegen.core.target import Target
 from codegen.hash import Hash
 from codegen.maps import Maps
+from codegen.points import Points
 from codegen.pool import Pool
+from codegen.roi import Roi
 from codegen.scatter import Scatter
 from codegen.sort import Sort
 from codegen.splat import Splat
@@ -21,7 +23,9 @@ FAMILIES = [
     Conv(),
     Maps(),
     Boxes(),
+    Points(),
     Voxels(),
+    Roi(),
     Pool(),
     Scatter(),
     Sort(),

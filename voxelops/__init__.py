@@ -13,9 +13,18 @@ from voxelops._ops.boxes import (
 from voxelops._ops.conv import sparse_conv
 from voxelops._ops.hash import HashTable
 from voxelops._ops.maps import KernelMap, kernel_map
+from voxelops._ops.points import (
+    ball_query,
+    chamfer_distance,
+    farthest_points,
+    group_points,
+    interpolate,
+    knn,
+)
 from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
-from voxelops._ops.scatter import gather, gather_points, scatter
-from voxelops._ops.sort import count_bits, dynamic_scatter, sort_by_key, unique_coords
+from voxelops._ops.roi import bev_pool, roi_aware_pool, roi_cells, roi_point_pool
+from voxelops._ops.scatter import gather, gather_points, scatter, scatter_softmax, segment_reduce
+from voxelops._ops.sort import count_bits, dynamic_scatter, serialize, sort_by_key, unique_coords
 from voxelops._ops.splat import points_to_volumes
 from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxelize
 from voxelops._runtime.info import __version__, build_info
@@ -28,21 +37,34 @@ __all__ = [
     "VoxelGrid",
     "Voxels",
     "__version__",
+    "ball_query",
+    "bev_pool",
     "box_iou",
     "box_iou_3d",
     "box_iou_rotated",
     "build_info",
+    "chamfer_distance",
     "count_bits",
     "dynamic_scatter",
+    "farthest_points",
     "gather",
     "gather_points",
+    "group_points",
+    "interpolate",
     "kernel_map",
+    "knn",
     "nms",
     "nms_rotated",
     "nn",
     "points_in_boxes",
     "points_to_volumes",
+    "roi_aware_pool",
+    "roi_cells",
+    "roi_point_pool",
     "scatter",
+    "scatter_softmax",
+    "segment_reduce",
+    "serialize",
     "sort_by_key",
     "sparse_avg_pool",
     "sparse_conv",

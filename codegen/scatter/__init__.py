@@ -50,3 +50,55 @@ class Scatter(Family):
         "int64 offsets[parts + 1]",
         T=ITEMS,
     )
+
+    winning_rows = op(
+        "For each result of a tracked `scatter`, the row that won, or -1.",
+        "uint8 won[n, c], I index[n], int size",
+        "int64 rows[size, c]",
+        header="segments",
+        I=INTEGERS,
+    )
+
+    segment_index = op(
+        "The part of each of a ragged batch's rows.",
+        "int64 offsets[bounds], int rows",
+        "int32 index[rows]",
+        header="segments",
+    )
+
+    batch_rows = op(
+        "Indices within each of a batch's parts of `size` rows, as rows of the whole.",
+        "I index[b, m], int size, bool check",
+        "int32 rows[b, m]",
+        waits="check",
+        header="segments",
+        I=INTEGERS,
+    )
+
+    weighted_gather = op(
+        "`out[i]` is the sum over j of `weights[i, j] * src[index[i, j]]`.",
+        "T src[n, c], I index[m, k], T? weights[m, k], bool check",
+        "T out[m, c]",
+        waits="check",
+        header="weighted",
+        T=REALS,
+        I=INTEGERS,
+    )
+
+    weighted_scatter = op(
+        "The adjoint of `weighted_gather`, whose row r is `out[r // size, :, r % size]`.",
+        "T src[m, c], I index[m, k], T? weights[m, k], int batches, int size",
+        "T out[batches, c, size]",
+        header="weighted",
+        T=REALS,
+        I=INTEGERS,
+    )
+
+    row_products = op(
+        "`out[i, j]` is the dot product of `other[i]` and `src[index[i, j]]`.",
+        "T src[n, c], I index[m, k], T other[m, c]",
+        "T out[m, k]",
+        header="weighted",
+        T=REALS,
+        I=INTEGERS,
+    )

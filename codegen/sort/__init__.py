@@ -2,7 +2,7 @@
 
 from codegen.core.family import Family
 from codegen.core.signature import op
-from codegen.core.types import ELEMENTS, INTEGERS, as_bits
+from codegen.core.types import ELEMENTS, INTEGERS, Choice, Constant, as_bits
 
 
 class Sort(Family):
@@ -26,4 +26,15 @@ class Sort(Family):
         "I unique[m, k], int64 inverse[n], int32 counts[m]",
         waits="True",
         I=INTEGERS,
+    )
+
+    serialize = op(
+        "The batch index above the cell's place on the curve, or -1 for a batch that does not fit.",
+        "I coords[n, k], Curve order, int bits, bool check",
+        "int64 codes[n]",
+        waits="check",
+        header="serialize",
+        I=INTEGERS,
+        K=Constant("k", (2, 3, 4, 5)),
+        Curve=Choice(("z", "hilbert")),
     )

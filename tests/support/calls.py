@@ -3,6 +3,8 @@
 Each maker takes a generator and a size, and returns a function with its keyword arguments.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -225,10 +227,75 @@ def points_in_boxes(rng, n):
     return vx.points_in_boxes, arguments | {"mode": pick(rng, "first", "all")}
 
 
+def search(rng, n):
+    """Points in 2, 3 or 5 dimensions, and a few queries."""
+    d, dtype = pick(rng, 2, 3, 3, 5), pick(rng, *FLOATS)
+    sizes = {"points": n // 2 + n % 2, "queries": min(n, 4) + n // 250}
+    return {name: floats(rng, 2, size, d, dtype=dtype) for name, size in sizes.items()}
+
+
+def farthest_points(rng, n):
+    def call(points, count, start):
+        return vx.farthest_points(points, count if count in range(9) else -1, start=start)
+
+    return call, {"points": search(rng, n)["points"], "count": 4, "start": pick(rng, 0, 1)}
+
+
+def neighbors(rng, n):
+    def call(points, queries, k, radius, p):
+        k = k if k in range(99) else -1  # any other would take gigabytes
+        return vx.knn(points, queries, k, p=p), vx.ball_query(points, queries, radius, k, p=p)
+
+    return call, search(rng, n) | {"k": pick(rng, 1, 5), "radius": 0.5, "p": pick(rng, 2, 2, 1)}
+
+
+def interpolate(rng, n):
+    def call(features, points, queries):
+        return vx.interpolate(features, points.detach(), queries.detach())
+
+    where = search(rng, n)
+    features = floats(rng, *where["points"].shape[:2], 5, dtype=pick(rng, *FLOATS))
+    return call, where | {"features": features}
+
+
+def roi_pool(rng, n):
+    def call(points, features, boxes, reduce):
+        pooled = vx.roi_aware_pool(points, features, boxes, (2, 1, 3), reduce, max_points=9)
+        return pooled, vx.roi_point_pool(points, boxes, 4)
+
+    arguments = {"points": floats(rng, n, 3, low=0, high=4), "boxes": boxes(rng, min(n, 5), 7)}
+    return call, arguments | {"features": rows(rng, n), "reduce": pick(rng, "max", "mean")}
+
+
+def bev_pool(rng, n):
+    def call(features, coords, depth):
+        return vx.bev_pool(features, coords, (30, 40), 2, depth=depth)
+
+    coords = ints(rng, -1, 41, n, 2, 3)
+    coords[..., 0] %= 2
+    return call, {"features": rows(rng, n), "coords": coords, "depth": floats(rng, n, 2)}
+
+
+def serialize(rng, n):
+    arguments = {"coords": ints(rng, 0, 99, n, pick(rng, 2, 4, 5)), "bits": 9}
+    return partial(vx.serialize, check=False), arguments | {"order": pick(rng, "z", "hilbert")}
+
+
+def segments(rng, n):
+    def call(src, index):
+        shares = vx.scatter_softmax(src, index, 7, check=False)
+        offsets = torch.tensor([0, len(src) // 3, len(src)], device=src.device)
+        won = vx.scatter(src, index, 7, "max", check=False, return_index=True)
+        return shares, won, vx.segment_reduce(src, offsets, "mean")
+
+    return call, {"src": rows(rng, n), "index": ints(rng, -1, 7, n)}
+
+
 MAKERS = [
     *(voxelize, voxel_coords, kernel_map, sparse_conv, sparse_pool, hand_made_map, sparse_tensor),
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
+    *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
 ]
 
 

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
@@ -28,6 +29,7 @@ def gather(src: Tensor, index: Tensor, fill: float = 0, *, check: bool = True) -
     return rows.view(*index.shape, *src.shape[1:]) if index.ndim else rows.view(src.shape[1:])
 
 
+@overload
 def scatter(
     src: Tensor,
     index: Tensor,
@@ -36,12 +38,35 @@ def scatter(
     *,
     out: Tensor | None = None,
     check: bool = True,
-) -> Tensor:
+    return_index: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def scatter(
+    src: Tensor,
+    index: Tensor,
+    size: int,
+    reduce: str = "sum",
+    *,
+    out: Tensor | None = None,
+    check: bool = True,
+    return_index: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+def scatter(
+    src: Tensor,
+    index: Tensor,
+    size: int,
+    reduce: str = "sum",
+    *,
+    out: Tensor | None = None,
+    check: bool = True,
+    return_index: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """Reduce row i of `src` [N, ...] into row `index[i]` of `size` rows; -1 is skipped.
 
     Rows that nothing reaches are 0. With `out`, sums and means are added to it, maxima and minima
     compete with it, and it is returned. Any other index outside the rows raises `IndexError`, or
     with `check=False` is skipped. The gradient of "max" and "min" goes to the first tied row.
+    `return_index` also gives that row, as int64, or -1 where none won.
     """
     src = checks.row_tensor("src", src, checks.FLOATS)
     index = checks.tensor("index", index, checks.INTEGERS, "N")
@@ -55,17 +80,51 @@ def scatter(
         checks.destination("out", out, shape, src.dtype)
     checks.same_device(src=src, index=index, out=out)
 
-    track = reduce in ("max", "min") and src.requires_grad and torch.is_grad_enabled()
-    rows, counts, _ = _kernels.scatter(_matrix(src), index, size, reduce, track, bool(check))
+    extreme = reduce in ("max", "min")
+    if return_index and not extreme:
+        raise ValueError(f"return_index needs reduce to be 'max' or 'min', got {reduce!r}")
+
+    track = extreme and (bool(return_index) or (src.requires_grad and torch.is_grad_enabled()))
+    rows, counts, won = _kernels.scatter(_matrix(src), index, size, reduce, track, bool(check))
     result = rows if src.ndim == 2 else rows.view(shape)
-    if out is None:
-        return result
-    if reduce in ("sum", "mean"):
-        return out.add_(result)
-    kept = (out >= result if reduce == "max" else out <= result) | out.isnan()
-    return out.copy_(
-        torch.where(kept | (counts == 0).view(size, *[1] * (src.ndim - 1)), out, result)
-    )
+    if not extreme:
+        return result if out is None else out.add_(result)
+    winners = _kernels.winning_rows(won, index, size).view(shape) if return_index else None
+    if out is not None:
+        kept = (out >= result if reduce == "max" else out <= result) | out.isnan()
+        kept = kept | (counts == 0).view(size, *[1] * (src.ndim - 1))
+        result = out.copy_(torch.where(kept, out, result))
+        winners = None if winners is None else winners.masked_fill(kept, -1)
+    return result if winners is None else (result, winners)
+
+
+def scatter_softmax(src: Tensor, index: Tensor, size: int, *, check: bool = True) -> Tensor:
+    """The softmax of `src` [N, ...] over the rows that share an index below `size`.
+
+    A row whose index is -1 gives 0. Any other index outside raises `IndexError`, or with
+    `check=False` counts as -1.
+    """
+    src = checks.row_tensor("src", src, checks.FLOATS)
+    index = checks.tensor("index", index, checks.INTEGERS, "N")
+    wide = widened(src)
+    peaks = scatter(wide.detach(), index, size, "max", check=check)
+    rows = index.long().view(-1, *[1] * (src.ndim - 1))
+    shifted = wide - gather(peaks, index, check=False)
+    powers = shifted.masked_fill((rows < 0) | (rows >= size), -math.inf).exp()
+    totals = scatter(powers, index, size, check=False)
+    return (powers / gather(totals, index, 1, check=False)).to(src.dtype)
+
+
+def segment_reduce(src: Tensor, offsets: Tensor, reduce: str = "sum") -> Tensor:
+    """Reduce rows `offsets[i]` to `offsets[i + 1]` of `src` [N, ...] into row i, as `scatter` does.
+
+    The offsets rise from 0 to N. Only the CPU reports ones that do not.
+    """
+    src = checks.row_tensor("src", src, checks.FLOATS)
+    offsets = checks.offsets("offsets", offsets)
+    checks.same_device(src=src, offsets=offsets)
+    index = _kernels.segment_index(offsets, src.shape[0])
+    return scatter(src, index, offsets.shape[0] - 1, reduce, check=False)
 
 
 def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Tensor:
@@ -97,7 +156,8 @@ def _fill(fill: Any, dtype: torch.dtype) -> float:
     return (checks.integer("fill", math.floor(fill), *limits) + half) % (2 * half) - half
 
 
-def _widened(values: Tensor) -> Tensor:
+def widened(values: Tensor) -> Tensor:
+    """Half types as float32."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
@@ -128,7 +188,7 @@ def _scatter_saved(call: Call) -> Tensors:
 @gradient(_kernels.scatter, _scatter_saved)
 def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     if call.counts is not None:
-        wide = _widened(grad)
+        wide = widened(grad)
         grad = (wide / call.counts.clamp(min=1).to(wide.dtype)[:, None]).to(grad.dtype)
     return {"src": _kernels.gather(grad, call.index, 0, call.won, False)}
 
@@ -143,7 +203,7 @@ def _(call: Call, tangents: Any) -> Tensor:
 
 @gradient(_kernels.gather_points, ("index",))
 def _(call: Call, grad: Tensor) -> Tensors:
-    sums = _kernels.sum_points(_widened(grad), call.index, call.shapes["features"][2])
+    sums = _kernels.sum_points(widened(grad), call.index, call.shapes["features"][2])
     return {"features": sums.to(grad.dtype)}
 
 
@@ -156,3 +216,58 @@ def _(call: Call, grad: Tensor) -> Tensors:
 
 
 linear(_kernels.sum_points, "src")
+
+
+def _onto_src(call: Call, rows: Tensor, weights: Tensor | None) -> Tensor:
+    """The weighted rows, added up at the rows of `src` that the call's index names."""
+    return _kernels.weighted_scatter(rows, call.index, weights, call.shapes["src"][0], 1).squeeze(2)
+
+
+def _bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
+    """The tangent of `op(src, index, second, *rest)`."""
+
+    @tangent(op)
+    def _(call: Call, tangents: Any) -> Tensor:
+        values = vars(call) | {"check": False}
+        tail = [values[name] for name in rest]
+        pairs = (tangents["src"], values[second]), (call.src, tangents[second])
+        given = tangents["src"], tangents[second]
+        terms = [
+            op(a, call.index, b, *tail)
+            for (a, b), moved in zip(pairs, given, strict=True)
+            if moved is not None
+        ]
+        return sum(terms[1:], terms[0])
+
+
+@gradient(_kernels.weighted_gather, ("src", "index", "weights"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    needs = call.needs
+    return {
+        "src": _onto_src(call, grad, call.weights) if needs["src"] else None,
+        "weights": _kernels.row_products(call.src, call.index, grad) if needs["weights"] else None,
+    }
+
+
+@gradient(_kernels.weighted_scatter, ("src", "index", "weights"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    rows, needs = grad.transpose(1, 2).contiguous().flatten(0, 1), call.needs
+    return {
+        "src": _kernels.weighted_gather(rows, call.index, call.weights, False)
+        if needs["src"]
+        else None,
+        "weights": _kernels.row_products(rows, call.index, call.src) if needs["weights"] else None,
+    }
+
+
+@gradient(_kernels.row_products, ("src", "index", "other"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    return {
+        "src": _onto_src(call, call.other, grad),
+        "other": _kernels.weighted_gather(call.src, call.index, grad, False),
+    }
+
+
+_bilinear(_kernels.weighted_gather, "weights", "check")
+_bilinear(_kernels.weighted_scatter, "weights", "batches", "size")
+_bilinear(_kernels.row_products, "other")

@@ -54,3 +54,15 @@ def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tu
     checks.same_rows("coords", coords, features.shape[0], "features")
     unique, inverse, _ = unique_coords(coords)
     return scatter(features, inverse, unique.shape[0], reduce, check=False), unique
+
+
+def serialize(coords: Tensor, order: str = "z", bits: int = 16, *, check: bool = True) -> Tensor:
+    """An int64 code for each row of `coords` [N, 1 + D]: sorted by it, near cells are mostly near.
+
+    The batch index lies above D × `bits` bits, which hold the cell's place on the "z" or "hilbert"
+    curve. A row of -1 gives -1. Any other that does not fit raises `ValueError`; with `check=False`
+    only a coordinate's low bits count, and a batch index that does not fit gives -1.
+    """
+    coords = checks.tensor("coords", coords, checks.INTEGERS, "N, 1 + D")
+    checks.choice("order", order, ("z", "hilbert"))
+    return _kernels.serialize(coords, order, checks.integer("bits", bits, 1, 31), bool(check))

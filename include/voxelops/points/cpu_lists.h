@@ -1,0 +1,121 @@
+// The k best of the points that a search offers. Nothing that is not below `worst` can get in.
+#pragma once
+
+#include <voxelops/points/probes.h>
+
+namespace vx::cpu::points {
+
+// For any k: offers pile up, and are cut back to the best k when there are twice as many.
+template <class T>
+class Pile {
+ public:
+  Found<T> worst;
+
+  explicit Pile(int64_t k) : k_(k) {}
+
+  void clear() { worst = Found<T>::none(), found_.clear(); }
+
+  // The points whose bits are set.
+  __attribute__((noinline)) void offer(uint32_t bits, const T* scores, const int32_t* rows) {
+    for (; bits; bits &= bits - 1) {
+      found_.push_back({scores[__builtin_ctz(bits)], rows[__builtin_ctz(bits)]});
+    }
+    if (int64_t(found_.size()) >= (worst.score < kInfinity<T> ? 2 * k_ : k_)) trim();
+  }
+
+  __attribute__((noinline)) void store(const Results<T>& results, int64_t query, int32_t base) {
+    if (int64_t(found_.size()) > k_) trim();
+    std::sort(found_.begin(), found_.end());
+    for (int64_t j = 0; j < k_; ++j) {
+      results.store(query * k_ + j, j < int64_t(found_.size()) ? found_[j] : Found<T>::none(),
+                    base);
+    }
+  }
+
+ private:
+  void trim() {
+    std::nth_element(found_.begin(), found_.begin() + (k_ - 1), found_.end());
+    found_.resize(k_);
+    worst = found_.back();
+  }
+
+  int64_t k_;
+  std::vector<Found<T>> found_;
+};
+
+constexpr int kMaxShortlist = 64;
+typedef double TwoDoubles __attribute__((vector_size(16)));
+typedef double FourDoubles __attribute__((vector_size(32)));
+
+// For a small k in float32: a sorted list in vector registers, entered without a branch.
+//
+// A score's bits above a row's are the bits of a double with the same order. Entering x turns each
+// entry into min(entry, max(the entry before, x)). The list runs down the lanes of its vectors, so
+// that "the entry before" is the vector before.
+template <int Lanes>
+class Shortlist {
+ public:
+  Found<float> worst;
+
+  explicit Shortlist(int64_t k) : k_(int(k)), shift_(bit_width((k - 1) / Lanes)) {}
+
+  void clear() {
+    worst = Found<float>::none();
+    for (int v = 0; v < 1 << shift_; ++v) list_[v] = Vector{} + pack(worst);
+  }
+
+  void offer(uint32_t bits, const float* scores, const int32_t* rows) {
+    with_constant<1, 2, 4, 8>(1 << shift_, [&](auto count) {
+      Vector held[8];
+      constexpr bool kHeld = !std::is_integral_v<decltype(count)>;
+      Vector* list = kHeld ? held : list_;
+      for (int v = 0; kHeld && v < count; ++v) held[v] = list_[v];
+      for (; bits; bits &= bits - 1) {
+        const int j = __builtin_ctz(bits);
+        const Vector x = pack({scores[j], rows[j]}) - Vector{}, last = list[count - 1];
+        Vector before;
+        if constexpr (Lanes == 2) {
+          before = __builtin_shufflevector(x, last, 0, 2);
+        } else {
+          before = __builtin_shufflevector(x, last, 0, 4, 5, 6);
+        }
+        for (int v = 0; v < count; ++v) {
+          const Vector entry = list[v], pushed = before > x ? before : x;
+          list[v] = entry < pushed ? entry : pushed;
+          before = entry;
+        }
+      }
+      for (int v = 0; kHeld && v < count; ++v) list_[v] = held[v];
+    });
+    worst = entry(k_ - 1);
+  }
+
+  void store(const Results<float>& results, int64_t query, int32_t base) const {
+    Found<float> found[kMaxShortlist];
+    for (int j = 0; j < k_; ++j) found[j] = entry(j);
+    const Results<float> local = results;
+    for (int j = 0; j < k_; ++j) local.store(query * k_ + j, found[j], base);
+  }
+
+ private:
+  using Vector = std::conditional_t<Lanes == 2, TwoDoubles, FourDoubles>;
+  // Keeps the doubles clear of the subnormal ones, which a processor may be set to flush.
+  static constexpr uint64_t kBias = uint64_t(1) << 52;
+
+  static double pack(const Found<float>& found) {
+    return bit_cast<double>((uint64_t(bit_cast<uint32_t>(found.score)) << 32) + kBias +
+                            uint32_t(found.row));
+  }
+
+  Found<float> entry(int j) const {
+    const int place = (j & ((1 << shift_) - 1)) * Lanes + (j >> shift_);
+    uint64_t word;
+    memcpy(&word, reinterpret_cast<const char*>(list_) + 8 * place, 8);
+    return {bit_cast<float>(uint32_t((word - kBias) >> 32)), int32_t(word)};
+  }
+
+  alignas(32) Vector list_[kMaxShortlist / Lanes];
+  int k_, shift_;
+};
+
+}  // namespace vx::cpu::points

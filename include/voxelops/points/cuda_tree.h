@@ -1,0 +1,138 @@
+// Clouds sorted along a Hilbert curve, and a tree of extents over them with 32 children to a node.
+#pragma once
+
+#include <voxelops/points/clouds.h>
+#include <voxelops/sort/curves.h>
+
+namespace vx::cuda::points {
+
+constexpr int kFan = 32, kFanBits = 5, kMaxLevels = 6;
+
+// A point that is not finite has NaN for x.
+template <class T>
+struct alignas(16) Slot {
+  Point<T> point;
+  int32_t row;
+};
+
+// `combine` over the warp, for every lane.
+template <class T, class F>
+__device__ __forceinline__ T across_warp(T value, F combine) {
+  VX_UNROLL
+  for (int flip = 16; flip > 0; flip /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, flip));
+  }
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ T warp_min(T value) {
+  return across_warp(value, [](T a, T b) { return lesser(a, b); });
+}
+
+// The median of a few points of each cloud, for each axis.
+template <class T>
+const T* centres_of(Context& ctx, const Clouds<T> clouds) {
+  constexpr int kPicks = 15;
+  T* centres = ctx.scratch<T>(3 * clouds.count);
+  for_each(
+      ctx, 3 * clouds.count, VX_LAMBDA(int64_t i) {
+        const int64_t begin = clouds.begin(i / 3), size = clouds.end(i / 3) - begin;
+        T picks[kPicks];
+        int count = 0;
+        for (int j = 0; j < kPicks && size > 0; ++j) {
+          const Point<T> p = clouds.point(begin + size * j / kPicks);
+          if (!p.is_finite()) continue;
+          const T value = i % 3 == 0 ? p.x : i % 3 == 1 ? p.y : p.z;
+          int at = count++;
+          for (; at > 0 && picks[at - 1] > value; --at) picks[at] = picks[at - 1];
+          picks[at] = value;
+        }
+        centres[i] = count ? picks[count / 2] : T(0);
+      });
+  return centres;
+}
+
+// Each cloud keeps its range of slots. Around its centre lie cubes that double in size, and a key
+// is the first cube that holds the point, then its place on that cube's curve. So the resolution
+// follows a scan's density, and an outlier costs the others none of it.
+template <class T>
+const Slot<T>* sort_clouds(Context& ctx, const Clouds<T> clouds) {
+  const int64_t n = clouds.rows;
+  const int cloud_bits = bit_width(greater<int64_t>(clouds.count - 1, 0));
+  const int bits = lesser(16, (kKeyBits - 8 - cloud_bits) / 3);
+  const T* centres = centres_of(ctx, clouds);
+  int64_t* keys = ctx.scratch<int64_t>(2 * n);
+  int32_t* order = ctx.scratch<int32_t>(n);
+  for_each(
+      ctx, n, VX_LAMBDA(int64_t row) {
+        const int64_t cloud = clouds.part_of(row);
+        const T* centre = centres + 3 * cloud;
+        const Point<T> v = clouds.point(row) - Point<T>{centre[0], centre[1], centre[2]};
+        const float axes[3] = {float(v.x), float(v.y), float(v.z)};
+        uint32_t cube = 1, cell[3] = {};
+        for (const float axis : axes) cube = greater(cube, bit_cast<uint32_t>(axis) >> 23 & 255);
+        for (int axis = 0; axis < 3 && cube < 255; ++axis) {
+          const float unit = axes[axis] / bit_cast<float>(cube << 23) / 4 + 0.5f;
+          cell[axis] = lesser(uint32_t(unit * float(1 << bits)), (1u << bits) - 1);
+        }
+        keys[row] = (cloud << 8 | cube) << 3 * bits | int64_t(hilbert_code<3>(cell, bits));
+      });
+  sort_pairs<int64_t>(ctx, keys, nullptr, n, cloud_bits + 8 + 3 * bits, keys + n, order);
+  Slot<T>* slots = ctx.scratch<Slot<T>>(n);
+  for_each(
+      ctx, n, VX_LAMBDA(int64_t i) {
+        Point<T> point = clouds.point(order[i]);
+        if (!point.is_finite()) point.x = std::numeric_limits<T>::quiet_NaN();
+        slots[i] = {point, order[i]};
+      });
+  return slots;
+}
+
+template <class T>
+struct alignas(16) Node {
+  Extent<T> extent;
+  int32_t least;  // the lowest row
+};
+
+// One tree for the whole batch: a search keeps to its cloud's slots. Node i of level 0 covers slots
+// from 32 i on, and one of a higher level covers the nodes from 32 i on of the level below.
+template <class T>
+struct Forest {
+  Parts clouds;
+  const Slot<T>* slots;
+  const Node<T>* nodes;  // level after level
+  int top;               // the level that has at most 32 nodes
+
+  VX_FN int64_t size(int level) const {
+    const int shift = kFanBits * (level + 1);
+    return (clouds.rows + (int64_t(1) << shift) - 1) >> shift;
+  }
+};
+
+template <class T>
+Forest<T> plant(Context& ctx, const Clouds<T>& clouds) {
+  const Slot<T>* slots = sort_clouds(ctx, clouds);
+  Node<T>* nodes = ctx.scratch<Node<T>>(clouds.rows / (kFan - 1) + kMaxLevels + 1);
+  Forest<T> forest{clouds, slots, nodes, 0};
+  for (int64_t below = clouds.rows;; ++forest.top) {
+    const bool leaves = forest.top == 0;
+    const int64_t size = forest.size(forest.top);
+    for_each(
+        ctx, size, VX_LAMBDA(int64_t i) {
+          Node<T> node{Extent<T>::none(), INT32_MAX};
+          for (int64_t j = i * kFan; j < lesser((i + 1) * kFan, below); ++j) {
+            const Node<T> part =
+                leaves ? Node<T>{{slots[j].point, slots[j].point}, slots[j].row} : nodes[j - below];
+            if (part.extent.low.x != part.extent.low.x) continue;
+            node.extent.include(part.extent);
+            node.least = lesser(node.least, part.least);
+          }
+          nodes[i] = node;
+        });
+    if (size <= kFan) return forest;
+    nodes += below = size;
+  }
+}
+
+}  // namespace vx::cuda::points

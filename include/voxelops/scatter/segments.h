@@ -1,0 +1,63 @@
+// Indices that go with a scatter: the rows that won, each row's segment, and rows in a batch.
+#pragma once
+
+#include <voxelops/scatter/index.h>
+#include <vx/scatter/declared.h>
+
+namespace vx::VX_DEVICE::scatter {
+
+template <class I>
+void validate(const WinningRowsOp<I>& op) {
+  require_range("size", op.size, 0, kMaxRows);
+}
+
+template <class I>
+void winning_rows(Context& ctx, const WinningRowsOp<I>& op) {
+  const Out<int64_t> rows = op.rows(ctx);
+  const uint8_t* won = op.won;
+  const I* index = op.index;
+  const int64_t channels = op.c, size = op.size;
+  fill_bytes(ctx, rows, 0xff, rows.numel() * sizeof(int64_t));
+#ifdef VX_CUDA
+  constexpr int64_t kRun = 1;
+#else
+  constexpr int64_t kRun = 1024;
+#endif
+  const int64_t runs = ceil_div(channels, kRun);
+  for_each(
+      ctx, op.n * runs, VX_LAMBDA(int64_t at) {
+        const int64_t i = at / runs, first = at % runs * kRun;
+        if (!within(index[i], size)) return;
+        for (int64_t c = first; c < lesser(first + kRun, channels); ++c) {
+          if (won[i * channels + c]) rows[index[i] * channels + c] = i;
+        }
+      });
+}
+
+inline void segment_index(Context& ctx, const SegmentIndexOp& op) {
+  require_range("rows", op.rows, 0, kMaxRows);
+  require(op.bounds > 1, "offsets must have at least 2 entries, got ", op.bounds);
+  int32_t* index = op.index(ctx);
+  for_each_row(
+      ctx, Ragged(op.offsets, op.rows), "offsets",
+      VX_LAMBDA(int64_t row, int32_t part) { index[row] = part; });
+}
+
+template <class I>
+void validate(const BatchRowsOp<I>& op) {
+  require_range("size", op.size, 0, kMaxRows);
+  require_rows("features, over the whole batch,", op.b * op.size);
+  require_rows("indices", op.b * op.m);
+}
+
+template <class I>
+void batch_rows(Context& ctx, const BatchRowsOp<I>& op) {
+  const int32_t* local = narrow_index(ctx, op.index, -1, op.size, op.check);
+  int32_t* rows = op.rows(ctx);
+  const uint32_t m = uint32_t(op.m), size = uint32_t(op.size);
+  for_each(
+      ctx, op.b * op.m,
+      VX_LAMBDA(int64_t i) { rows[i] = local[i] < 0 ? -1 : local[i] + uint32_t(i) / m * size; });
+}
+
+}  // namespace vx::VX_DEVICE::scatter

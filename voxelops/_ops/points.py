@@ -1,0 +1,348 @@
+"""Sampling clouds of points, finding neighbours in them, and gathering the neighbours' features."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._ops.scatter import gather, widened
+from voxelops._runtime import checks
+from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
+
+Counts = int | Sequence[int] | Tensor
+_NORMS = {1: 1, 2: 2, math.inf: 0}
+
+
+class Batch(NamedTuple):
+    """Two sets of rows as native searches take them: [B, N, D] and [B, M, E], of one real dtype."""
+
+    points: Tensor
+    others: Tensor
+    offsets: Tensor | None
+    other_offsets: Tensor | None
+
+
+def checked_cloud(name: str, value: Any, offsets: Any = None) -> Tensor:
+    cloud = checks.tensor(name, value, checks.FLOATS)
+    if cloud.ndim < 2 or (cloud.ndim > 2 and offsets is not None):
+        axes = "[..., N, D]" if offsets is None else "[N, D] to go with offsets"
+        raise ValueError(f"{name} must have shape {axes}, got {list(cloud.shape)}")
+    return cloud
+
+
+def batched(rows: Tensor) -> Tensor:
+    """[..., N, C] as [B, N, C]."""
+    return rows if rows.ndim == 3 else rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])
+
+
+def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
+    """Of two checked clouds and their two offsets, each under its name."""
+    (first, a), (second, b) = tensors.items()
+    if a.shape[:-2] != b.shape[:-2]:
+        raise ValueError(
+            f"{second} must have the leading dimensions of {first}, {list(a.shape[:-2])}, "
+            f"got shape {list(b.shape)}"
+        )
+    given = {name: checks.offsets(name, at) for name, at in offsets.items() if at is not None}
+    if len(given) == 1:
+        raise ValueError(f"{' and '.join(offsets)} must go together, got only {next(iter(given))}")
+    checks.same_device(**tensors, **given)
+    dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
+    own, other = (given.get(name) for name in offsets)
+    rows = batched(a.to(dtype))
+    return Batch(rows, rows if b is a else batched(b.to(dtype)), own, other)
+
+
+def checked_number(name: str, value: Any, least: float) -> float:
+    if not isinstance(value, (float, numbers.Real)):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not value >= least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return float(value)
+
+
+@overload
+def farthest_points(
+    points: Tensor,
+    count: Counts,
+    *,
+    offsets: Tensor | None = None,
+    start: int | Tensor = 0,
+    ranks: Tensor | None = None,
+    precomputed: bool = False,
+    return_distances: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def farthest_points(
+    points: Tensor,
+    count: Counts,
+    *,
+    offsets: Tensor | None = None,
+    start: int | Tensor = 0,
+    ranks: Tensor | None = None,
+    precomputed: bool = False,
+    return_distances: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+def farthest_points(
+    points: Tensor,
+    count: Counts,
+    *,
+    offsets: Tensor | None = None,
+    start: int | Tensor = 0,
+    ranks: Tensor | None = None,
+    precomputed: bool = False,
+    return_distances: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`count` indices of each cloud [..., N, D], each the farthest from those before it, then -1.
+
+    With `offsets` the result is flat, and `count` may be one for each cloud. `start`, which may be
+    too, counts within a cloud. If that point is missing or not finite, the first is chosen as if
+    all were equally far. Ties go to the lowest of the int32 `ranks` [..., N], then to the lowest
+    index. With `precomputed`, `points` is a matrix [..., N, N] whose row i is measured from i.
+
+    `return_distances` also gives how far each sample was from those before it: infinite for the
+    first, and 0 for -1. They have no gradient.
+    """
+    points = checked_cloud("points", points, offsets)
+    rows = batched(widened(points.detach()))
+    if offsets is not None:
+        offsets = checks.offsets("offsets", offsets)
+    clouds = rows.shape[0] if offsets is None else offsets.shape[0] - 1
+    if ranks is not None:
+        ranks = checks.tensor("ranks", ranks, (torch.int32,))
+        if ranks.shape != points.shape[:-1]:
+            shapes = f"{list(points.shape[:-1])}, got {list(ranks.shape)}"
+            raise ValueError(f"ranks must have shape {shapes}")
+        ranks = ranks.reshape(rows.shape[:2])
+    starts = None
+    if isinstance(start, (Tensor, np.ndarray)) and start.ndim:
+        starts = checks.tensor("start", start, checks.INTEGERS).long().flatten()
+        checks.same_rows("start", starts, clouds, "the batch")
+    elif first := checks.integer("start", start):
+        starts = torch.full((clouds,), first, device=rows.device)
+    checks.same_device(points=points, offsets=offsets, start=starts, ranks=ranks)
+
+    if offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0)):
+        counts = checks.integers("count", count, clouds)
+        total, places = sum(counts), _kernels.ragged_offsets(offsets, counts)
+    else:
+        count = checks.integer("count", count, 0, checks.MAX_ROWS)
+        total, places = clouds * count, None
+    shape = (*points.shape[:-2], count) if offsets is None else (total,)
+    found, gaps = _kernels.farthest_points(
+        rows, bool(precomputed), offsets, total, places, starts, ranks
+    )
+    found = found.view(shape)
+    return (found, gaps.view(shape).to(points.dtype)) if return_distances else found
+
+
+def _search(
+    points: Tensor, queries: Tensor, k: int, offsets: Any, query_offsets: Any, p: Any
+) -> tuple[Batch, int, int]:
+    """The first arguments of a native search."""
+    if points.shape[-1] != queries.shape[-1]:
+        raise ValueError(
+            f"queries must have {points.shape[-1]} columns like points, got {queries.shape[-1]}"
+        )
+    if not isinstance(p, (int, float)) or p not in _NORMS:
+        raise ValueError(f"p must be 1, 2 or inf, got {p!r}")
+    batch = checked_batch(
+        {"points": points, "queries": queries}, {"offsets": offsets, "query_offsets": query_offsets}
+    )
+    return batch, checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
+
+
+def knn(
+    points: Tensor,
+    queries: Tensor,
+    k: int,
+    *,
+    offsets: Tensor | None = None,
+    query_offsets: Tensor | None = None,
+    p: float = 2,
+    squared: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The distances and indices [..., M, k] of the `points` [..., N, D] nearest to each query.
+
+    The nearest is first, ties go to the lower index, and missing ones are inf and -1. `p` is the
+    norm: 1, 2 or inf. `squared` leaves out the root of the 2-norm. Distances have gradients.
+    """
+    points = checked_cloud("points", points, offsets)
+    queries = checked_cloud("queries", queries, query_offsets)
+    batch, k, norm = _search(points, queries, k, offsets, query_offsets, p)
+    distances, indices = _kernels.knn(*batch, k, norm, bool(squared))
+    shape = (*queries.shape[:-1], k)
+    dtype = points.dtype if points.dtype == queries.dtype else distances.dtype
+    return distances.view(shape).to(dtype), indices.view(shape)
+
+
+def ball_query(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    k: int,
+    *,
+    offsets: Tensor | None = None,
+    query_offsets: Tensor | None = None,
+    min_radius: float = 0,
+    order: str = "index",
+    p: float = 2,
+    inclusive: bool = False,
+    include_center: bool = False,
+) -> Tensor:
+    """Indices [..., M, k] of `points` with `min_radius <= distance < radius`, then -1.
+
+    They are the first k by "index", or the "nearest". `inclusive` admits a distance of `radius`,
+    and `include_center` one of 0 whatever `min_radius` is. `p` is the norm: inf makes a cube.
+    """
+    points = checked_cloud("points", points, offsets).detach()
+    queries = checked_cloud("queries", queries, query_offsets).detach()
+    batch, k, norm = _search(points, queries, k, offsets, query_offsets, p)
+    checks.choice("order", order, ("index", "nearest"))
+    radii = checked_number("radius", radius, 0), checked_number("min_radius", min_radius, 0)
+    rules = order == "index", bool(inclusive), bool(include_center)
+    return _kernels.ball_query(*batch, k, norm, *radii, *rules).view(*queries.shape[:-1], k)
+
+
+def group_points(
+    features: Tensor,
+    indices: Tensor,
+    fill: float = 0,
+    *,
+    weights: Tensor | None = None,
+    check: bool = True,
+) -> Tensor:
+    """`features` [..., N, C] at `indices` [..., M, k], as [..., M, k, C], with `fill` for -1.
+
+    The indices may have any shape after the leading dimensions. With `weights` [..., M, k] the
+    result is each group's weighted sum, [..., M, C], to which -1 adds nothing. Any other index
+    outside the cloud raises `IndexError`, or with `check=False` counts as -1.
+    """
+    features = checks.tensor("features", features, checks.MOVABLE)
+    indices = checks.tensor("indices", indices, checks.INTEGERS)
+    leading = features.shape[:-2]
+    if features.ndim < 2:
+        raise ValueError(f"features must have shape [..., N, C], got {list(features.shape)}")
+    if indices.ndim <= len(leading) or indices.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"indices must have the leading dimensions of features, {list(leading)}, and more, "
+            f"got shape {list(indices.shape)}"
+        )
+    checks.same_device(features=features, indices=indices)
+    rows = features.flatten(0, -2)
+    if len(leading):
+        indices = _as_rows(indices, leading, features.shape[-2], bool(check))
+    check = bool(check) and not len(leading)
+    if weights is None:
+        return gather(rows, indices, fill, check=check)
+    checks.tensor("features", features, checks.FLOATS)
+    weights = checks.tensor("weights", weights, checks.FLOATS)
+    checks.same_device(features=features, weights=weights)
+    if weights.shape != indices.shape:
+        raise ValueError(
+            f"weights must have shape {list(indices.shape)}, got {list(weights.shape)}"
+        )
+    rows, table = widened(rows), (math.prod(indices.shape[:-1]), indices.shape[-1])
+    sums = _kernels.weighted_gather(
+        rows, indices.reshape(table), weights.reshape(table).to(rows.dtype), check
+    )
+    return sums.view(*indices.shape[:-1], rows.shape[1]).to(features.dtype)
+
+
+def _as_rows(indices: Tensor, leading: Sequence[int], size: int, check: bool) -> Tensor:
+    """Indices that count within clouds of this size, as rows of the whole batch."""
+    table = indices.reshape(math.prod(leading), math.prod(indices.shape[len(leading) :]))
+    return _kernels.batch_rows(table, size, check).view(indices.shape)
+
+
+def interpolate(
+    features: Tensor,
+    points: Tensor,
+    queries: Tensor,
+    k: int = 3,
+    *,
+    offsets: Tensor | None = None,
+    query_offsets: Tensor | None = None,
+    eps: float = 1e-8,
+) -> Tensor:
+    """The `features` [..., N, C] of `points` at the `queries`, as [..., M, C].
+
+    Each is a mean of the k nearest, weighted by `1 / (distance + eps)`, or 0 if there are none.
+    """
+    features = checked_cloud("features", features, offsets)
+    points = widened(checked_cloud("points", points, offsets))
+    if features.shape[:-1] != points.shape[:-1]:
+        raise ValueError(
+            f"features must have a row for each of {list(points.shape[:-1])} points, "
+            f"got shape {list(features.shape)}"
+        )
+    eps = checked_number("eps", eps, 1e-30)
+    distances, indices = knn(points, queries, k, offsets=offsets, query_offsets=query_offsets)
+    weights = (distances + eps).reciprocal()
+    totals = weights.sum(-1, keepdim=True)
+    weights = weights / torch.where(totals > 0, totals, 1)
+    return group_points(features, indices, weights=weights, check=False)
+
+
+def chamfer_distance(
+    a: Tensor,
+    b: Tensor,
+    *,
+    offsets: Tensor | None = None,
+    query_offsets: Tensor | None = None,
+    p: float = 2,
+    squared: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """How far each point of `a` [..., N, D] is from the nearest of `b`, and each of `b` from `a`.
+
+    `offsets` belong to `a` and `query_offsets` to `b`. The other arguments are those of `knn`.
+    """
+    a, b = checked_cloud("a", a, offsets), checked_cloud("b", b, query_offsets)
+    if (*a.shape[:-2], a.shape[-1]) != (*b.shape[:-2], b.shape[-1]):
+        raise ValueError(
+            f"a and b may differ only in their numbers of points, got shapes {list(a.shape)} "
+            f"and {list(b.shape)}"
+        )
+    checks.same_device(a=a, b=b)
+    back, _ = knn(a, b, 1, offsets=offsets, query_offsets=query_offsets, p=p, squared=squared)
+    there, _ = knn(b, a, 1, offsets=query_offsets, query_offsets=offsets, p=p, squared=squared)
+    return there.squeeze(-1), back.squeeze(-1)
+
+
+def _slopes(call: Call) -> Tensor:
+    """The derivative of each distance by its query, [B, M, k, D]. It is 0 where there is none."""
+    near = group_points(call.points, call.rows, check=False)
+    steps = torch.where(call.rows[..., None] < 0, 0, call.queries[:, :, None] - near)
+    if call.norm == 2 and call.squared:
+        return 2 * steps
+    if call.norm == 2:
+        return steps / torch.where(call.distances > 0, call.distances, 1)[..., None]
+    if call.norm == 1:
+        return steps.sign()
+    axes = torch.arange(steps.shape[-1], device=steps.device)
+    return steps.sign() * (axes == steps.abs().argmax(-1, keepdim=True))
+
+
+@gradient(_kernels.knn, ("points", "queries", "distances", "rows"))
+def _(call: Call, grad: Tensor, _rows: None) -> Tensors:
+    pulls = _slopes(call) * torch.where(call.rows < 0, 0, grad)[..., None]
+    found: dict[str, Tensor] = {"queries": pulls.sum(2)}
+    if call.needs["points"]:
+        clouds, size, _ = shape = call.points.shape
+        rows = _as_rows(call.rows, (clouds,), size, False).flatten()
+        sums = _kernels.scatter(pulls.flatten(0, 2), rows, clouds * size, "sum", False, False)[0]
+        found["points"] = -sums.view(shape)
+    return found
+
+
+@tangent(_kernels.knn)
+def _(call: Call, tangents: Any) -> Tensor:
+    moves = 0 if tangents["queries"] is None else tangents["queries"][:, :, None]
+    if tangents["points"] is not None:
+        moves = moves - group_points(tangents["points"], call.rows, check=False)
+    return (_slopes(call) * moves).sum(-1)

@@ -1,0 +1,142 @@
+"""Pooling the features of points into boxes and into grids."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._ops.boxes import checked_boxes
+from voxelops._ops.points import Batch, checked_batch, checked_cloud, checked_number
+from voxelops._ops.scatter import REDUCTIONS, gather, scatter, widened
+from voxelops._runtime import checks
+
+
+def _regions(points: Any, boxes: Any, offsets: Any, box_offsets: Any) -> tuple[Batch, torch.Size]:
+    """The first arguments of a native op, and the boxes' shape without their columns."""
+    points = checked_cloud("points", points, offsets).detach()
+    boxes = checked_boxes("boxes", boxes, (7,)).detach()
+    batch = checked_batch(
+        {"points": points, "boxes": boxes}, {"offsets": offsets, "box_offsets": box_offsets}
+    )
+    return batch, boxes.shape[:-1]
+
+
+def roi_point_pool(
+    points: Tensor,
+    boxes: Tensor,
+    count: int,
+    *,
+    offsets: Tensor | None = None,
+    box_offsets: Tensor | None = None,
+    margin: float = 0,
+) -> Tensor:
+    """The first `count` of `points` [..., N, 3 or more] in each of `boxes` [..., R, 7], then -1.
+
+    The result is [..., R, count]. Inside means what it does for `points_in_boxes`, once the four
+    sides have moved out by `margin`.
+    """
+    batch, shape = _regions(points, boxes, offsets, box_offsets)
+    count = checks.integer("count", count, 0, checks.MAX_ROWS)
+    return _kernels.roi_points(*batch, checked_number("margin", margin, 0), count).view(
+        *shape, count
+    )
+
+
+def roi_cells(
+    points: Tensor,
+    boxes: Tensor,
+    size: int | Sequence[int],
+    *,
+    offsets: Tensor | None = None,
+    box_offsets: Tensor | None = None,
+    margin: float = 0,
+    max_points: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The (cells, rows) that `roi_aware_pool` reduces: one entry for each point in each box.
+
+    Cells count through [..., R, *size] and rows through [..., N], and entries are sorted by both.
+    Those past a cell's first `max_points` are -1 in both.
+    """
+    batch, _ = _regions(points, boxes, offsets, box_offsets)
+    limit = checks.MAX_ROWS
+    if max_points is not None:
+        limit = checks.integer("max_points", max_points, 0, limit)
+    margin = checked_number("margin", margin, 0)
+    return _kernels.roi_cells(*batch, margin, checks.integers("size", size, 3, 1), limit)
+
+
+def roi_aware_pool(
+    points: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    size: int | Sequence[int],
+    reduce: str = "max",
+    *,
+    offsets: Tensor | None = None,
+    box_offsets: Tensor | None = None,
+    margin: float = 0,
+    max_points: int | None = None,
+) -> Tensor:
+    """Reduce the `features` [..., N, C] of the points in each box's cells, as [..., R, *size, C].
+
+    `size` counts cells along the box's own x, y and z, and an empty one is 0. Only a cell's first
+    `max_points` count. The points of the `margin` go to the outer cells.
+    """
+    points = checked_cloud("points", points, offsets)
+    features = checked_cloud("features", features, offsets)
+    boxes = checked_boxes("boxes", boxes, (7,))
+    checks.choice("reduce", reduce, REDUCTIONS)
+    checks.same_device(points=points, features=features)
+    if features.shape[:-1] != points.shape[:-1]:
+        raise ValueError(
+            f"features must have a row for each of {list(points.shape[:-1])} points, "
+            f"got shape {list(features.shape)}"
+        )
+    shape = (*boxes.shape[:-1], *checks.integers("size", size, 3, 1))
+    ragged = {"offsets": offsets, "box_offsets": box_offsets}
+    cells, rows = roi_cells(points, boxes, size, **ragged, margin=margin, max_points=max_points)
+    members = gather(features.flatten(0, -2), rows, check=False)
+    pooled = scatter(members, cells, math.prod(shape), reduce, check=False)
+    return pooled.view(*shape, features.shape[-1])
+
+
+def bev_pool(
+    features: Tensor,
+    coords: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    *,
+    depth: Tensor | None = None,
+) -> Tensor:
+    """Sum the rows of `features` [P, C] at their `coords` [P, 1 + D], into [B, C, *shape].
+
+    With `depth` [P, K] and `coords` [P, K, 1 + D], row p adds `depth[p, k] * features[p]` at
+    `coords[p, k]`, and that product is never stored. Coordinates outside the grid are dropped.
+    """
+    features = checks.tensor("features", features, checks.FLOATS, "P, C")
+    coords = checks.tensor("coords", coords, checks.INTEGERS)
+    shape = checks.integers("shape", shape, None)
+    checks.integer("the length of shape", len(shape), 1, 4)
+    batch_size = checks.integer("batch_size", batch_size, 0, checks.MAX_ROWS)
+    if depth is not None:
+        depth = checks.tensor("depth", depth, checks.FLOATS, "P, K")
+        checks.same_rows("depth", depth, features.shape[0], "features")
+    checks.same_device(features=features, coords=coords, depth=depth)
+    samples = features.shape[:1] if depth is None else depth.shape
+    if coords.shape != (*samples, 1 + len(shape)):
+        raise ValueError(
+            f"coords must have shape {[*samples, 1 + len(shape)]}, got {list(coords.shape)}"
+        )
+    size = math.prod(shape)
+    checks.rows("the grid", size)
+    cells = _kernels.grid_cells(coords.flatten(0, -2), batch_size, shape)
+    rows = widened(features)
+    if depth is None:
+        sums = _kernels.weighted_scatter(rows, cells[:, None], None, batch_size, size)
+    else:
+        weights = depth.to(rows.dtype)
+        sums = _kernels.weighted_scatter(rows, cells.view(samples), weights, batch_size, size)
+    return sums.view(batch_size, features.shape[1], *shape).to(features.dtype)
