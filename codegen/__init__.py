@@ -9,6 +9,7 @@ from codegen.boxes import Boxes
 from codegen.conv import Conv
 from codegen.core.target import Target
 from codegen.hash import Hash
+from codegen.lookup import Lookup
 from codegen.maps import Maps
 from codegen.points import Points
 from codegen.pool import Pool
@@ -30,6 +31,7 @@ FAMILIES = [
     Scatter(),
     Sort(),
     Splat(),
+    Lookup(),
     Hash(),
 ]
 

@@ -26,9 +26,9 @@ from voxelops._ops.roi import bev_pool, roi_aware_pool, roi_cells, roi_point_poo
 from voxelops._ops.scatter import gather, gather_points, scatter, scatter_softmax, segment_reduce
 from voxelops._ops.sort import count_bits, dynamic_scatter, serialize, sort_by_key, unique_coords
 from voxelops._ops.splat import points_to_volumes
-from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxelize
+from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
 from voxelops._runtime.info import __version__, build_info
-from voxelops._sparse import SparseTensor
+from voxelops._sparse import SparseTensor, cat, collate
 
 __all__ = [
     "HashTable",
@@ -43,7 +43,9 @@ __all__ = [
     "box_iou_3d",
     "box_iou_rotated",
     "build_info",
+    "cat",
     "chamfer_distance",
+    "collate",
     "count_bits",
     "dynamic_scatter",
     "farthest_points",
@@ -71,5 +73,6 @@ __all__ = [
     "sparse_max_pool",
     "unique_coords",
     "voxel_coords",
+    "voxel_labels",
     "voxelize",
 ]

@@ -128,6 +128,25 @@ def sparse_tensor(rng, n):
     return call, arguments | {"features": floats(rng, n, 3)}
 
 
+def sparse_toolkit(rng, n):
+    def call(features, coords, other, keep, positions, shape, batch_size):
+        x, y = (vx.SparseTensor(features, c, shape, batch_size) for c in (coords, other))
+        pooled = vx.nn.SparseAvgPool2d(3, 1, 1)(x, sites=y)
+        joined = vx.collate(vx.cat([pooled, y]).prune(keep).unbind())
+        return joined.features, joined.coords, x.at(other), x.sample(positions)
+
+    _, arguments = sparse_tensor(rng, n)
+    positions = arguments["other"] + floats(rng, n, 3) * torch.tensor([0, 1, 1])
+    return call, arguments | {"keep": floats(rng, n) > 0, "positions": positions}
+
+
+def voxel_labels(rng, n):
+    def call(points, size, labels, ignore):
+        return vx.voxel_labels(labels, vx.voxelize(points, grid_of(size), 1), ignore)
+
+    return call, cloud(rng, n) | {"labels": ints(rng, -1, 4, n), "ignore": pick(rng, -1, 2)}
+
+
 def hash_table(rng, n):
     def call(keys, values, asked, capacity):
         table = vx.HashTable(*dtypes, capacity=capacity, device=keys.device)
@@ -296,6 +315,7 @@ MAKERS = [
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
+    *(sparse_toolkit, voxel_labels),
 ]
 
 

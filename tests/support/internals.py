@@ -69,6 +69,11 @@ def maps_built():
         yield built
 
 
+def weak_sites(x):
+    """A weak reference to what holds a sparse tensor's cached maps."""
+    return weakref.ref(x._current_sites())
+
+
 def exported_names(device_type):
     """What the native module of "cpu" or "cuda" exports."""
     return set(dir(host.module_for(device_type)))

@@ -43,7 +43,7 @@ def _repeat_waits(args, kwargs):
 WAITS = {
     **dict.fromkeys(READS, lambda *_: True),
     **dict.fromkeys(FACTORIES, lambda *_: False),
-    "to": _names_the_host,
+    "to": lambda args, kwargs: _names_the_host(args, kwargs) and not kwargs.get("non_blocking"),
     "where": lambda args, kwargs: len(args) + len(kwargs) == 1,
     "repeat_interleave": _repeat_waits,
     "__getitem__": lambda args, _: _index_waits(args[1]),

@@ -36,6 +36,7 @@ WAITING = {
 FREE = {
     "arithmetic": lambda t: torch.where(t > 0, t, 0).sum().to(t.device, torch.float32),
     "indexing": lambda t: (t[t], t[1:], len(t), t.repeat_interleave(2)),
+    "copy on its way": lambda t: t.to("cpu", non_blocking=True),
     "masked fill": lambda t: t.clone().__setitem__(t > 1, 0),
     "host tensor": lambda t: torch.tensor(2.0, device="cpu").to(torch.half).view(-1).item(),
 }

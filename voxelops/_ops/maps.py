@@ -16,7 +16,10 @@ MAX_KERNEL_VOLUME = 2**15
 
 
 class Geometry(NamedTuple):
-    """Each size has one entry for each axis. Equal geometries give equal maps on the same sites."""
+    """Each size has one entry for each axis. Equal geometries give equal maps on the same sites.
+
+    A regular window's `output_padding` is how far it may overhang the far edge, for `ceil_mode`.
+    """
 
     kind: str
     kernel_size: tuple[int, ...]
@@ -35,7 +38,10 @@ class Geometry(NamedTuple):
             if self.kind == "transposed":
                 sizes.append((n - 1) * stride - 2 * padding + span + extra)
             else:
-                sizes.append((n + 2 * padding - span) // stride + 1)
+                whole = (n + 2 * padding - span) // stride + 1
+                # As in torch's pooling, an overhanging window starts before the far padding.
+                overhangs = extra and (n + 2 * padding - span) % stride
+                sizes.append(whole + 1 if overhangs and whole * stride < n + padding else whole)
         if min(sizes) < 1 or max(sizes) > checks.MAX_EXTENT:
             raise ValueError(
                 f"the output shape must be from 1 to {checks.MAX_EXTENT} on each axis, got "
@@ -43,6 +49,11 @@ class Geometry(NamedTuple):
                 f"{self.kernel_size}, stride {self.stride} and padding {self.padding}"
             )
         return tuple(sizes)
+
+    def ceiled(self, ceil_mode: bool = True) -> "Geometry":
+        if not ceil_mode or self.kind != "regular":
+            return self
+        return Geometry(*self[:5], tuple(stride - 1 for stride in self.stride))
 
 
 def geometry(
@@ -216,19 +227,21 @@ def kernel_map(
     output_padding: Sizes = 0,
     batch_size: int | None = None,
     check: bool = True,
+    ceil_mode: bool = False,
 ) -> KernelMap:
     """The map of a "regular", "submanifold" or "transposed" convolution on [N, 1 + D] sites.
 
     Submanifold outputs are the inputs, in their order; other outputs are sorted. Duplicate and
     out-of-range coordinates raise. With `check=False` they do not: rows out of range have no
-    links, and of duplicates only the last has any.
+    links, and of duplicates only the last has any. With `ceil_mode` a regular window may overhang
+    the far edge, as in torch's pooling.
     """
     shape = checked_shape(spatial_shape)
     window = geometry(len(shape), kind, kernel_size, stride, padding, dilation, output_padding)
     coords = checked_coords(coords, len(shape))
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size)
-    return build_map(coords.clone(), shape, batch_size, window, bool(check))[0]
+    return build_map(coords.clone(), shape, batch_size, window.ceiled(ceil_mode), bool(check))[0]
 
 
 def build_map(

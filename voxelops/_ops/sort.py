@@ -1,10 +1,15 @@
 """Sorting by integer keys, counting their bits, and the distinct rows among coordinates."""
 
+import warnings
+
+import torch
 from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.scatter import REDUCTIONS, gather, scatter
-from voxelops._runtime import checks
+from voxelops._runtime import checks, host
+
+_has_warned = False
 
 
 def sort_by_key(
@@ -44,15 +49,20 @@ def unique_coords(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tuple[Tensor, Tensor]:
     """Reduce the `features` [N, C] of points with equal `coords`, which come back sorted.
 
-    Rows may be in any order, and a row with a negative coordinate is dropped. The gradient of "max"
-    and "min" goes to the first tied point.
+    Rows may be in any order, and a row with a negative coordinate is dropped. Values below the -1
+    that marks such a row bring one warning. The gradient of "max" and "min" goes to the first tied
+    point.
     """
     features = checks.row_tensor("features", features, checks.FLOATS)
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
     checks.choice("reduce", reduce, REDUCTIONS)
     checks.same_device(features=features, coords=coords)
     checks.same_rows("coords", coords, features.shape[0], "features")
+    watching = host.has_values(coords) and (not _has_warned or torch.is_warn_always_enabled())
+    lowest = host.sent(coords.min()) if watching and coords.numel() else None
     unique, inverse, _ = unique_coords(coords)
+    if lowest is not None and int(lowest) < -1:
+        _warn_of_negatives(int(lowest))
     return scatter(features, inverse, unique.shape[0], reduce, check=False), unique
 
 
@@ -66,3 +76,14 @@ def serialize(coords: Tensor, order: str = "z", bits: int = 16, *, check: bool =
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, 1 + D")
     checks.choice("order", order, ("z", "hilbert"))
     return _kernels.serialize(coords, order, checks.integer("bits", bits, 1, 31), bool(check))
+
+
+def _warn_of_negatives(lowest: int) -> None:
+    global _has_warned
+    _has_warned = True
+    warnings.warn(
+        f"dynamic_scatter drops every point with a negative coordinate, and coords goes down to "
+        f"{lowest}. To keep them, take coords from voxel_coords(points, VoxelGrid.around(points, "
+        "voxel_size))",
+        stacklevel=3,
+    )

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,17 +31,13 @@ class VoxelGrid:
 
     voxel_size: tuple[float, ...]
     point_range: tuple[float, ...]
-    shape: tuple[int, ...] = field(compare=False)
+    shape: tuple[int, ...]
 
     def __init__(self, voxel_size: Sequence[float], point_range: Sequence[float]) -> None:
-        sizes, limits = _floats("voxel_size", voxel_size), _floats("point_range", point_range)
+        sizes, limits = _voxel_size(voxel_size), _floats("point_range", point_range)
         ndim = len(sizes)
-        if not 1 <= ndim <= 4:
-            raise ValueError(f"voxel_size must have 1 to 4 entries, got {ndim}")
         if len(limits) != 2 * ndim:
             raise ValueError(f"point_range must have {2 * ndim} entries, got {len(limits)}")
-        if min(sizes) <= 0:
-            raise ValueError(f"voxel_size must be positive, got {sizes}")
         if any(low >= high for low, high in zip(limits[:ndim], limits[ndim:], strict=True)):
             raise ValueError(f"point_range must list lows, then greater highs, got {limits}")
         # In float32, rounded half away from zero: trained models depend on this very count.
@@ -53,6 +50,11 @@ class VoxelGrid:
                 f"each axis, got {tuple(cells)}"
             )
         shape = tuple(math.floor(count + 0.5) for count in reversed(cells))
+        self._set(sizes, limits, shape)
+
+    def _set(
+        self, sizes: tuple[float, ...], limits: tuple[float, ...], shape: tuple[int, ...]
+    ) -> "VoxelGrid":
         # As `core/keys.h` packs them: the last axis has a spare value.
         bits = sum((cells - 1).bit_length() for cells in shape[:-1]) + shape[-1].bit_length()
         if bits > _KEY_BITS:
@@ -61,13 +63,66 @@ class VoxelGrid:
                 f"and the limit is {_KEY_BITS}"
             )
         vars(self).update(voxel_size=sizes, point_range=limits, shape=shape)
+        return self
+
+    @classmethod
+    def around(
+        cls,
+        points: Cloud | Sequence[Cloud],
+        voxel_size: float | Sequence[float],
+        multiple: int | Sequence[int] = 1,
+    ) -> "VoxelGrid":
+        """The smallest grid that holds all finite points, with each side a `multiple` of voxels.
+
+        It starts at their lowest coordinates. One number as `voxel_size` serves x, y and z.
+        """
+        sizes = _voxel_size([voxel_size] * 3 if isinstance(voxel_size, Real) else voxel_size)
+        multiples = checks.integers("multiple", multiple, len(sizes), 1)
+        joined = _ragged(points, None)[0].detach()
+        if joined.shape[1] < len(sizes):
+            raise ValueError(
+                f"points must have at least {len(sizes)} columns like voxel_size, got "
+                f"{joined.shape[1]}"
+            )
+        lows, highs = _bounds(_widened(joined[:, : len(sizes)]))
+        # With the arithmetic of `voxelize`, in the points' own precision.
+        with np.errstate(all="ignore"):
+            last = np.floor((highs - lows) / np.array(sizes, lows.dtype)).tolist()
+        if not all(i + m < checks.MAX_EXTENT for i, m in zip(last, multiples, strict=True)):
+            raise ValueError(
+                f"points must span at most {checks.MAX_EXTENT} voxels of voxel_size {sizes} on "
+                f"each axis, got points from {lows.tolist()} to {highs.tolist()}"
+            )
+        cells = [(int(i) // m + 1) * m for i, m in zip(last, multiples, strict=True)]
+        tops = [low + n * size for low, n, size in zip(lows.tolist(), cells, sizes, strict=True)]
+        # Not through the constructor, whose float32 cannot count cells at map coordinates.
+        return object.__new__(cls)._set(sizes, (*lows.tolist(), *tops), tuple(reversed(cells)))
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.voxel_size, self.point_range)
+
+def _voxel_size(values: Any) -> tuple[float, ...]:
+    sizes = _floats("voxel_size", values)
+    if not 1 <= len(sizes) <= 4:
+        raise ValueError(f"voxel_size must have 1 to 4 entries, got {len(sizes)}")
+    if min(sizes) <= 0:
+        raise ValueError(f"voxel_size must be positive, got {sizes}")
+    return sizes
+
+
+def _bounds(points: Tensor) -> NDArray[Any]:
+    """The lowest and the highest coordinates of the finite points."""
+    if len(points):
+        axes = points.T.contiguous()
+        # A point with any coordinate that is not finite becomes NaN in all of them.
+        axes = axes + (axes * 0).sum(0)
+        ends = axes.nan_to_num(math.inf).amin(1), axes.nan_to_num(-math.inf).amax(1)
+        bounds = torch.stack(ends).cpu().numpy()
+        if np.isfinite(bounds).all():
+            return bounds
+    raise ValueError(f"points must hold a finite point, got none among {len(points)}")
 
 
 def _floats(name: str, values: Any) -> tuple[float, ...]:
@@ -115,7 +170,8 @@ def voxelize(
     `offsets` [B + 1] cuts one tensor into B clouds. With `pad`, the host never waits: there are
     always B × `max_voxels` rows, and the unused ones come last, with coordinates of -1.
     """
-    joined, offsets = _ragged(points, offsets, grid)
+    _check_grid(grid)
+    joined, offsets = _ragged(points, offsets)
     checks.choice("reduce", reduce, (None, "mean"))
     checks.choice("fill", fill, ("zero", "mean"))
     if max_points is None and reduce is None:
@@ -149,19 +205,39 @@ def voxel_coords(
     points: Cloud | Sequence[Cloud], grid: VoxelGrid, *, offsets: Tensor | None = None
 ) -> Tensor:
     """Each point's voxel as int32 [N, 1 + D], or a row of -1 for a point outside the grid."""
-    joined, offsets = _ragged(points, offsets, grid)
+    _check_grid(grid)
+    joined, offsets = _ragged(points, offsets)
     low = grid.point_range[: grid.ndim]
     return _kernels.locate_voxels(
         _widened(joined.detach()), offsets, low, grid.voxel_size, grid.shape
     )
 
 
-def _ragged(
-    points: Cloud | Sequence[Cloud], offsets: Tensor | None, grid: VoxelGrid
-) -> tuple[Tensor, Tensor | None]:
-    """All the points in one tensor, with the clouds' offsets if there are several."""
+def voxel_labels(labels: Tensor, voxels: Voxels, ignore: int = -1) -> Tensor:
+    """[M]: the most frequent of each voxel's `labels` [N], and the lowest of them on a tie.
+
+    All of a voxel's points vote, also those past `max_points`, unless their label is `ignore`. A
+    voxel without a vote gets `ignore`. The result is int64, as losses need it.
+    """
+    if not isinstance(voxels, Voxels):
+        raise TypeError(f"voxels must be the result of voxelize, got {type(voxels).__name__}")
+    labels = checks.tensor("labels", labels, checks.WHOLE, "N")
+    checks.same_device(voxels=voxels.point_voxel, labels=labels)
+    checks.same_rows("labels", labels, voxels.point_voxel.shape[0], "the points")
+    ignore = checks.integer("ignore", ignore, -(2**63), 2**63 - 1)
+    labels, order = _kernels.sort_keys(labels.long(), -1)
+    return _kernels.commonest(labels, voxels.point_voxel[order], voxels.coords.shape[0], ignore)
+
+
+def _check_grid(grid: VoxelGrid) -> None:
     if not isinstance(grid, VoxelGrid):
         raise TypeError(f"grid must be a VoxelGrid, got {type(grid).__name__}")
+
+
+def _ragged(
+    points: Cloud | Sequence[Cloud], offsets: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """All the points in one tensor, with the clouds' offsets if there are several."""
     given = points if isinstance(points, (list, tuple)) else [points]
     clouds = [checks.tensor("points", cloud, checks.FLOATS, "N, C") for cloud in given]
     if not clouds:

@@ -80,6 +80,16 @@ def is_remote(tensor: Tensor) -> bool:
     return tensor.is_cuda or modules["cpu"] is not cpu
 
 
+def has_values(tensor: Tensor) -> bool:
+    """Whether this is a plain tensor outside any graph, whose values the host could look at."""
+    return not torch.compiler.is_compiling() and type(tensor) is Tensor and not tensor.is_meta
+
+
+def sent(tensor: Tensor) -> Tensor:
+    """A copy on the host that costs no wait. It may be read once a later op has waited."""
+    return tensor.to("cpu", non_blocking=True)
+
+
 def scope(tensor: Tensor) -> tuple[int, int] | None:
     """The current stream and the CUDA graph that it captures, or None on the CPU.
 

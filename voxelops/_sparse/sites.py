@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry
+from voxelops import _kernels
+from voxelops._ops.lookup import map_onto
+from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry, map_of
 from voxelops._ops.scatter import gather
 from voxelops._runtime import host
 
@@ -34,14 +36,16 @@ class Sites:
         self.checked, self.padded = checked, padded
         # Links go from inputs to outputs only. Without cycles, maps are freed with their tensors.
         self._maps: dict[tuple[Any, ...], tuple[KernelMap, Sites | None]] = {}
+        # Each window's latest map onto given sites, and their coordinates.
+        self._onto: dict[tuple[Any, ...], tuple[KernelMap, Tensor]] = {}
+
+    def _key(self, window: Geometry, capacity: int | None = None) -> tuple[Any, ...]:
+        scope = None if torch.compiler.is_compiling() else host.scope(self.coords)
+        return *window, capacity, scope
 
     def mapped(self, window: Geometry, capacity: int | None = None) -> tuple[KernelMap, "Sites"]:
         """The window's map on these sites, and the sites of its outputs."""
-        key = (
-            *window,
-            capacity,
-            None if torch.compiler.is_compiling() else host.scope(self.coords),
-        )
+        key = self._key(window, capacity)
         if key not in self._maps:
             self._maps[key] = self._built(window, capacity)
         map, other = self._maps[key]
@@ -62,6 +66,52 @@ class Sites:
         outputs.report = report if self.padded else None
         return map, outputs
 
+    def onto(self, window: Geometry, targets: "Sites") -> KernelMap:
+        """The window's map from these sites to given ones."""
+        if window.kind == "submanifold" and targets is self:
+            return self.mapped(window)[0]
+        if window.kind == "regular" and (known := self._known(window, targets)) is not None:
+            return known
+        key = self._key(window)
+        if key not in self._onto or self._onto[key][1] is not targets.coords:
+            self._onto[key] = self._built_onto(window, targets), targets.coords
+        return self._onto[key][0]
+
+    def _known(self, window: Geometry, targets: "Sites") -> KernelMap | None:
+        """The map of a regular layer with these sizes that has led from here to `targets`."""
+        for key, (map, outputs) in self._maps.items():
+            if outputs is targets and key[:5] == ("regular", *window[1:5]):
+                return map if key[-1] == self._key(window)[-1] else None
+        return None
+
+    def _built_onto(self, window: Geometry, targets: "Sites") -> KernelMap:
+        transposed = window.kind == "transposed"
+        if transposed and (forward := targets._known(window, self)) is not None:
+            return reversed_map(forward)
+        coords, wanted = self.valid_coords().int(), targets.valid_coords().int()
+        table = map_onto(coords, self.shape, self.batch_size, wanted, window)
+        ends = coords, self.shape, wanted, targets.shape
+        return map_of(table, *ends, window.kernel_size, transposed)
+
+    def past_the_edge(self, window: Geometry) -> Tensor | None:
+        """How many sites only `ceil_mode` would reach, or None if that cannot be or be told.
+
+        The count is on its way to the host, and is there once `mapped` has made the window's map.
+        """
+        if window.kind != "regular" or self.padded or not host.has_values(self.coords):
+            return None
+        if max(window.stride) == 1 or self._key(window) in self._maps:
+            return None
+        shapes = window.out_shape(self.shape), window.ceiled().out_shape(self.shape)
+        lost = None
+        for axis, sizes in enumerate(zip(*shapes, *window[1:5], strict=True), 1):
+            whole, ceiled, kernel, stride, padding, dilation = sizes
+            first = (whole - 1) * stride - padding + max(dilation * (kernel - 1) + 1, stride)
+            if whole < ceiled and first < self.shape[axis - 1]:
+                beyond = self.coords[:, axis] >= first
+                lost = beyond if lost is None else lost | beyond
+        return None if lost is None else host.sent(lost.count_nonzero())
+
     def valid_coords(self) -> Tensor:
         """The coordinates, after a check. Where that cannot raise, a bad row becomes padding."""
         if self.checked:
@@ -72,8 +122,20 @@ class Sites:
         # A graph drops a check whose result it does not use.
         return gather(self.coords, map._table[:, 0], -1, check=False)
 
+    def subset(self, rows: Tensor, alone: bool = False) -> "Sites":
+        """The sites of distinct rows, where -1 is padding. `alone` makes them a batch of one."""
+        coords = host.lasting_copy(gather(self.valid_coords(), rows, -1, check=False))
+        if alone:
+            coords[:, 0].clamp_(max=0)
+        chosen = Sites(coords, self.shape, 1 if alone else self.batch_size, True, self.padded)
+        chosen.report = self.report
+        return chosen
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_maps": {}}
+        return {**vars(self), "_maps": {}, "_onto": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _onto={})
 
 
 class Step(NamedTuple):
@@ -82,6 +144,24 @@ class Step(NamedTuple):
     map: KernelMap
     before: Sites
     after: Sites
+    window: Geometry | None = None
+
+    def pruned(self, rows: Tensor, whole: Sites, kept: Sites) -> "Step":
+        """The step to the `kept` rows of a tensor that was on the sites `whole`."""
+        # Other sites than its own stay different, for an inverse layer to notice.
+        after, map = kept if whole is self.after else self.after.subset(rows), self.map
+        table = gather(map._table, rows, -1, check=False)
+        ends = map.in_coords, map.in_shape, after.coords.int(), map.out_shape
+        return Step(
+            map_of(table, *ends, map.kernel_size, map.transposed), self.before, after, self.window
+        )
+
+
+def reversed_map(map: KernelMap) -> KernelMap:
+    """The map back. It has the transposed weight layout, whatever it undoes."""
+    table = _kernels.reverse_table(map._table, map._inputs)
+    ends = map.out_coords, map.out_shape, map.in_coords, map.in_shape
+    return map_of(table, *ends, map.kernel_size, True)
 
 
 def can_compare(sites: Sites) -> bool:

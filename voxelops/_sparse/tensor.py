@@ -1,13 +1,18 @@
 """A batch of sparse feature maps."""
 
-from collections.abc import Sequence
+import numbers
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from voxelops._ops import maps
+from voxelops import _kernels
+from voxelops._ops import lookup, maps
+from voxelops._ops.scatter import gather
 from voxelops._runtime import checks, host
 from voxelops._runtime.names import public
 from voxelops._sparse.padding import Padding, checked_capacity, raise_report
@@ -162,17 +167,14 @@ class SparseTensor(_Fields):
             return cut.setdefault(id(whole), ordinary)
 
         steps = []
-        for (map, *ends), *sizes in zip(self._steps, counts[::2], counts[1::2], strict=True):
+        for (map, *ends, window), *sizes in zip(
+            self._steps, counts[::2], counts[1::2], strict=True
+        ):
             before, after = (trim(*pair) for pair in zip(ends, sizes, strict=True))
             levels_of_map = before.coords.int(), before.shape, after.coords, after.shape
             table = map._table[: sizes[1]]
-            steps.append(
-                Step(
-                    maps.map_of(table, *levels_of_map, map.kernel_size, map.transposed),
-                    before,
-                    after,
-                )
-            )
+            cut_map = maps.map_of(table, *levels_of_map, map.kernel_size, map.transposed)
+            steps.append(Step(cut_map, before, after, window))
         result = self._moved(self.features[:rows].clone(), trim(sites, rows), tuple(steps))
         result._padding = None
         return result
@@ -197,10 +199,104 @@ class SparseTensor(_Fields):
         moved._padding = self._padding
         return moved
 
-    def __add__(self: Self, other: "SparseTensor") -> Self:
-        """On equal sites the rows keep their order; otherwise they are the sorted union."""
-        if not isinstance(other, SparseTensor):
+    def prune(self: Self, keep: Tensor) -> Self:
+        """The rows at which the bool [N] `keep` is set, in their order.
+
+        With a capacity the number of rows stays, and the others become padding.
+        """
+        sites = self._current_sites()
+        keep = checks.tensor("keep", keep, (torch.bool,), "N")
+        checks.same_device(coords=sites.coords, keep=keep)
+        checks.same_rows("keep", keep, sites.coords.shape[0], "coords")
+        if sites.padded:
+            keep = keep & (sites.valid_coords()[:, 0] >= 0)
+        rows = _kernels.kept_rows(keep, sites.padded)
+        kept = sites.subset(rows)
+        steps = tuple(step.pruned(rows, sites, kept) for step in self._steps[-1:])
+        features = gather(checked_rows(self.features, sites.coords), rows, check=False)
+        return self._moved(features, kept, self._steps[:-1] + steps)
+
+    def at(self, coords: Tensor) -> Tensor:
+        """[P, C]: the features at integer [P, 1 + D] sites, and zeros where there is none."""
+        sites = self._current_sites()
+        coords = maps.checked_coords(coords, len(sites.shape))
+        checks.same_device(features=self.features, coords=coords)
+        rows = lookup.find_rows(sites.valid_coords().int(), sites.shape, sites.batch_size, coords)
+        return gather(checked_rows(self.features, sites.coords), rows, check=False)
+
+    def sample(self, positions: Tensor) -> Tensor:
+        """[P, C]: the features interpolated linearly along each axis, at [P, 1 + D] positions.
+
+        A position is a batch index and a place in the units of `coords`, so a site's own
+        coordinates give its features. Missing sites count as zeros.
+        """
+        sites = self._current_sites()
+        positions = checks.tensor("positions", positions, checks.FLOATS, "P, 1 + D")
+        checks.same_device(features=self.features, positions=positions)
+        if positions.shape[1] != 1 + len(sites.shape):
+            raise ValueError(
+                f"positions must have {1 + len(sites.shape)} columns, a batch index and one for "
+                f"each axis of the spatial shape, got {positions.shape[1]}"
+            )
+        features = checks.tensor("features", self.features, checks.FLOATS)
+        links = lookup.corners(sites.valid_coords().int(), sites.shape, sites.batch_size, positions)
+        return lookup.blend_rows(checked_rows(features, sites.coords), *links)
+
+    def unbind(self: Self) -> list[Self]:
+        """Each batch element as a tensor of its own, with its rows in their order."""
+        sites = self._current_sites()
+        batch, features = sites.valid_coords()[:, 0], checked_rows(self.features, sites.coords)
+        parts: Sequence[Tensor]
+        if can_compare(sites):
+            batch, order = _kernels.sort_keys(batch, -1)
+            bounds = torch.arange(1, max(sites.batch_size, 1), device=batch.device)
+            parts = order.tensor_split(torch.searchsorted(batch, bounds).tolist())
+        else:
+            parts = [_kernels.kept_rows(batch == b, sites.padded) for b in range(sites.batch_size)]
+        return [
+            self._moved(gather(features, rows, check=False), sites.subset(rows, alone=True))
+            for rows in parts[: sites.batch_size]
+        ]
+
+    def _combined(self: Self, combine: Callable[[Tensor, Any], Tensor], other: Any) -> Any:
+        if isinstance(other, numbers.Real):
+            return self.with_features(combine(self.features, other))
+        if not isinstance(other, Tensor):
             return NotImplemented
+        sites = self._current_sites()
+        features = checked_rows(self.features, sites.coords)
+        batch, channels = sites.batch_size, features.shape[1]
+        wanted = (batch, channels)[max(2 - other.ndim, 0) :]
+        if other.ndim > 2 or any(
+            size != 1 and size != full for size, full in zip(other.shape, wanted, strict=True)
+        ):
+            raise ValueError(
+                f"the other operand must be a scalar, [{channels}] for the channels or "
+                f"[{batch}, {channels}] for each batch element, got {list(other.shape)}"
+            )
+        if other.ndim:
+            checks.same_device(features=features, other=other)
+        if other.ndim == 2:
+            other = gather(other.expand(batch, -1), sites.valid_coords()[:, 0], check=False)
+        return self._moved(combine(features, other), sites, self._steps)
+
+    def __mul__(self: Self, other: Tensor | float) -> Self:
+        """By a scalar, [C] for the channels, or [batch_size, C] for each batch element."""
+        return self._combined(operator.mul, other)  # type: ignore[no-any-return]
+
+    def __rmul__(self: Self, other: Tensor | float) -> Self:
+        return self * other
+
+    def __radd__(self: Self, other: Tensor | float) -> Self:
+        return self + other
+
+    def __add__(self: Self, other: "SparseTensor | Tensor | float") -> Self:
+        """On equal sites the rows keep their order; otherwise they are the sorted union.
+
+        Anything else is added at the sites only, and has the shapes that `*` takes.
+        """
+        if not isinstance(other, SparseTensor):
+            return self._combined(operator.add, other)  # type: ignore[no-any-return]
         a, b = addable([self, other])
         if a is b or (can_compare(a) and same_coords(a.coords, b.coords)):
             result = self._moved(self.features + other.features, a, self._steps)
@@ -221,6 +317,7 @@ class SparseTensor(_Fields):
             "spatial_shape": self.spatial_shape,
             "batch_size": self.batch_size,
             "steps": [step.map for step in self._steps],
+            "windows": [step.window and tuple(step.window) for step in self._steps],
         }
         return state if self._padding is None else {**state, "padding": tuple(self._padding)}
 
@@ -234,8 +331,9 @@ class SparseTensor(_Fields):
                 map,
                 Sites(map.in_coords, map.in_shape, self.batch_size, False, padded),
                 Sites(map.out_coords, map.out_shape, self.batch_size, False, padded),
+                window and maps.Geometry(*window),
             )
-            for map in state["steps"]
+            for map, window in zip_longest(state["steps"], state.get("windows", ()))
         )
 
     def __repr__(self) -> str:

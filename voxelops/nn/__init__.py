@@ -1,8 +1,9 @@
 """Layers. Those on the same sites share kernel maps by themselves."""
 
 from voxelops._runtime.names import public as _public
-from voxelops.nn._base import SparseModule, SparseSequential, ToDense
-from voxelops.nn._pool import SparseGlobalAvgPool, SparseGlobalMaxPool
+from voxelops.nn._base import Residual, SparseModule, SparseSequential, ToDense
+from voxelops.nn._norm import SparseGroupNorm, SparseInstanceNorm
+from voxelops.nn._pool import SparseGlobalAvgPool, SparseGlobalMaxPool, SparseUpsample
 from voxelops.nn._ranks import (
     SparseAvgPool1d,
     SparseAvgPool2d,
@@ -34,6 +35,7 @@ from voxelops.nn._voxelize import Voxelize
 
 __all__ = [
     "DynamicScatter",
+    "Residual",
     "SparseAvgPool1d",
     "SparseAvgPool2d",
     "SparseAvgPool3d",
@@ -48,6 +50,8 @@ __all__ = [
     "SparseConvTranspose4d",
     "SparseGlobalAvgPool",
     "SparseGlobalMaxPool",
+    "SparseGroupNorm",
+    "SparseInstanceNorm",
     "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
@@ -58,6 +62,7 @@ __all__ = [
     "SparseMaxPool4d",
     "SparseModule",
     "SparseSequential",
+    "SparseUpsample",
     "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",

@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from voxelops import _kernels
 from voxelops._ops.conv import sparse_conv
 from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry, map_of
 from voxelops._runtime import checks
 from voxelops._sparse import SparseTensor, Step
-from voxelops._sparse.sites import require_same
+from voxelops._sparse.sites import require_same, reversed_map
 from voxelops.nn._base import SparseModule, checked_input, promise_rows, slide
 
 
 class _Conv(SparseModule):
     ndim: ClassVar[int]
     _kind: ClassVar[str] = "regular"
+    ceil_mode = False  # for layers that were pickled without it
 
     def __init__(
         self,
@@ -34,8 +34,10 @@ class _Conv(SparseModule):
         dtype: Any = None,
         *,
         output_padding: Sizes = 0,
+        ceil_mode: bool = False,
     ) -> None:
         super().__init__()
+        self.ceil_mode = bool(ceil_mode)
         checks.choice("padding_mode", padding_mode, ("zeros",))
         if isinstance(padding, str):
             padding = _named_padding(
@@ -69,17 +71,20 @@ class _Conv(SparseModule):
     def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_conv(features, self.weight, map, self.bias, self.groups)
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
+    def _window(self) -> Geometry:
         sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
-        x = checked_input(x, self, self.ndim)
-        return slide(self, x, Geometry(self._kind, *sizes), self._convolve)
+        return Geometry(self._kind, *sizes).ceiled(self.ceil_mode)
+
+    def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
+        """With `sites`, the outputs are that tensor's sites, in its order."""
+        return slide(self, checked_input(x, self, self.ndim), self._window(), self._convolve, sites)
 
     def extra_repr(self) -> str:
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
             f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
             f"groups={self.groups}, bias={self.bias is not None}"
-        )
+        ) + (", ceil_mode=True" if self.ceil_mode else "")
 
 
 def check_channels(in_channels: int, out_channels: int, groups: int) -> None:
@@ -138,24 +143,37 @@ class _InverseConv(_ConvTranspose):
     The kernel size must be that layer's, and the other sizes are taken from it.
     """
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        if not checked_input(x, self, self.ndim)._steps:
+    def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
+        """With `sites`, the outputs are that tensor's. The layer's own sizes then serve if there
+        is no layer to undo."""
+        steps = checked_input(x, self, self.ndim)._steps
+        if sites is not None:
+            window = self._window()
+            if steps and (undone := steps[-1].window) is not None:
+                _require_kernel(undone.kernel_size, self.kernel_size)
+                kind = "transposed" if undone.kind == "regular" else "regular"
+                window = Geometry(kind, *undone[1:5], (0,) * self.ndim)
+            return slide(self, x, window, self._convolve_back, sites)
+        if not steps:
             raise ValueError(f"{type(self).__name__} found no strided layer left to undo")
         step = x._steps[-1]
         features = self._convolve(x.features, inverse_of(step, x, self.kernel_size))
         return x._moved(promise_rows(self, features), step.before, x._steps[:-1])
+
+    def _convolve_back(self, features: Tensor, map: KernelMap) -> Tensor:
+        """The weight has the transposed layout, even where it undoes a transposed layer."""
+        ends = map.in_coords, map.in_shape, map.out_coords, map.out_shape
+        return self._convolve(features, map_of(map._table, *ends, map.kernel_size, True))
 
 
 def inverse_of(step: Step, x: SparseTensor, kernel_size: tuple[int, ...]) -> KernelMap:
     """The map back over a step. It has the transposed weight layout, whatever it undoes."""
     message = "an inverse layer's input must be on the sites of the layer it undoes"
     require_same(x._current_sites(), step.after, message)
-    map = step.map
-    if kernel_size != map.kernel_size:
-        raise ValueError(
-            f"kernel_size must be {map.kernel_size} like the layer to undo, got {kernel_size}"
-        )
-    table = _kernels.reverse_table(map._table, map._inputs)
-    return map_of(
-        table, map.out_coords, map.out_shape, map.in_coords, map.in_shape, kernel_size, True
-    )
+    _require_kernel(step.map.kernel_size, kernel_size)
+    return reversed_map(step.map)
+
+
+def _require_kernel(undone: tuple[int, ...], kernel_size: tuple[int, ...]) -> None:
+    if kernel_size != undone:
+        raise ValueError(f"kernel_size must be {undone} like the layer to undo, got {kernel_size}")

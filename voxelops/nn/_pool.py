@@ -1,5 +1,6 @@
 """Sparse pooling layers. Only active inputs take part."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from torch import Tensor
@@ -7,12 +8,14 @@ from torch import Tensor
 from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry
 from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
 from voxelops._ops.scatter import scatter
+from voxelops._runtime import checks
 from voxelops._sparse import SparseTensor
 from voxelops.nn._base import SparseModule, checked_input, slide
 
 
 class _Pool(SparseModule):
     ndim: ClassVar[int]
+    ceil_mode = False  # for layers that were pickled without it
 
     def __init__(
         self,
@@ -20,8 +23,11 @@ class _Pool(SparseModule):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
     ) -> None:
         super().__init__()
+        self.ceil_mode = bool(ceil_mode)
         stride = kernel_size if stride is None else stride
         window = geometry(self.ndim, "regular", kernel_size, stride, padding, dilation)
         _, self.kernel_size, self.stride, self.padding, self.dilation, _ = window
@@ -29,16 +35,17 @@ class _Pool(SparseModule):
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
+    def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
+        """With `sites`, the outputs are that tensor's sites, in its order."""
         sizes = self.kernel_size, self.stride, self.padding, self.dilation, (0,) * self.ndim
         x = checked_input(x, self, self.ndim)
-        return slide(self, x, Geometry("regular", *sizes), self._pool)
+        return slide(self, x, Geometry("regular", *sizes).ceiled(self.ceil_mode), self._pool, sites)
 
     def extra_repr(self) -> str:
         return (
             f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
             f"dilation={self.dilation}"
-        )
+        ) + (", ceil_mode=True" if self.ceil_mode else "")
 
 
 class _MaxPool(_Pool):
@@ -53,6 +60,32 @@ class _AvgPool(_Pool):
 
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_avg_pool(features, map)
+
+
+class SparseUpsample(SparseModule):
+    """Each site's features at all the sites that it covers on a finer grid.
+
+    That is `torch.nn.Upsample` in its "nearest" mode, for whole factors.
+    """
+
+    def __init__(self, scale_factor: Sizes = 2) -> None:
+        super().__init__()
+        self.scale_factor: Sizes = (
+            checks.integers("scale_factor", scale_factor, None, 1)
+            if isinstance(scale_factor, Sequence)
+            else checks.integer("scale_factor", scale_factor, 1)
+        )
+
+    def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
+        """With `sites`, the outputs are that tensor's sites, in its order."""
+        ndim = len(checked_input(x, self).spatial_shape)
+        factors = checks.integers("scale_factor", self.scale_factor, ndim, 1)
+        return slide(
+            self, x, geometry(ndim, "transposed", factors, factors), sparse_avg_pool, sites
+        )
+
+    def extra_repr(self) -> str:
+        return f"scale_factor={self.scale_factor}"
 
 
 class _GlobalPool(SparseModule):
