@@ -17,6 +17,7 @@ from codegen.roi import Roi
 from codegen.scatter import Scatter
 from codegen.sort import Sort
 from codegen.splat import Splat
+from codegen.stacked import Stacked
 from codegen.voxels import Voxels
 
 # The slowest to compile come first.
@@ -33,6 +34,7 @@ FAMILIES = [
     Splat(),
     Lookup(),
     Hash(),
+    Stacked(),
 ]
 
 

@@ -12,8 +12,10 @@
   which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
 - `promise_rows` lets a normalisation follow a layer in a graph. `public` gives a class the path
   that pickles name.
+- `stacked` holds the native ops that exist only for OpenPCDet's and mmcv's stacked clouds.
 """
 
+from voxelops._ops import stacked
 from voxelops._ops.boxes import checked_boxes
 from voxelops._ops.conv import convolve
 from voxelops._ops.maps import (
@@ -58,4 +60,5 @@ __all__ = [
     "lasting_copy",
     "promise_rows",
     "public",
+    "stacked",
 ]

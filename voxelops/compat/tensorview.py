@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 
 
 class Tensor:
-    """An array in host memory."""
+    """An array in host memory, or a torch tensor on a GPU."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
+    def __init__(self, array: NDArray[Any] | torch.Tensor) -> None:
         self._array = array
 
     @property
@@ -23,13 +24,17 @@ class Tensor:
         return self.shape[axis]
 
     def cpu(self) -> "Tensor":
-        return self
+        return Tensor(self.numpy_view()) if isinstance(self._array, torch.Tensor) else self
+
+    def cuda(self) -> "Tensor":
+        return Tensor(torch.as_tensor(self._array).cuda())
 
     def numpy(self) -> NDArray[Any]:
-        return self._array.copy()
+        return self.numpy_view().copy()
 
     def numpy_view(self) -> NDArray[Any]:
-        return self._array
+        """A copy, of what is on a GPU."""
+        return self._array.cpu().numpy() if isinstance(self._array, torch.Tensor) else self._array
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from . import CPU_VARIABLE
-from .served import ALIASES, ALL, EXTENSIONS, FALLBACKS, OVERLAYS
+from .served import ALIASES, ALL, EXTENSIONS, FALLBACKS, OVERLAYS, SPARE
 
 _HOME = "voxelops.compat."
 _Fill = Callable[[ModuleType], None]
@@ -71,12 +71,19 @@ def _alias(name: str, ours: str) -> ModuleSpec | None:
     return _spec(name, lambda _: sys.modules.update({name: _ours(ours)}))
 
 
+def _is_built(extension: str | None) -> bool:
+    return extension is not None and importlib.import_module(extension).__built__
+
+
 def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
     source, replaced = OVERLAYS[name]
 
     def fill(module: ModuleType) -> None:
+        if _is_built(SPARE.get(name)):
+            return
         if source:
-            names = replaced if peer and replaced != ALL else _ours(source).__all__
+            whole = replaced == ALL or not (peer or "._" in f".{source}")
+            names = _ours(source).__all__ if whole else replaced
             vars(module).update({key: getattr(_ours(source), key) for key in names})
         elif name == "cumm":
             importlib.import_module("cumm.tensorview")
@@ -103,7 +110,7 @@ def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
             raise AttributeError(key)
         return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, name, key)
 
-    vars(module).update(_ours(EXTENSIONS[name]).FUNCTIONS, __getattr__=other)
+    vars(module).update(_ours(EXTENSIONS[name]).FUNCTIONS, __getattr__=other, __built__=bool(peer))
 
 
 def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:

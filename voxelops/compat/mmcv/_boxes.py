@@ -51,8 +51,8 @@ def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     return voxelops.box_iou_rotated(a, b, mode="overlap")
 
 
-def _centred(boxes: Tensor) -> Tensor:
-    """In the `points_in_boxes` functions alone, z is the bottom of a box."""
+def centred(boxes: Tensor) -> Tensor:
+    """In `points_in_boxes` and in pooling, z is the bottom of a box."""
     boxes = checked_boxes("boxes", boxes, (7,)).detach()
     boxes = boxes.to(torch.promote_types(boxes.dtype, torch.float32), copy=True)
     boxes[..., 2] += boxes[..., 5] / 2
@@ -61,12 +61,12 @@ def _centred(boxes: Tensor) -> Tensor:
 
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
     """int32 [B, M]: each point's first box, or -1."""
-    return voxelops.points_in_boxes(points, _centred(boxes)).int()
+    return voxelops.points_in_boxes(points, centred(boxes)).int()
 
 
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     """int32 [B, M, T] of ones and zeros."""
-    return voxelops.points_in_boxes(points, _centred(boxes), mode="all").int()
+    return voxelops.points_in_boxes(points, centred(boxes), mode="all").int()
 
 
 points_in_boxes_cpu = points_in_boxes_all

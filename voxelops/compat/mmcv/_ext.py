@@ -9,13 +9,12 @@ from torch import Tensor
 
 import voxelops
 from voxelops.compat import mmcv
+from voxelops.compat._extension import Functions, gradients
+from voxelops.compat.mmcv import _ext_points, _sparse
+from voxelops.compat.mmcv._nms import SOFT_METHODS
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-
-
-def _op(function: Callable[..., Any]) -> Callable[..., Any]:
-    FUNCTIONS[function.__name__] = torch.no_grad()(function)
-    return function
+FUNCTIONS = Functions(_ext_points.FUNCTIONS | _sparse.FUNCTIONS)
+_op = FUNCTIONS.add
 
 
 def _grid(voxel_size: Tensor, coors_range: Tensor) -> voxelops.VoxelGrid:
@@ -69,27 +68,7 @@ def dynamic_point_to_voxel_backward(
 ) -> None:
     size = len(reduced_feats)
     forward = partial(voxelops.scatter, index=coors_idx, size=size, reduce=reduce_type, check=False)
-    grad_feats.copy_(_gradient(forward, feats, grad_reduced_feats))
-
-
-def _gradient(forward: Callable[[Tensor], Tensor], at: Tensor, grad: Tensor) -> Tensor:
-    """mmcv keeps nothing of ours between forward and backward, so the forward runs again."""
-    with torch.enable_grad():
-        leaf = at.detach().requires_grad_()
-        return torch.autograd.grad(forward(leaf), leaf, grad)[0]
-
-
-@_op
-def gather_points_forward(points: Tensor, idx: Tensor, out: Tensor, *_: int, **_sizes: int) -> None:
-    out.copy_(voxelops.gather_points(points, idx))
-
-
-@_op
-def gather_points_backward(
-    grad_out: Tensor, idx: Tensor, grad_points: Tensor, *_: int, **_sizes: int
-) -> None:
-    forward = partial(voxelops.gather_points, index=idx, check=False)
-    grad_points.add_(_gradient(forward, grad_points, grad_out))
+    grad_feats.copy_(gradients(forward, grad_reduced_feats, feats)[0])
 
 
 @_op
@@ -153,3 +132,55 @@ def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, out: Tensor) -> N
 @_op
 def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
     out.copy_(mmcv.points_in_boxes_all(points, boxes).T)
+
+
+@_op
+def softnms(boxes: Tensor, scores: Tensor, dets: Tensor, method: int, **options: Any) -> Any:
+    found, keep = mmcv.soft_nms(boxes, scores, method=SOFT_METHODS[method], **options)
+    dets[: len(keep)] = found
+    return keep
+
+
+def _unreduced(
+    loss: Callable[..., Tensor], target: Tensor, weight: Tensor, gamma: float, alpha: float
+) -> Callable[[Tensor], Tensor]:
+    return lambda x: loss(x, target, gamma, alpha, weight if len(weight) else None, "none")
+
+
+def _logits(softmax: Tensor) -> Tensor:
+    return softmax.clamp(min=torch.finfo(softmax.dtype).tiny).log()
+
+
+@_op
+def sigmoid_focal_loss_forward(
+    x: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
+) -> None:
+    out.copy_(_unreduced(mmcv.sigmoid_focal_loss, target, weight, gamma, alpha)(x))
+
+
+@_op
+def sigmoid_focal_loss_backward(
+    x: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
+) -> None:
+    forward = _unreduced(mmcv.sigmoid_focal_loss, target, weight, gamma, alpha)
+    out.copy_(gradients(forward, torch.ones_like(x), x)[0])
+
+
+@_op
+def softmax_focal_loss_forward(
+    p: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
+) -> None:
+    out.copy_(_unreduced(mmcv.softmax_focal_loss, target, weight, gamma, alpha)(_logits(p)))
+
+
+@_op
+def softmax_focal_loss_backward(
+    p: Tensor, target: Tensor, weight: Tensor, _: Tensor, out: Tensor, gamma: float, alpha: float
+) -> None:
+    forward = _unreduced(mmcv.softmax_focal_loss, target, weight, gamma, alpha)
+    out.copy_(gradients(forward, p.new_ones(len(p)), _logits(p))[0])
+
+
+# mmcv's report on the environment asks for these.
+FUNCTIONS["get_compiler_version"] = lambda: f"voxelops {voxelops.__version__}"
+FUNCTIONS["get_compiling_cuda_version"] = FUNCTIONS["get_compiler_version"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,8 @@ import voxelops
 from voxelops.compat._boxes import from_above, without_yaw
 from voxelops.compat._core import checks
 from voxelops.compat.mmcv._boxes import with_heading
+
+SOFT_METHODS = ("naive", "linear", "gaussian")
 
 
 def _detections(boxes: Tensor, scores: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,6 +66,51 @@ def nms(
     return (dets, keep) if isinstance(boxes, Tensor) else (dets.numpy(), keep.numpy())
 
 
+def soft_nms(
+    boxes: Any,
+    scores: Any,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+) -> tuple[Any, Any]:
+    """Each box taken lowers the scores of those that it overlaps. As in mmcv, the CPU does it."""
+    given = checks.tensor("boxes", boxes, checks.FLOATS, "N, 4")
+    scores = checks.tensor("scores", scores, checks.FLOATS, "N")
+    checks.same_rows("scores", scores, len(given), "boxes")
+    checks.choice("method", method, SOFT_METHODS)
+    corners, left = given.detach().cpu().float().numpy().copy(), np.arange(len(given))
+    corners[:, 2:] += checks.integer("offset", offset, 0, 1)
+    current, taken = scores.detach().cpu().float().numpy().copy(), []
+    while len(left):
+        taken.append(best := left[current[left].argmax()])
+        left = left[left != best]
+        iou = voxelops.box_iou(corners[best, None], corners[left])[0].numpy()
+        if method == "gaussian":
+            current[left] *= np.exp(-iou * iou / sigma)
+        else:
+            current[left] *= np.where(iou < iou_threshold, 1, 1 - iou if method == "linear" else 0)
+        left = left[~(current[left] < min_score)]
+    keep = torch.tensor(taken, dtype=torch.int64, device=given.device)
+    dets, keep = _detections(given, torch.from_numpy(current).to(given), keep)
+    return (dets, keep) if isinstance(boxes, Tensor) else (dets.numpy(), keep.numpy())
+
+
+def _soft_within(
+    boxes: Tensor, scores: Tensor, groups: Tensor | None, max_num: int = -1, **options: Any
+) -> tuple[Tensor, Tensor]:
+    if groups is None or len(groups) == 0:
+        dets, keep = soft_nms(boxes, scores, **options)
+    else:
+        members = [(groups == group).nonzero()[:, 0] for group in groups.unique()]
+        parts = [soft_nms(boxes[rows], scores[rows], **options) for rows in members]
+        dets = torch.cat([part[0] for part in parts])
+        keep = torch.cat([rows[part[1]] for rows, part in zip(members, parts, strict=True)])
+    order = dets[:, 4].argsort(descending=True, stable=True)[: max_num if max_num > 0 else None]
+    return dets[order], keep[order]
+
+
 def nms_rotated(
     dets: Tensor,
     scores: Tensor,
@@ -93,8 +141,10 @@ def batched_nms(
     groups = None if options.pop("class_agnostic", class_agnostic) else idxs.to(boxes.device).long()
     kind = options.pop("type", "nms")
     name = getattr(kind, "__name__", kind)
+    if name == "soft_nms":
+        return _soft_within(boxes, scores, groups, **options)
     if name not in _KINDS:
-        raise NotImplementedError(f"voxelops has nms and nms_rotated, and no {name}")
+        raise NotImplementedError(f"voxelops has nms, nms_rotated and soft_nms, and no {name}")
     return _detections(boxes, scores, _KINDS[name](boxes, scores, groups, **options))
 
 

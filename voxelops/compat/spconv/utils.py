@@ -8,9 +8,7 @@ from voxelops.compat._core import checks
 from voxelops.compat.spconv.pytorch.utils import PointToVoxel
 
 
-class _Point2Voxel:
-    """`PointToVoxel` on tensorview tensors."""
-
+class _Generator:
     def __init__(
         self,
         vsize_xyz: Sequence[float],
@@ -24,8 +22,17 @@ class _Point2Voxel:
         )
         self.grid_size = self._generator.grid_size
 
+    def _run(self, points: Any, empty_mean: bool) -> tuple[tv.Tensor, ...]:
+        """The voxels, their (z, y, x) indices and their counts, on the points' device."""
+        given = points._array if isinstance(points, tv.Tensor) else points.cpu().numpy_view()
+        results = self._generator(checks.tensor("points", given), empty_mean=empty_mean)
+        return tuple(tv.Tensor(result if result.is_cuda else result.numpy()) for result in results)
+
+
+class _Point2Voxel(_Generator):
+    """`PointToVoxel` on tensorview tensors."""
+
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[tv.Tensor, ...]:
-        """The voxels, their (z, y, x) indices and their counts."""
         return self._run(points, empty_mean=False)
 
     def point_to_voxel_empty_mean(
@@ -33,12 +40,17 @@ class _Point2Voxel:
     ) -> tuple[tv.Tensor, ...]:
         return self._run(points, empty_mean=True)
 
-    def _run(self, points: Any, empty_mean: bool) -> tuple[tv.Tensor, ...]:
-        results = self._generator(
-            checks.tensor("points", points.numpy_view()), empty_mean=empty_mean
-        )
-        return tuple(tv.from_numpy(result.numpy()) for result in results)
+
+class _Point2VoxelGPU(_Generator):
+    """`PointToVoxel` on tensorview tensors of either device."""
+
+    def point_to_voxel_hash(
+        self, points: Any, clear_voxels: bool = True, empty_mean: bool = False, stream_int: int = 0
+    ) -> tuple[tv.Tensor, ...]:
+        """It runs on torch's current stream."""
+        return self._run(points, empty_mean)
 
 
 # `vsize_xyz` gives the number of axes.
 Point2VoxelCPU1d = Point2VoxelCPU2d = Point2VoxelCPU3d = Point2VoxelCPU4d = _Point2Voxel
+Point2VoxelGPU1d = Point2VoxelGPU2d = Point2VoxelGPU3d = Point2VoxelGPU4d = _Point2VoxelGPU

@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap
-from voxelops.compat._core import Geometry, Sizes, Step, checked_input, geometry, promise_rows
+from voxelops.compat._core import (
+    Geometry,
+    Sizes,
+    Step,
+    build_map,
+    checked_coords,
+    checked_input,
+    checked_shape,
+    geometry,
+    promise_rows,
+)
 from voxelops.compat.spconv.core import ConvAlgo
 from voxelops.compat.spconv.pytorch.core import IndiceData, SparseConvTensor, distinct, spread
 from voxelops.compat.spconv.pytorch.modules import SparseModule
@@ -28,6 +38,16 @@ def spconv_geometry(
     # spconv's output size ignores the dilation.
     axes = zip(window.output_padding, window.kernel_size, window.dilation, strict=True)
     return window._replace(output_padding=tuple(e - (k - 1) * (d - 1) for e, k, d in axes))
+
+
+def spconv_map(
+    indices: Tensor, batch_size: int, shape: Any, subm: bool, transposed: bool, *sizes: Sizes
+) -> KernelMap:
+    """`sizes` are the kernel's, then stride, padding, dilation and output padding."""
+    shape = checked_shape(shape)
+    window = spconv_geometry(len(shape), subm, transposed, *sizes)
+    coords = checked_coords(indices, len(shape)).clone()
+    return build_map(coords, shape, int(batch_size), window, True)[0]
 
 
 class WindowLayer(SparseModule):

@@ -54,6 +54,28 @@ class IndiceData(NamedTuple):
         return list(self.window.kernel_size)
 
     @property
+    def stride(self) -> list[int]:
+        return list(self.window.stride)
+
+    @property
+    def padding(self) -> list[int]:
+        return list(self.window.padding)
+
+    @property
+    def dilation(self) -> list[int]:
+        return list(self.window.dilation)
+
+    @property
+    def pair_fwd(self) -> Tensor:
+        """[K, M]: the input row that each offset brings to each output row, or -1."""
+        return self.step.map.inverse().reverse.contiguous()
+
+    @property
+    def pair_bwd(self) -> Tensor:
+        """[K, N]: the output row to which each offset takes each input row, or -1."""
+        return self.step.map.reverse.contiguous()
+
+    @property
     def indice_pairs(self) -> Tensor:
         return self.step.map.pairs()[0]
 

@@ -1,12 +1,14 @@
 """Index pairs and output sizes."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from voxelops.compat._core import build_map, checked_coords, checked_shape
 from voxelops.compat.spconv.core import ConvAlgo
-from voxelops.compat.spconv.pytorch._window import spconv_geometry
+from voxelops.compat.spconv.pytorch._masks import mask_splits, sorted_masks
+from voxelops.compat.spconv.pytorch._window import spconv_geometry, spconv_map
 
 Sizes = Sequence[int]
 
@@ -49,10 +51,39 @@ def get_indice_pairs(
     num_out_act_bound: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output indices, [2, K, N] pairs and [K] counts. Every offset is counted."""
-    shape = checked_shape(spatial_shape)
-    window = spconv_geometry(
-        len(shape), subm, transpose, ksize, stride, padding, dilation, out_padding
-    )
-    coords = checked_coords(indices, len(shape)).clone()
-    map, _ = build_map(coords, shape, int(batch_size), window, True)
+    sizes = ksize, stride, padding, dilation, out_padding
+    map = spconv_map(indices, batch_size, spatial_shape, subm, transpose, *sizes)
     return map.out_coords, *map.pairs()
+
+
+def get_indice_pairs_implicit_gemm(
+    indices: Tensor,
+    batch_size: int,
+    spatial_shape: Sizes,
+    algo: ConvAlgo,
+    ksize: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    out_padding: Sizes,
+    subm: bool = False,
+    transpose: bool = False,
+    is_train: bool = True,
+    alloc: Any = None,
+    timer: Any = None,
+    num_out_act_bound: int = -1,
+    direct_table: bool = True,
+    do_sort: bool = True,
+) -> tuple[Any, ...]:
+    """The output indices, [K] counts, `pair_fwd` [K, M] and `pair_bwd` [K, N]; then lists, with an
+    entry for each split, of the sorted masks forward and back, their orders, and the split's bits.
+    """
+    sizes = ksize, stride, padding, dilation, out_padding
+    map = spconv_map(indices, batch_size, spatial_shape, subm, transpose, *sizes)
+    forward = map.neighbors.contiguous()
+    splits = mask_splits(len(forward), algo == ConvAlgo.MaskSplitImplicitGemm)
+    masks, orders = sorted_masks(map, splits)
+    back = sorted_masks(map.inverse(), splits) if is_train and not subm else ([], [])
+    reverse = map.reverse.contiguous() if is_train else torch.Tensor()
+    counts = (forward >= 0).sum(1, dtype=torch.int32)
+    return map.out_coords, counts, forward, reverse, masks, back[0], orders, back[1], splits

@@ -1,0 +1,79 @@
+"""The ops on stacked clouds that only the drop-ins call. `codegen/stacked` describes them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from voxelops import _kernels
+from voxelops._runtime import checks
+from voxelops._runtime.gradients import Call, Tensors, gradient, linear
+
+
+def group_channels(src: Tensor, index: Tensor) -> Tensor:
+    src = checks.tensor("features", src, checks.MOVABLE, "N, C")
+    index = checks.tensor("indices", index, checks.INTEGERS, "M, K")
+    checks.same_device(features=src, indices=index)
+    return _kernels.group_channels(src, index)
+
+
+@gradient(_kernels.group_channels, ("index",))
+def _(call: Call, grad: Tensor) -> Tensors:
+    rows, size = grad.transpose(1, 2).flatten(0, 1), call.shapes["src"][0]
+    return {"src": _kernels.scatter(rows, call.index.flatten(), size, "sum", False, False)[0]}
+
+
+linear(_kernels.group_channels, "src")
+
+
+def voxel_query(
+    points: Tensor,
+    queries: Tensor,
+    coords: Tensor,
+    table: Tensor,
+    reach: Sequence[int],
+    radius: float,
+    k: int,
+) -> Tensor:
+    points, queries = _positions("points", points), _positions("queries", queries)
+    coords, table = _rows("coords", coords), _rows("table", table)
+    checks.same_device(points=points, queries=queries, coords=coords, table=table)
+    limits = checks.integers("reach", reach, 3), float(radius), checks.integer("k", k)
+    return _kernels.voxel_query(points, queries, coords, table, *limits)
+
+
+def local_points(
+    points: Tensor,
+    offsets: Tensor,
+    queries: Tensor,
+    query_offsets: Tensor,
+    radius: float,
+    ball: bool,
+    limit: int,
+    grid: Sequence[int] = (1, 1, 1),
+    first: bool = False,
+) -> tuple[Tensor, Tensor]:
+    points, queries = _positions("points", points), _positions("queries", queries)
+    offsets = checks.offsets("offsets", offsets)
+    query_offsets = checks.offsets("query_offsets", query_offsets)
+    checks.same_device(points=points, offsets=offsets, queries=queries, query_offsets=query_offsets)
+    region = float(radius), bool(ball), checks.integer("limit", limit)
+    cells = checks.integers("grid", grid, 3, 1), bool(first)
+    return _kernels.local_points(points, offsets, queries, query_offsets, *region, *cells)
+
+
+def nearest_listed(
+    points: Tensor, probes: Tensor, listed: Tensor, spans: Tensor
+) -> tuple[Tensor, Tensor]:
+    points, probes = _positions("points", points), _positions("probes", probes)
+    listed, spans = _rows("listed", listed), _rows("spans", spans)
+    checks.same_device(points=points, probes=probes, listed=listed, spans=spans)
+    return _kernels.nearest_listed(points, probes, listed, spans)
+
+
+def _positions(name: str, value: Tensor) -> Tensor:
+    return checks.tensor(name, value, checks.FLOATS).detach().float()
+
+
+def _rows(name: str, value: Tensor) -> Tensor:
+    return checks.tensor(name, value, (torch.int32,))

@@ -1,0 +1,136 @@
+"""`pointnet2_stack_cuda`, with voxel query and vector pooling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import voxelops
+from voxelops.compat import _pointnet
+from voxelops.compat._core import checks, stacked
+from voxelops.compat._extension import Functions, add_gradient
+from voxelops.compat._pcdet import batch
+
+_SHARED = "farthest_point_sampling_wrapper"
+FUNCTIONS = Functions({_SHARED: batch.FUNCTIONS[_SHARED]})
+_MOST_LISTED = 1000
+grouping_operation = _pointnet.group_stack
+three_interpolate = _pointnet.blend_stack
+
+
+@FUNCTIONS.add
+def stack_farthest_point_sampling_wrapper(
+    xyz: Tensor, _temp: Tensor, sizes: Tensor, idx: Tensor, counts: Tensor
+) -> None:
+    idx.copy_(_pointnet.sample_stack(xyz, sizes.tolist(), counts.tolist(), _pointnet.BLOCK))
+
+
+@FUNCTIONS.add
+def ball_query_wrapper(*arguments: Any) -> None:
+    *_, radius, k, centres, centre_counts, xyz, counts, idx = arguments
+    idx.copy_(_pointnet.ball_stack(xyz, counts, centres, centre_counts, radius, k))
+
+
+@FUNCTIONS.add
+def group_points_wrapper(*arguments: Any) -> None:
+    *_, features, counts, idx, index_counts, out = arguments
+    out.copy_(_pointnet.group_stack(features, counts, idx, index_counts))
+
+
+@FUNCTIONS.add
+def group_points_grad_wrapper(*arguments: Any) -> None:
+    *_, grad, idx, index_counts, counts, total = arguments
+    add_gradient(total, lambda x: _pointnet.group_stack(x, counts, idx, index_counts), grad)
+
+
+@FUNCTIONS.add
+def three_nn_wrapper(*tensors: Tensor) -> None:
+    target, target_counts, source, counts, dist2, idx = tensors
+    squares, rows = _pointnet.nearest_stack(source, counts, target, target_counts)
+    dist2.copy_(squares)
+    idx.copy_(rows)
+
+
+@FUNCTIONS.add
+def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
+    out.copy_(_pointnet.blend_stack(features, idx, weight))
+
+
+@FUNCTIONS.add
+def three_interpolate_grad_wrapper(grad: Tensor, idx: Tensor, w: Tensor, total: Tensor) -> None:
+    add_gradient(total, lambda x: _pointnet.blend_stack(x, idx, w), grad)
+
+
+@FUNCTIONS.add
+def voxel_query_wrapper(*arguments: Any) -> None:
+    """The first hit pads a short row. An empty one is -1, then zeros."""
+    k, radius, *reach, centres, xyz, coords, table, idx = arguments[4:]
+    rows = stacked.voxel_query(xyz, centres, coords, table, reach, radius, k)
+    torch.where(rows < 0, rows[:, :1].clamp(min=0), rows, out=idx)
+    idx[:, :1] = rows[:, :1]
+
+
+def _local(
+    stacks: Any, radius: float, shape: int, limit: int, *cells: Any
+) -> tuple[Tensor, Tensor]:
+    """Shape 1 is a ball, and any other a cube."""
+    xyz, counts, centres, centre_counts = stacks
+    offsets, centre_offsets = _pointnet.offsets_of(counts), _pointnet.offsets_of(centre_counts)
+    return stacked.local_points(
+        xyz, offsets, centres, centre_offsets, radius, shape == 1, limit, *cells
+    )
+
+
+@FUNCTIONS.add
+def query_stacked_local_neighbor_idxs_wrapper_stack(*arguments: Any) -> None:
+    """`total` tells the caller to come back with a longer list."""
+    *stacks, listed, spans, total, _mean_length, radius, k, shape = arguments
+    triples, starts = _local(stacks, radius, shape, k if 0 < k < _MOST_LISTED else _MOST_LISTED)
+    listed[: len(triples)] = triples[: len(listed), 0]
+    spans[:, 0], spans[:, 1] = starts[:-1], starts.diff()
+    total.fill_(len(triples))
+
+
+@FUNCTIONS.add
+def query_three_nn_by_stacked_local_idxs_wrapper_stack(*arguments: Any) -> None:
+    xyz, _centres, cell_centres, idx, dist2, listed, spans, *_ = arguments
+    squares, rows = stacked.nearest_listed(xyz, cell_centres, listed, spans)
+    dist2.copy_(squares)
+    idx.copy_(rows)
+
+
+def _cells(triples: Tensor, per_centre: int) -> Tensor:
+    return triples[:, 2].add(triples[:, 1].long(), alpha=per_centre)
+
+
+@FUNCTIONS.add
+def vector_pool_wrapper(*arguments: Any) -> int:
+    """Mode 0 sums a cell's points, and mode 1 takes its first. Returns the number of triples."""
+    xyz, counts, features, centres, centre_counts, out, out_xyz, sizes, triples = arguments[:9]
+    *grid, radius, use_xyz, capacity, k, shape, mode = arguments[9:]
+    first, limit = checks.integer("pooling_type", mode, 0, 1), k if k > 0 else len(xyz)
+    found, _ = _local((xyz, counts, centres, centre_counts), radius, shape, limit, grid, first)
+    if len(found) > capacity:
+        return len(found)
+    triples[: len(found)] = found
+    rows, cells = found[:, 0].contiguous(), _cells(found, sizes.shape[1])
+    sizes.view(-1).index_add_(0, cells, sizes.new_ones(1).expand(len(cells)))
+    # The input's channels wrap around a cell's.
+    laps = features.unflatten(1, (-1, out.shape[1] // sizes.shape[1]))
+    parts = [(out, voxelops.gather(laps[:, -1] if first else laps.sum(1), rows, check=False))]
+    if use_xyz:
+        own = voxelops.gather(centres, found[:, 1], check=False)
+        parts.append((out_xyz, voxelops.gather(xyz, rows, check=False) - own))
+    for total, members in parts:
+        total.copy_(voxelops.scatter(members, cells, sizes.numel(), check=False).view_as(total))
+    return len(found)
+
+
+@FUNCTIONS.add
+def vector_pool_grad_wrapper(grad: Tensor, sizes: Tensor, triples: Tensor, total: Tensor) -> None:
+    """In either mode every lap of the channels gets the gradient."""
+    cells, width = _cells(triples, sizes.shape[1]), grad.shape[1] // sizes.shape[1]
+    shares = voxelops.gather(grad.view(-1, width), cells)
+    shares /= voxelops.gather(sizes.view(-1, 1), cells).clamp(min=1)
+    sums = voxelops.scatter(shares, triples[:, 0], len(total))
+    total.unflatten(1, (-1, width)).add_(sums[:, None])

@@ -1,0 +1,132 @@
+"""The PointNet++ rules that mmcv, OpenPCDet and Pointcept share. Indices are int32.
+
+A batch has points [B, N, 3] and features [B, C, N]. A stack has rows, and a count for each cloud.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import voxelops
+from voxelops.compat._core import checks, stacked
+
+BLOCK = 1024
+_BITS_REVERSED = np.array([int(f"{i:010b}"[::-1], 2) for i in range(BLOCK)], np.int32)
+
+
+def block_for(points: int) -> int:
+    """The threads that the peers give a cloud."""
+    return min(1 << max(points, 1).bit_length() - 1, BLOCK)
+
+
+def _tie_ranks(sizes: Sequence[int], block: int, like: Tensor) -> Tensor:
+    """The order in which the peers' reduction over a block settles ties."""
+    ranks = np.concatenate([np.resize(_BITS_REVERSED[:block], size) for size in sizes])
+    return torch.from_numpy(ranks).to(like.device)
+
+
+def sample(points: Tensor, count: int, precomputed: bool = False) -> Tensor:
+    """[B, count]. Once no point is at any distance, the first repeats."""
+    points = checks.tensor("points", points, checks.FLOATS, "B, N, D")
+    clouds, size, _ = points.shape
+    ranks = _tie_ranks([size], block_for(size), points).expand(clouds, size)
+    rows, gaps = voxelops.farthest_points(
+        points, count, ranks=ranks, precomputed=precomputed, return_distances=True
+    )
+    return rows.masked_fill_(gaps == 0, 0).int()
+
+
+def sample_stack(points: Tensor, sizes: Sequence[int], counts: Sequence[int], block: int) -> Tensor:
+    """Rows of the whole stack, flat."""
+    bounds = np.cumsum([0, *sizes])
+    offsets, firsts = (
+        torch.from_numpy(rows).to(points.device)
+        for rows in (bounds, np.repeat(bounds[:-1], counts))
+    )
+    rows, gaps = voxelops.farthest_points(
+        points,
+        counts,
+        offsets=offsets,
+        ranks=_tie_ranks(sizes, block, points),
+        return_distances=True,
+    )
+    return torch.where(gaps == 0, firsts, rows).int()
+
+
+def offsets_of(counts: Tensor) -> Tensor:
+    counts = checks.tensor("the counts of a stack", counts, checks.INTEGERS, "B")
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def ragged(counts: Tensor, query_counts: Tensor) -> dict[str, Any]:
+    return {"offsets": offsets_of(counts), "query_offsets": offsets_of(query_counts)}
+
+
+def _first_rows(offsets: Tensor, query_offsets: Tensor, queries: int) -> Tensor:
+    """int32 [M, 1]: where each query's cloud begins."""
+    checks.same_rows("the queries' counts", query_offsets[1:], len(offsets) - 1, "the points'")
+    rows = torch.arange(queries, device=offsets.device)
+    return offsets.int()[torch.bucketize(rows, query_offsets[1:], right=True), None]
+
+
+def ball(points: Tensor, queries: Tensor, radius: float, k: int, inner: float = 0) -> Tensor:
+    """[B, M, k]. The first hit pads a short row, and an empty one is zeros."""
+    rows = voxelops.ball_query(
+        points, queries, radius, k, min_radius=inner, include_center=True
+    ).int()
+    return rows.clamp_(min=rows[..., :1].clamp(min=0))  # hits rise
+
+
+def ball_stack(
+    points: Tensor, counts: Tensor, queries: Tensor, query_counts: Tensor, radius: float, k: int
+) -> Tensor:
+    """[M, k], counted within each cloud. An empty row is -1, then zeros."""
+    batch = ragged(counts, query_counts)
+    rows = voxelops.ball_query(points, queries, radius, k, **batch).int()
+    first = rows.sub_(_first_rows(**batch, queries=len(rows)))[:, :1].clamp(min=-1)
+    rows.clamp_(min=first.clamp(min=0))
+    rows[:, :1] = first
+    return rows
+
+
+def group(features: Tensor, indices: Tensor) -> Tensor:
+    """[B, C, N] at [B, M] or [B, M, K] gives [B, C, M] or [B, C, M, K]."""
+    indices = checks.row_tensor("indices", indices, checks.INTEGERS)
+    found = voxelops.gather_points(features, indices.flatten(1), check=not indices.is_cuda)
+    return found.view(*found.shape[:2], *indices.shape[1:])
+
+
+def group_stack(features: Tensor, counts: Tensor, indices: Tensor, index_counts: Tensor) -> Tensor:
+    """[N, C] at [M, K], counted within each cloud, gives [M, C, K]."""
+    firsts = _first_rows(**ragged(counts, index_counts), queries=len(indices))
+    return stacked.group_channels(features, indices + firsts)
+
+
+def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Squared distances and indices, [B, M, k]. A missing one is the first point, at infinity."""
+    squares, rows = voxelops.knn(points.detach(), queries.detach(), k, squared=True)
+    return squares, rows.int().clamp_(min=0)
+
+
+def nearest_stack(
+    points: Tensor, counts: Tensor, queries: Tensor, query_counts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The same for three, as rows of the whole stack."""
+    batch = ragged(counts, query_counts)
+    squares, rows = voxelops.knn(points.detach(), queries.detach(), 3, squared=True, **batch)
+    return squares, rows.int().clamp_(min=_first_rows(**batch, queries=len(rows)))
+
+
+def blend(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """[B, C, N] at [B, M, 3] gives the weighted sums, [B, C, M]. The weights get no gradient."""
+    features = checks.tensor("features", features, checks.FLOATS, "B, C, N")
+    return blend_stack(features.transpose(1, 2), indices, weight).transpose(1, 2).contiguous()
+
+
+def blend_stack(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """[N, C] at [M, 3] gives [M, C]."""
+    check = not features.is_cuda
+    return voxelops.group_points(features, indices, weights=weight.detach(), check=check)

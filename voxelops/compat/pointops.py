@@ -1,0 +1,145 @@
+"""Pointcept's `pointops`. An `offset` holds the end of each cloud, and indices are int32 rows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import voxelops
+from voxelops.compat import _pointnet
+from voxelops.compat._core import checks
+
+__all__ = [
+    "aggregation",
+    "attention_fusion_step",
+    "attention_relation_step",
+    "batch2offset",
+    "farthest_point_sampling",
+    "grouping",
+    "grouping2",
+    "interpolation",
+    "interpolation2",
+    "knn_query",
+    "knn_query_and_group",
+    "offset2batch",
+    "subtraction",
+]
+
+
+def _bounds(name: str, ends: Any) -> Tensor:
+    return torch.nn.functional.pad(checks.tensor(name, ends, axes="B").long(), (1, 0))
+
+
+def _single(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def offset2batch(offset: Tensor) -> Tensor:
+    """Each row's cloud."""
+    return torch.repeat_interleave(_bounds("offset", offset).diff())
+
+
+def batch2offset(batch: Tensor) -> Tensor:
+    """The end of each cloud."""
+    return batch.bincount().cumsum(0).int()
+
+
+def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
+    """The rows of every cloud's samples, which end at `new_offset`."""
+    sizes = _bounds("offset", offset).diff().tolist()
+    counts = _bounds("new_offset", new_offset).diff().tolist()
+    return _pointnet.sample_stack(xyz, sizes, counts, _pointnet.block_for(max(sizes)))
+
+
+def knn_query(
+    nsample: int,
+    xyz: Tensor,
+    offset: Tensor,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The indices and distances, [M, nsample]. A missing one is -1, at 1e5."""
+    if new_xyz is None or new_offset is None:
+        new_xyz, new_offset = xyz, offset
+    distances, rows = voxelops.knn(
+        _single(xyz.detach()),
+        new_xyz.detach(),
+        nsample,
+        offsets=_bounds("offset", offset),
+        query_offsets=_bounds("new_offset", new_offset),
+    )
+    return rows.int(), distances.clamp_(max=1e5)
+
+
+def grouping2(input: Tensor, idx: Tensor) -> Tensor:
+    """[M, K, C], with zeros for -1."""
+    return voxelops.gather(_single(input), idx, check=not idx.is_cuda)
+
+
+def grouping(
+    idx: Tensor, feat: Tensor, xyz: Tensor, new_xyz: Tensor | None = None, with_xyz: bool = False
+) -> Tensor:
+    """`grouping2`, which `with_xyz` has each neighbour's position about its centre in front."""
+    if not with_xyz:
+        return grouping2(feat, idx)
+    groups, centres = grouping2(torch.cat([xyz, feat], 1), idx), xyz if new_xyz is None else new_xyz
+    # Centres without a gradient leave that of the groups as it is, and spare autograd a copy.
+    changed = groups if centres.requires_grad else groups.detach()
+    changed[..., :3].addcmul_(centres[:, None], (idx >= 0)[..., None], value=-1)
+    return groups
+
+
+def knn_query_and_group(
+    feat: Tensor,
+    xyz: Tensor,
+    offset: Any = None,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+    idx: Tensor | None = None,
+    nsample: Any = None,
+    with_xyz: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The groups and their indices, which are searched for unless given."""
+    if idx is None:
+        idx, _ = knn_query(checks.integer("nsample", nsample), xyz, offset, new_xyz, new_offset)
+    return grouping(idx, feat, xyz, new_xyz, with_xyz), idx
+
+
+def interpolation(
+    xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
+) -> Tensor:
+    """By inverse distance. A missing neighbour is the last row of all, at 1e5."""
+    rows, distances = knn_query(k, xyz, offset, new_xyz, new_offset)
+    weights = distances.add_(1e-8).reciprocal_()
+    weights /= weights.sum(1, keepdim=True)
+    return _pointnet.blend_stack(_single(feat), rows.masked_fill_(rows < 0, len(feat) - 1), weights)
+
+
+interpolation2 = interpolation
+
+
+def subtraction(input1: Tensor, input2: Tensor, idx: Tensor) -> Tensor:
+    """[N, K, C]: each row of `input1` less its neighbours in `input2`."""
+    return input1[:, None] - grouping2(input2, idx)
+
+
+def aggregation(input: Tensor, position: Tensor, weight: Tensor, idx: Tensor) -> Tensor:
+    """[N, C]: the weighted sum of neighbour plus `position`. The weights' channels repeat."""
+    channels = torch.arange(input.shape[1], device=input.device) % weight.shape[2]
+    weights = voxelops.gather(weight.movedim(2, 0), channels, check=False).movedim(0, 2)
+    return ((grouping2(input, idx) + position) * weights).sum(1)
+
+
+def attention_relation_step(
+    query: Tensor, key: Tensor, weight: Tensor, index_target: Tensor, index_refer: Tensor
+) -> Tensor:
+    """[M, G]: for each pair of rows, the products of query, key and `weight` [C], summed."""
+    return (grouping2(query, index_target) * grouping2(key, index_refer) * weight.detach()).sum(2)
+
+
+def attention_fusion_step(
+    weight: Tensor, value: Tensor, index_target: Tensor, index_refer: Tensor
+) -> Tensor:
+    """[N, G, C]: each target's sum of its pairs' `weight` [M, G] times their values."""
+    terms = weight[..., None] * grouping2(value, index_refer)
+    return voxelops.scatter(terms, index_target, len(value))
