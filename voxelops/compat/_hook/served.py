@@ -76,6 +76,7 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
     ),
     "pointops": ("pointops", ALL),
     "torch_cluster": ("torch_cluster", ALL),
+    "torch_geometric.nn.pool.voxel_grid": ("_geometric", ("voxel_grid",)),
     "torch_scatter": ("torch_scatter", ALL),
     "pytorch3d": (None, ()),
     "pytorch3d.ops": ("pytorch3d", ()),
@@ -94,4 +95,4 @@ SPARE = {
 }
 
 # It is too late to switch on once any of these is imported.
-REPLACED = (*ALIASES, *EXTENSIONS, *(path for path, (_, names) in OVERLAYS.items() if names))
+REPLACED = (*ALIASES, "mmcv._ext", "pytorch3d.ops.points_to_volumes")

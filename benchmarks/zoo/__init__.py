@@ -1,0 +1,1 @@
+"""A census of three model zoos on the drop-ins: `python -m benchmarks.zoo`."""
