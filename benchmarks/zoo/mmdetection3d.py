@@ -53,7 +53,8 @@ _PROJECTION = [[160.0, -180, 0, 0], [48, 0, -180, 0], [1, 0, 0, 0], [0, 0, 0, 1]
 
 
 def load(_checkout: None) -> None:
-    importlib.import_module("mmdet3d.utils").register_all_modules()
+    importlib.import_module("mmdet3d.models")
+    importlib.import_module("mmengine").init_default_scope("mmdet3d")
 
 
 def _sections(config: Any) -> Iterator[Any]:

@@ -1,12 +1,17 @@
 """What test_detectors.py runs in its own process, with the drop-ins switched on."""
 
+import importlib.util
+
+import numpy as np
 import pytest
 import torch
 
 import voxelops.compat
 from tests.compat import detectors
 from tests.compat.audit import audited
+from tests.compat.comparing import same_with_gradients
 from tests.support.box_references import scene
+from tests.support.references import random_sites
 from tests.support.scans import scan
 
 
@@ -76,6 +81,11 @@ def _every_op(ops):
         "bev": ops.boxes_overlap_bev(solid, solid[:9]),
         "nms": ops.nms(upright, scores, 0.1, 1, 0.3, 12),
         "batched": ops.batched_nms(upright, scores, labels, {"iou_threshold": 0.1}),
+        "soft": ops.batched_nms(upright, scores, labels, {"type": "soft_nms"}),
+        "samples": (ops.furthest_point_sample(cloud, 9), ops.knn(3, cloud)),
+        "cells": ops.RoIAwarePool3d(2)(solid, cloud[0].contiguous(), points),
+        "members": ops.RoIPointPool3d(4)(cloud, points[None], solid[None]),
+        "chamfer": with_gradient(ops.chamfer_distance, cloud[..., :2], flat[None, :, :2].float()),
         "nms_rotated": ops.nms_rotated(flat, scores, 0.1, labels, False),
         "nms3d": (ops.nms3d(solid, scores, 0.1), ops.nms3d_normal(solid, scores, 0.1)),
         "part": ops.points_in_boxes_part(cloud, solid[None]),
@@ -89,8 +99,8 @@ def ops_that_differ_through_mmcv():
     voxelops.compat.install()
     import mmcv.ops
 
-    with pytest.raises(NotImplementedError, match="softnms"):
-        mmcv.ops.soft_nms(torch.rand(3, 4), torch.rand(3))
+    with pytest.raises(NotImplementedError, match="nms_match"):
+        mmcv.ops.nms_match(torch.rand(3, 5), 0.5)
     theirs, ours = _every_op(mmcv.ops), _every_op(voxelops.compat.mmcv)
     differing = []
     for name in ours:
@@ -99,3 +109,93 @@ def ops_that_differ_through_mmcv():
         except AssertionError as error:
             differing.append((name, str(error)))
     return differing
+
+
+def compare_sparse_layers():
+    """mmcv's own layers, against the spconv drop-in's with the same weights."""
+    voxelops.compat.install()
+    import mmcv.ops
+    import spconv.pytorch
+
+    coords, features = random_sites(np.random.default_rng(0), [7, 8, 9], 90), torch.randn(90, 3)
+    results = []
+    for library in (mmcv.ops, spconv.pytorch):
+        torch.manual_seed(0)
+        layers = library.SparseSequential(
+            library.SubMConv3d(3, 4, 3, bias=False),
+            library.SparseConv3d(4, 5, 3, 2, 1, bias=False, indice_key="down"),
+            library.SparseInverseConv3d(5, 4, 3, "down", bias=False),
+            library.SparseMaxPool3d(2, 2),
+            library.SparseConvTranspose3d(4, 2, 2, 2, bias=False),
+        ).double()
+        # As mmcv has them: [*kernel, Cin, Cout].
+        theirs = (lambda w: w) if library is mmcv.ops else (lambda w: w.movedim(0, -1))
+        for weight in layers.parameters():
+            theirs(weight.data).copy_(torch.randn(theirs(weight).shape))
+        x = features.double().requires_grad_()
+        out = layers(library.SparseConvTensor(x, coords.int(), [7, 8, 9], 2)).dense()
+        first, *rest = torch.autograd.grad(out.square().sum(), [x, *layers.parameters()])
+        results.append([out, first, *map(theirs, rest)])
+    torch.testing.assert_close(*results)
+
+    # Its autograd functions reach `_ext`, here with pairs that have lost their map.
+    calls = mmcv.ops.sparse_functional
+    out, pairs, counts = mmcv.ops.sparse_ops.get_indice_pairs(coords.int(), 2, [7, 8, 9], 3, 2)
+    weight = torch.randn(3, 3, 3, 3, 2)
+    for function, direct, inputs, rows in (
+        (calls.SparseConvFunction, calls.indice_conv, [features, weight], len(out)),
+        (calls.SparseInverseConvFunction, calls.indice_inverse_conv, [out[:, 1:] / 2, weight], 90),
+        (calls.SparseMaxPoolFunction, calls.indice_maxpool, [features], len(out)),
+    ):
+        same_with_gradients(
+            "cpu",
+            lambda *x, f=function, n=rows: f.apply(*x, pairs.clone(), counts, n),
+            lambda *x, f=direct, n=rows: f(*x, pairs, counts, n),
+            *inputs,
+        )
+
+
+def compare_cuda_branches():
+    """What mmdetection and mmcv call for CUDA tensors, against what they compute for others."""
+    voxelops.compat.install()
+    from mmcv.ops import multi_scale_deform_attn as attention
+    from mmdet.models.losses import focal_loss
+
+    target, weight = torch.tensor([0, 3, 2, 1]), torch.rand(4)
+    same_with_gradients(
+        "cpu",
+        lambda x: focal_loss.sigmoid_focal_loss(x, target, weight, avg_factor=3),
+        lambda x: focal_loss.py_sigmoid_focal_loss(
+            x, torch.eye(4)[target, :3], weight, avg_factor=3
+        ),
+        torch.randn(4, 3),
+    )
+    shapes, function = torch.tensor([[2, 3], [1, 2]]), attention.MultiScaleDeformableAttnFunction
+    same_with_gradients(
+        "cpu",
+        lambda x, *rest: function.apply(x, shapes, torch.tensor([0, 6]), *rest, 64),
+        lambda x, *rest: attention.multi_scale_deformable_attn_pytorch(x, shapes, *rest),
+        *(torch.rand(1, 8, 2, 4), torch.rand(1, 5, 2, 2, 3, 2), torch.rand(1, 5, 2, 2, 3)),
+    )
+
+
+def compare_image_ops():
+    """Whole-pixel offsets shift the image, and an aligned RoI on whole pixels crops it."""
+    voxelops.compat.install()
+    import mmcv.ops
+
+    image = torch.randn(1, 4, 5, 6)
+    if not importlib.util.find_spec("torchvision"):
+        with pytest.raises(ImportError, match="roi_align needs torchvision"):
+            mmcv.ops.RoIAlign(2)(image, torch.zeros(1, 5))
+        return
+    crop = mmcv.ops.RoIAlign((2, 3), 0.5)(image, torch.tensor([[0.0, 2, 4, 8, 8]]))
+    torch.testing.assert_close(crop, image[..., 2:4, 1:4])
+    down = torch.tensor([1.0, 0]).repeat(18).view(1, 36, 1, 1).expand(1, 36, 2, 2).contiguous()
+    shifted = torch.nn.functional.pad(image[:, :, 1:], (0, 0, 0, 1))
+    layer = mmcv.ops.DeformConv2d(4, 6, 3, 2, groups=2, deform_groups=2)
+    expected = torch.conv2d(shifted, layer.weight, None, 2, groups=2)
+    torch.testing.assert_close(layer(image, down), expected)
+    layer = mmcv.ops.ModulatedDeformConv2d(4, 6, 3, 2, deform_groups=2)
+    expected = torch.conv2d(shifted / 2, layer.weight, layer.bias.data.normal_(), 2)
+    torch.testing.assert_close(layer(image, down, torch.full((1, 18, 2, 2), 0.5)), expected)

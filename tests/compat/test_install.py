@@ -61,12 +61,12 @@ def test_installed_peers_keep_what_we_lack(python):
             import spconv.nothing
         with pytest.raises(NotImplementedError, match="carafe_forward"):
             mmcv._ext.carafe_forward(1, name=2)
-        print(mmcv._ext.ball_query, pytorch3d.ops.knn)
+        print(mmcv._ext.border_align, pytorch3d.ops.knn)
     """
     files = {
         "spconv/__init__.py": "raise SystemExit('the installed spconv')",
         "mmcv/__init__.py": "",
-        "mmcv/_ext.py": "nms = ball_query = 'compiled'",
+        "mmcv/_ext.py": "nms = border_align = 'compiled'",
         "pytorch3d/__init__.py": "",
         "pytorch3d/ops/__init__.py": "from .points_to_volumes import *",
         "pytorch3d/ops/points_to_volumes.py": "add_pointclouds_to_volumes = knn = 'theirs'",
@@ -152,6 +152,7 @@ def test_cpu_runs_code_that_names_cuda(python):
             return torch.ones(n)
 
         if __name__ == "__main__":
+            import torch._dynamo
             thread = threading.Thread(target=lambda: print(total()))
             thread.start(), thread.join()
             for start in ("fork", "spawn"):
@@ -161,3 +162,30 @@ def test_cpu_runs_code_that_names_cuda(python):
     """
     printed = python({"main.py": script}, *LAUNCH, "--cpu", "main.py", "--cpu", notices=1)
     assert printed == ["12"] * 4 + ["3", "meta", "--cpu"]
+
+
+def test_the_zoos_extensions_are_served(python):
+    script = """
+        import warnings, voxelops.compat as ours
+        ours.install()
+        with warnings.catch_warnings(record=True) as caught:
+            import pointops, torch_cluster, torch_scatter
+        assert "no such symbol" in str(caught[0].message)
+        assert torch_scatter.segment_csr is ours.torch_scatter.segment_csr
+        assert torch_cluster.knn is ours.torch_cluster.knn
+        assert pointops.knn_query is ours.pointops.knn_query
+        from pcdet.ops.ingroup_inds import ingroup_inds_cuda
+        from pcdet.version import __version__
+        from mmcv.ops.roi_align import roi_align
+        print(torch_scatter.scatter_std, ingroup_inds_cuda.forward.__name__, __version__, roi_align)
+    """
+    files = {
+        "torch_scatter/__init__.py": "segment_csr = scatter_std = 'theirs'",
+        "torch_cluster/__init__.py": "raise OSError('no such symbol')",
+        "pcdet/ops/ingroup_inds/__init__.py": "",
+        "mmcv/__init__.py": "",
+        "mmcv/_ext.py": "",
+        "mmcv/ops/roi_align.py": "roi_align = 'compiled'",
+    }
+    printed = python(files | {"main.py": script}, "main.py")
+    assert printed == ["theirs", "forward", "0.0.0+unbuilt", "compiled"]

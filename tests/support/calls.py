@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import voxelops as vx
-from tests.support import references
+from tests.support import internals, references
 
 FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
@@ -310,12 +310,32 @@ def segments(rng, n):
     return call, {"src": rows(rng, n), "index": ints(rng, -1, 7, n)}
 
 
+def stacked(rng, n):
+    ops = internals.stacked
+
+    def call(points, queries, features, coords, table, radius, k):
+        ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
+        rows = ops.voxel_query(points, queries, coords, table, (1, 2, 2), radius, k)
+        triples, starts = ops.local_points(points, ends[0], queries, ends[1], radius, False, k, 2)
+        spans = torch.stack([starts[:-1], starts.diff()], 1)
+        nearest = ops.nearest_listed(points, queries[:, None], triples[:, 0], spans)
+        return ops.group_channels(features, rows), triples, nearest
+
+    arguments = {"points": floats(rng, n, 3), "queries": floats(rng, n // 2, 3), "radius": 0.4}
+    cells = {
+        "coords": ints(rng, -1, 4, n // 2, 4).int(),
+        "table": ints(rng, -1, n, 2, 3, 4, 5).int(),
+    }
+    return call, arguments | cells | {"features": rows(rng, n), "k": pick(rng, 1, 5)}
+
+
 MAKERS = [
     *(voxelize, voxel_coords, kernel_map, sparse_conv, sparse_pool, hand_made_map, sparse_tensor),
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
     *(sparse_toolkit, voxel_labels),
+    stacked,
 ]
 
 

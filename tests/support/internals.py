@@ -1,13 +1,17 @@
 """The only module of the tests that names anything private to voxelops."""
 
+import importlib
 import weakref
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
 
+from voxelops._ops import stacked as stacked
 from voxelops._runtime import host
 from voxelops._sparse import sites
+from voxelops.compat._hook.served import EXTENSIONS, OVERLAYS
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 
@@ -97,3 +101,10 @@ def layouts_derived():
     """Yields a list with an entry for each private layout, such as a plan, that ops then make."""
     with mock.patch.object(host, "remember", wraps=host.remember) as remember:
         yield remember.call_args_list
+
+
+def served(path):
+    """What `install()` would put into the peer's module at this path."""
+    source, names = OVERLAYS.get(path) or (EXTENSIONS[path], ())
+    ours = vars(importlib.import_module(f"voxelops.compat.{source}"))
+    return SimpleNamespace(**{name: ours[name] for name in names} or ours["FUNCTIONS"])

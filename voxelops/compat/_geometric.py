@@ -11,7 +11,7 @@ from voxelops.compat.torch_cluster import grid_cluster
 def voxel_grid(
     pos: Tensor, size: Any, batch: Tensor | None = None, start: Any = None, end: Any = None
 ) -> Tensor:
-    """`grid_cluster` with the batch as a last axis. A short size or bound repeats its last value."""
+    """`grid_cluster` with the batch as a last axis. A short list repeats its last value."""
     pos = pos[:, None] if pos.ndim == 1 else pos
     batch = pos.new_zeros(len(pos)) if batch is None else batch
 

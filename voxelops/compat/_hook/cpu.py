@@ -51,8 +51,9 @@ def _within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _nothing(*_args: Any, **_kwargs: Any) -> None:
-    return None
+def _nothing() -> Callable[..., Any]:
+    """A new function each time, since the compiler keeps a rule for each of torch's."""
+    return lambda *_args, **_kwargs: None
 
 
 def activate() -> None:
@@ -61,10 +62,10 @@ def activate() -> None:
     changes: list[tuple[Any, str, Any]] = [
         *((torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor")) for kind in _TYPES),
         (torch.cuda, "current_device", lambda: 0),
-        (torch.cuda, "set_device", _nothing),
-        (torch.cuda, "synchronize", _nothing),
-        (torch.cuda.device, "__enter__", _nothing),
-        (torch.cuda.device, "__exit__", _nothing),
+        (torch.cuda, "set_device", _nothing()),
+        (torch.cuda, "synchronize", _nothing()),
+        (torch.cuda.device, "__enter__", _nothing()),
+        (torch.cuda.device, "__exit__", _nothing()),
         (torch.UntypedStorage, "cuda", lambda self, *_args, **_kwargs: self),
     ]
     # A mode belongs to one thread, and is off within the calls that it sees, `backward` among them.
@@ -77,6 +78,6 @@ def activate() -> None:
         setattr(owner, name, value)
     # Checkpoints that were saved on a GPU. torch's own rule for those has priority 20.
     torch.serialization.register_package(
-        19, _nothing, lambda storage, place: storage if place.startswith("cuda") else None
+        19, _nothing(), lambda storage, place: storage if place.startswith("cuda") else None
     )
     _CudaIsCpu().__enter__()

@@ -59,7 +59,8 @@ class IndiceData(NamedTuple):
 
     @property
     def padding(self) -> list[int]:
-        return list(self.window.padding)
+        axes = zip(self.ksize, self.dilation, strict=True)
+        return [k // 2 * d for k, d in axes] if self.is_subm else list(self.window.padding)
 
     @property
     def dilation(self) -> list[int]:
