@@ -81,8 +81,8 @@ def test_batched_nms(floats):
     turned = floats([[0, 0, 4, 2, 0.1]] * 4)
     dets, keep = mmcv.batched_nms(turned, *given[1:], config | {"type": "nms_rotated"})
     assert (dets.shape, keep.tolist()) == ((2, 6), [1, 0])
-    with pytest.raises(NotImplementedError, match="soft_nms"):
-        mmcv.batched_nms(*given, {"type": "soft_nms"})
+    with pytest.raises(NotImplementedError, match="nms_match"):
+        mmcv.batched_nms(*given, {"type": "nms_match"})
 
 
 def test_rotated_and_3d_nms(floats):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
+from voxelops._ops.points import checked_number
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear
 
@@ -38,7 +39,11 @@ def voxel_query(
     points, queries = _positions("points", points), _positions("queries", queries)
     coords, table = _rows("coords", coords), _rows("table", table)
     checks.same_device(points=points, queries=queries, coords=coords, table=table)
-    limits = checks.integers("reach", reach, 3), float(radius), checks.integer("k", k)
+    limits = (
+        checks.integers("reach", reach, 3),
+        checked_number("radius", radius, 0),
+        checks.integer("k", k),
+    )
     return _kernels.voxel_query(points, queries, coords, table, *limits)
 
 
@@ -57,7 +62,7 @@ def local_points(
     offsets = checks.offsets("offsets", offsets)
     query_offsets = checks.offsets("query_offsets", query_offsets)
     checks.same_device(points=points, offsets=offsets, queries=queries, query_offsets=query_offsets)
-    region = float(radius), bool(ball), checks.integer("limit", limit)
+    region = checked_number("radius", radius, 0), bool(ball), checks.integer("limit", limit)
     cells = checks.integers("grid", grid, 3, 1), bool(first)
     return _kernels.local_points(points, offsets, queries, query_offsets, *region, *cells)
 

@@ -30,7 +30,7 @@ class _Rows(NamedTuple):
     """A call as voxelops takes it, with one index for each row."""
 
     src: Tensor
-    index: Tensor
+    groups: Tensor
     size: int
     lanes: int
     """How many rows stand for one of the caller's."""
@@ -52,7 +52,7 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
     src, index = src.movedim(dim, 0), index.view(shape).expand_as(src).movedim(dim, 0)
     rest, lanes = src.shape[1:], math.prod(src.shape[1:])
     if lanes and not any(step and n > 1 for step, n in zip(index.stride()[1:], rest, strict=True)):
-        column = index[(slice(None), *[0] * len(rest))]
+        column = index.as_strided(index.shape[:1], index.stride()[:1])
         return _Rows(src, column, size, 1, lambda rows, _: rows.movedim(0, dim).contiguous())
     places = index.long() * lanes + torch.arange(lanes, device=index.device).view(rest)
 
@@ -63,7 +63,7 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
 
 
 def _reduced(rows: _Rows, reduce: str) -> Tensor:
-    src, index, size = rows.src, rows.index, rows.size * rows.lanes
+    src, index, size = rows.src, rows.groups, rows.size * rows.lanes
     if src.is_floating_point() and reduce != "mul":
         return voxelops.scatter(src, index, size, reduce, check=not src.is_cuda)
     # Whole numbers give the same in any order.
@@ -130,12 +130,14 @@ def _extreme(
     size, check = rows.size * rows.lanes, not src.is_cuda
     if src.is_floating_point():
         best, winners = voxelops.scatter(
-            rows.src, rows.index, size, reduce, check=check, return_index=True
+            rows.src, rows.groups, size, reduce, check=check, return_index=True
         )
     else:
         best = _reduced(rows, reduce)
-        ties = (rows.src == voxelops.gather(best, rows.index, check=check)).float()
-        _, winners = voxelops.scatter(ties, rows.index, size, "max", check=False, return_index=True)
+        ties = (rows.src == voxelops.gather(best, rows.groups, check=check)).float()
+        _, winners = voxelops.scatter(
+            ties, rows.groups, size, "max", check=False, return_index=True
+        )
     if rows.lanes > 1:
         winners = winners // rows.lanes
     best, winners = rows.shaped(best, rows.size), rows.shaped(winners, rows.size)
@@ -193,7 +195,7 @@ def scatter_softmax(
     """The softmax over the elements along `dim` that share an index."""
     rows = _as_rows(src, index, dim, dim_size)
     size, check = rows.size * rows.lanes, not src.is_cuda
-    shares = voxelops.scatter_softmax(rows.src, rows.index, size, check=check)
+    shares = voxelops.scatter_softmax(rows.src, rows.groups, size, check=check)
     return rows.shaped(shares, src.shape[dim])
 
 

@@ -80,4 +80,4 @@ def activate() -> None:
     torch.serialization.register_package(
         19, _nothing(), lambda storage, place: storage if place.startswith("cuda") else None
     )
-    _CudaIsCpu().__enter__()
+    _CudaIsCpu().__enter__()  # type: ignore[no-untyped-call]

@@ -24,7 +24,12 @@ class _Generator:
 
     def _run(self, points: Any, empty_mean: bool) -> tuple[tv.Tensor, ...]:
         """The voxels, their (z, y, x) indices and their counts, on the points' device."""
-        given = points._array if isinstance(points, tv.Tensor) else points.cpu().numpy_view()
+        if isinstance(points, tv.Tensor):
+            given = points._array
+        else:  # cumm's own, whose host is device -1
+            given = (
+                points.numpy_view() if getattr(points, "device", -1) == -1 else points.cpu().numpy()
+            )
         results = self._generator(checks.tensor("points", given), empty_mean=empty_mean)
         return tuple(tv.Tensor(result if result.is_cuda else result.numpy()) for result in results)
 
