@@ -15,7 +15,7 @@ import torch
 
 import voxelops.compat
 from benchmarks.zoo import clock
-from benchmarks.zoo.scene import CROP, Subject
+from benchmarks.zoo.scene import CROP, PROPOSALS, Subject
 
 ZOOS = {"mmdetection3d": "mmdetection3d", "OpenPCDet": "openpcdet", "Pointcept": "pointcept"}
 QUICK = ["VoteNet", "3DSSD", "PointNet++", "Part-A2", "PointRCNN"]
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--pointcept", type=Path, help="a checkout, with nothing built")
     parser.add_argument("--no-mmdetection3d", action="store_true", help="leave the installed one")
     parser.add_argument("--quick", action="store_true", help=f"only {', '.join(QUICK)}")
-    parser.add_argument("--full", action="store_true", help="do not crop the scan and the ranges")
+    parser.add_argument("--full", action="store_true", help="keep the configs' sizes")
     parser.add_argument("--verbose", action="store_true", help="show warnings and tracebacks")
     options = parser.parse_args()
     options.models += QUICK * options.quick
@@ -104,7 +104,7 @@ def main() -> None:
     torch.set_num_threads(1)
     voxelops.compat.install()
     if not options.full:
-        print(f"The scan and the configs' ranges are cropped to {CROP} m ahead of the sensor.\n")
+        print(f"Ranges are cropped to {CROP} m, and second stages to {PROPOSALS} proposals.\n")
     print("| Zoo | Model | Result | All, s | Native ops, ms | Drop-ins, ms |")
     print("|---|---|---|---|---|---|", flush=True)
     statuses = [apart(survey, label, checkout, options) for label, checkout in zoos.items()]

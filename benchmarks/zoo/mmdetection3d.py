@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import voxelops.compat
-from benchmarks.zoo.scene import Scene, Subject, cropped, scenes
+from benchmarks.zoo.scene import PROPOSALS, Scene, Subject, cropped, scenes
 
 
 class Model(NamedTuple):
@@ -67,6 +67,9 @@ def _sections(config: Any) -> Iterator[Any]:
 
 def _crop(model: Any) -> None:
     """A config repeats its range and its grid's size in many places."""
+    if "roi_head" in model and "rcnn" in model.test_cfg:
+        for section in _sections([model.test_cfg.rpn, model.train_cfg.rcnn]):
+            section.update({key: PROPOSALS for key in ("nms_post", "num") if key in section})
     grid = model.data_preprocessor.get("voxel_layer")
     if not grid or model.data_preprocessor.get("voxel_type") in ("cylindrical", "minkunet"):
         return

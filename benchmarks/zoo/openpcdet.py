@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 import voxelops.compat
-from benchmarks.zoo.scene import Subject, cropped, scenes
+from benchmarks.zoo.scene import PROPOSALS, Subject, cropped, scenes
 
 MODELS = {
     "SECOND": "kitti_models/second",
@@ -39,6 +39,8 @@ def load(checkout: Path) -> None:
 
 def _crop(config: Any) -> None:
     data = config.DATA_CONFIG
+    if head := config.MODEL.get("ROI_HEAD"):
+        head.TARGET_CONFIG.ROI_PER_IMAGE = head.NMS_CONFIG.TEST.NMS_POST_MAXSIZE = PROPOSALS
     if sizes := [step.VOXEL_SIZE for step in data.DATA_PROCESSOR if "VOXEL_SIZE" in step]:
         data.POINT_CLOUD_RANGE, cells = cropped(data.POINT_CLOUD_RANGE, sizes[0][0])
         if layer := config.MODEL.get("BACKBONE_3D", {}).get("INPUT_LAYER"):

@@ -11,6 +11,8 @@ from benchmarks.workloads import scan
 
 CROP = 25.6
 """The side in metres of the square ahead of the sensor that a cropped model sees."""
+PROPOSALS = 16
+"""The boxes that the second stage of a cropped model refines."""
 _CARS = [
     [8.1, 1.2, -0.85, 3.7, 1.5, 1.6, 2.8],
     [14.7, -1.1, -0.75, 3.7, 1.6, 1.5, -0.3],
