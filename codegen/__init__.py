@@ -9,11 +9,15 @@ from codegen.boxes import Boxes
 from codegen.conv import Conv
 from codegen.core.target import Target
 from codegen.hash import Hash
+from codegen.lookup import Lookup
 from codegen.maps import Maps
+from codegen.points import Points
 from codegen.pool import Pool
+from codegen.roi import Roi
 from codegen.scatter import Scatter
 from codegen.sort import Sort
 from codegen.splat import Splat
+from codegen.stacked import Stacked
 from codegen.voxels import Voxels
 
 # The slowest to compile come first.
@@ -21,12 +25,16 @@ FAMILIES = [
     Conv(),
     Maps(),
     Boxes(),
+    Points(),
     Voxels(),
+    Roi(),
     Pool(),
     Scatter(),
     Sort(),
     Splat(),
+    Lookup(),
     Hash(),
+    Stacked(),
 ]
 
 
