@@ -76,14 +76,25 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
     return module
 
 
-def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[str]]:
-    """The command of each ninja rule, without its files."""
-    # The emulation's folder comes first, so that its platform.h replaces the real one.
+def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]:
+    """What compiles the cuda target's sources under `folder`, without its files."""
+    language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false", "-O3"]
+    device = [nvcc, *cuda.gencode_flags(architectures), f"-Xcompiler={','.join(_HOST)}"]
+    return [*device, *_common_flags(Target.CUDA, folder), *language]
+
+
+def _common_flags(target: Target, folder: Path) -> list[str]:
+    # The emulation's folder comes first, so that its headers replace the real ones.
     ours = [ROOT / "tests" / "emulation"] if target is Target.EMULATED else []
     common = ["-std=c++17", *(f"-I{path}" for path in (*ours, ROOT / "include", folder / "src"))]
     common += [] if target.is_cpu else ["-DVX_CUDA"]
     for path in (third_party_headers(), sysconfig.get_path("include")):
         common += ["-isystem", str(path)]
+    return common
+
+
+def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[str]]:
+    """The command of each ninja rule, without its files."""
     flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
     flags += shlex.split(os.environ.get("CXXFLAGS", ""))
     if target is Target.EMULATED:
@@ -94,20 +105,20 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         flags.append("-fopenmp-simd")
         flags += [_ALIGN_JUMPS] if _accepts(_ALIGN_JUMPS) else []
     commands = {
-        "cc": [*compiler(), *common, *flags, "-Wall", "-Wno-psabi"],
+        "cc": [*compiler(), *_common_flags(target, folder), *flags, "-Wall", "-Wno-psabi"],
         "link": [*compiler(), *flags, "-shared", *_python_linkage()],
     }
     if target is Target.CUDA:
         nvcc = cuda.find_nvcc()
         if nvcc is None:
             raise RuntimeError("the cuda target needs nvcc, and VOXELOPS_CPU_ONLY unset")
-        entries = cuda.architectures()
-        device = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
-        language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false"]
+        cuda.check_driver(cuda.toolkit_version(nvcc))
+        entries = cuda.within_reach(cuda.architectures(), cuda.known_architectures(nvcc))
         commands["cc"].append(f'-DVX_ARCHITECTURES="{" ".join(entries)}"')
         commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
-        commands["cu"] = [*device, *common, *language, "-O3", "-Xptxas=--warn-on-spills"]
-        commands["link"] = [*device, "-shared", "-cudart=static"]
+        commands["cu"] = [*nvcc_command(nvcc, entries, folder), "-Xptxas=--warn-on-spills"]
+        commands["link"] = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
+        commands["link"] += ["-shared", "-cudart=static"]
     return commands
 
 

@@ -1,9 +1,12 @@
 """Whether to build for CUDA, and for which architectures."""
 
+import ctypes
 import os
 import re
 import shutil
 import subprocess
+import sys
+import warnings
 
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 _OLDEST = 75
@@ -51,6 +54,65 @@ def architectures() -> list[str]:
     return usable
 
 
+def known_architectures(nvcc: str) -> list[int]:
+    """Those that this nvcc compiles for, as 86 for 8.6."""
+    listed = subprocess.check_output([nvcc, "--list-gpu-arch"], text=True)
+    return [int(number) for number in re.findall(r"compute_(\d+)", listed)]
+
+
+def within_reach(entries: list[str], known: list[int]) -> list[str]:
+    """An entry that nvcc does not know becomes the PTX of the newest one before it."""
+    reached = []
+    for entry in entries:
+        if _number(entry) in known:
+            reached.append(entry)
+            continue
+        major, minor = divmod(max(number for number in known if number < _number(entry)), 10)
+        reached.append(f"{major}.{minor}+PTX")
+        warnings.warn(
+            f"this nvcc does not know compute capability {entry}, so the driver will compile "
+            f"{reached[-1]} at first use; a newer CUDA toolkit avoids that",
+            stacklevel=2,
+        )
+    return list(dict.fromkeys(reached))
+
+
+def toolkit_version(nvcc: str) -> tuple[int, int]:
+    banner = subprocess.check_output([nvcc, "--version"], text=True)
+    major, minor = re.findall(r"release (\d+)\.(\d+)", banner)[0]
+    return int(major), int(minor)
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that this machine's driver supports, or None without a driver."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    if driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def check_driver(toolkit: tuple[int, int]) -> None:
+    """The module carries its toolkit's runtime, which needs a driver of that major version.
+
+    A build with `TORCH_CUDA_ARCH_LIST` may be meant for another machine, so it only warns.
+    """
+    driver = driver_version()
+    if driver is None or driver[0] >= toolkit[0]:
+        return
+    message = (
+        f"nvcc is from CUDA {toolkit[0]}.{toolkit[1]}, but this machine's driver supports only "
+        f"CUDA {driver[0]}.{driver[1]}, so every CUDA op would fail here. Update the driver, or "
+        f"point CUDA_HOME at a CUDA {driver[0]} toolkit, or set VOXELOPS_CPU_ONLY=1"
+    )
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        raise RuntimeError(f"{message}. To build for another machine, set TORCH_CUDA_ARCH_LIST")
+    warnings.warn(message, stacklevel=2)
+
+
 def gencode_flags(entries: list[str]) -> list[str]:
     flags = []
     for entry in entries:
@@ -69,8 +131,10 @@ def _number(entry: str) -> int:
 
 
 def _local_cards() -> str:
+    """With PTX, so that the build also runs on later cards."""
     if not shutil.which("nvidia-smi"):
         return ""
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return answer.stdout if answer.returncode == 0 else ""
+    cards = re.findall(r"^\d+\.\d\b", answer.stdout, re.MULTILINE) if answer.returncode == 0 else []
+    return " ".join(f"{card}+PTX" for card in cards)

@@ -9,6 +9,15 @@ import voxelops
 from tests.support import backends, internals, memory
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run one test in every N")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("every")]
+
+
 def pytest_sessionstart():
     if backends.SANITIZE:
         backends.use_sanitized_cpu()
@@ -51,8 +60,10 @@ def count_syncs():
 @pytest.fixture
 def memory_cap():
     """`with memory_cap(bytes):` fails allocations past that many more, except beside a GPU."""
+    if backends.GPU:
+        return nullcontext
     backends.emulated_module()  # a compiler must not inherit the cap
-    return nullcontext if backends.GPU else memory.capped
+    return memory.capped
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import voxelops
-from build_tools import cuda
+from build_tools import cuda, registers
 from codegen import generate
 from codegen.core.target import Target
 from tests.support import internals
@@ -30,7 +30,46 @@ def test_architectures_fall_back_to_the_card_and_then_the_default(monkeypatch, t
     assert cuda.gencode_flags(cuda.architectures())[-1].endswith("code=compute_90")
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 8.9\necho 8.9\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert cuda.gencode_flags(cuda.architectures()) == ["-gencode=arch=compute_89,code=sm_89"]
+    assert cuda.gencode_flags(cuda.architectures()) == [
+        "-gencode=arch=compute_89,code=sm_89",
+        "-gencode=arch=compute_89,code=compute_89",
+    ]
+
+
+def test_a_card_newer_than_nvcc_gets_ptx():
+    with pytest.warns(UserWarning, match="does not know compute capability 12.0"):
+        assert cuda.within_reach(["8.6", "12.0"], [75, 86, 90]) == ["8.6", "9.0+PTX"]
+
+
+def test_a_driver_older_than_nvcc_stops_a_build_for_this_machine(monkeypatch):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setattr(cuda, "driver_version", lambda: (12, 4))
+    cuda.check_driver((12, 8))
+    with pytest.raises(RuntimeError, match=r"CUDA 13\.0.*only CUDA 12\.4.*CUDA_HOME at a CUDA 12"):
+        cuda.check_driver((13, 0))
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    with pytest.warns(UserWarning, match="Update the driver"):
+        cuda.check_driver((13, 0))
+
+
+@pytest.mark.skipif(not internals.has_cuda() or cuda.driver_version(), reason="needs no driver")
+def test_the_first_op_says_what_the_driver_lacks():
+    with pytest.raises(RuntimeError, match=r"built with CUDA \d+\.\d, and found no NVIDIA driver"):
+        internals.call_the_cuda_module()
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(not cuda.find_nvcc(), reason="needs nvcc")
+def test_local_memory_in_a_kernel_is_seen(tmp_path):
+    (source := tmp_path / "planted.cu").write_text("""namespace vx {
+        __global__ void clean(int* p) { *p = 1; }
+        __global__ void indexed(int* p) {
+          int a[64];
+          for (int i = 0; i < 64; ++i) a[p[i]] = i;
+          *p = a[p[64]];
+        }}""")
+    kernels = registers.compiled_kernels([cuda.find_nvcc(), str(source)])
+    assert sorted(kernel.local_bytes for kernel in kernels) == [0, 256]
 
 
 @pytest.mark.parametrize(("listed", "message"), [("6.1", "7.5 or later"), ("sm_90", "like 8.6")])
@@ -62,6 +101,7 @@ def test_a_cpu_only_build_says_how_to_get_cuda():
 @pytest.mark.skipif(not internals.has_cuda(), reason="built without nvcc")
 def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
     controls = {"supported_isas", "use_isa", "active_isa", "openmp", "architectures", "capture_id"}
+    controls.add("versions")
     assert internals.exported_names("cuda") - controls == internals.exported_names("cpu") - controls
 
 

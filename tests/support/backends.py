@@ -2,7 +2,6 @@
 
 import fcntl
 import functools
-import importlib.util
 import os
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import torch
 
 from build_tools import BUILD
 from build_tools.compile import build
+from build_tools.emulated import load
 from codegen.core.target import Target
 from tests.support import internals, syncs
 
@@ -31,10 +31,7 @@ def built(target):
 
 @functools.cache
 def _built_module(target):
-    spec = importlib.util.spec_from_file_location(f"built.{target.module}", built(target))
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return load(built(target))
 
 
 def emulated_module():

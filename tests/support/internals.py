@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 
+from voxelops import _check
 from voxelops._ops import stacked as stacked
 from voxelops._runtime import host
 from voxelops._sparse import sites
@@ -108,3 +109,26 @@ def served(path):
     source, names = OVERLAYS.get(path) or (EXTENSIONS[path], ())
     ours = vars(importlib.import_module(f"voxelops.compat.{source}"))
     return SimpleNamespace(**{name: ours[name] for name in names} or ours["FUNCTIONS"])
+
+
+def call_the_cuda_module():
+    """Starts an op of the cuda target on device 0, without asking torch for a GPU."""
+    host.module_for("cuda").count_bits(1, 0, 0, torch.zeros(0, dtype=torch.int32))
+
+
+def native_results(change):
+    """A context in which each native op on the CPU returns `change(its name, its results)`."""
+    module = host.modules["cpu"]
+
+    class Changed:
+        def __getattr__(self, name):
+            return lambda *args: change(name, getattr(module, name)(*args))
+
+    return mock.patch.dict(host.modules, cpu=Changed())
+
+
+def check(entered, rows, only=None):
+    """The status of `python -m voxelops check` for CPU tensors inside the context `entered()`."""
+    cases = [case for case in _check.all_cases(rows) if only is None or case.name in only]
+    with mock.patch.object(_check, "all_cases", return_value=cases):
+        return _check.report([_check.Device("tested", torch.device("cpu"), entered)], rows)

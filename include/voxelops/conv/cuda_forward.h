@@ -56,70 +56,75 @@ class Walk {
  public:
   __device__ Walk(const Problem<T>& problem, int64_t top, int group, int left, int begin, int end)
       : problem_(problem),
+        in_(problem.in.from(group, problem.steps.chunk(0, threadIdx.x % kStepChunks))),
         live_(problem.plan.live + top / Plan::kBand * problem.plan.words),
-        group_(group),
-        left_(left),
         end_(end),
-        series_end_(begin + problem.steps.series_length) {
+        series_end_(begin + problem.steps.series_length),
+        word_(begin / 32) {
+    const int q = threadIdx.x % kStepChunks, line = threadIdx.x / kStepChunks;
+    const int column = left + column_at(line);
+    weight_ = problem.weight + (group * problem.steps.count() * problem.columns + column) * 4 + q;
+    columns_ = problem.columns - column;
     VX_UNROLL
     for (int round = 0; round < kRounds; ++round) {
-      rows_[round] = problem.plan.order[top + (round * S::kThreads + threadIdx.x) / kStepChunks];
-      const int k = begin + 8 * (threadIdx.x % kStepChunks);
-      if (rows_[round] >= 0 && k < end) ptx::prefetch(link(round, k));
+      rows_[round] = problem.plan.order[top + round * kPerRound + line];
+      if (rows_[round] >= 0 && begin + 8 * q < end) ptx::prefetch(link(round, begin + 8 * q));
     }
-    seek(begin);
+    offsets_ = live_offsets() & ~0u << begin % 32;
+    advance();
   }
 
   // A step is marked if it is the first of a later series.
   __device__ gemm::Fetched fetch(gemm::Stage<T, S, false>& stage) {
-    if (bundle_ < 0) return gemm::Fetched::nothing;
-    const Steps& steps = problem_.steps;
-    const Rows<T>& in = problem_.in;
-    stage.a.template fetch<S::kThreads>(in.data, [&](int round, int, int q) {
-      return in.at(inputs_[round], group_, steps.chunk(part_, q));
+    const gemm::Fetched fetched = next_;
+    if (fetched == gemm::Fetched::nothing) return fetched;
+    stage.a.template fetch<S::kThreads>(
+        [&](int round, int) { return in_.at(inputs_[round], part_ * kStepChunks); });
+    const Chunk<T>* weight = weight_ + uint64_t(step_) * uint32_t(problem_.columns) * kStepChunks;
+    stage.b.template fetch<S::kThreads>([&](int round, int) {
+      return gemm::Source<T>{weight + round * S::kThreads, round * kPerRound < columns_};
     });
-    const int64_t step = (int64_t(group_) * steps.bundles + bundle_) * steps.parts + part_;
-    const Chunk<T>* weight = problem_.weight + (step * problem_.columns + left_) * kStepChunks;
-    stage.b.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
-      const int column = column_at(line);
-      return column < problem_.columns - left_ ? weight[column * kStepChunks + q].values : nullptr;
-    });
-    bool marked = false;
-    for (; bundle_ << steps.shift >= series_end_; series_end_ += steps.series_length) marked = true;
-    if (++part_ == steps.parts) seek((bundle_ + 1) << steps.shift);
-    return marked ? gemm::Fetched::marked_step : gemm::Fetched::step;
+    next_ = gemm::Fetched::step;
+    ++step_;
+    if (++part_ == problem_.steps.parts) advance();
+    return fetched;
   }
 
  private:
-  static constexpr int kRounds = S::kRows * kStepChunks / S::kThreads;
+  static constexpr int kPerRound = S::kThreads / kStepChunks, kRounds = S::kRows / kPerRound;
 
   // A warp's columns are dealt so that each thread's sums are neighbouring channels.
   __device__ static int column_at(unsigned line) {
-    constexpr int kWidth = 8 * S::kAcross;
-    return line / kWidth * kWidth + line % 8 / 2 * 2 * S::kAcross + line % kWidth / 8 * 2 +
-           line % 2;
+    constexpr int kRun = 2 * S::kAcross, kWidth = 4 * kRun;
+    static_assert(kPerRound % kWidth == 0);
+    return line / kWidth * kWidth + line % 8 / 2 * kRun + line % kWidth / 8 * 2 + line % 2;
   }
 
   __device__ const int32_t* link(int round, int k) const {
-    return problem_.table + int64_t(rows_[round]) * problem_.steps.volume + k;
+    return problem_.table + k + uint64_t(uint32_t(rows_[round])) * uint32_t(problem_.steps.volume);
   }
 
-  __device__ void seek(int k) {
-    for (; k < end_; k = (k | 31) + 1) {
-      if (word_ != k / 32) {
-        word_ = k / 32;
-        bits_ = live_[word_];
-        if (S::kRows > Plan::kBand) bits_ |= live_[problem_.plan.words + word_];
-      }
-      if (const uint32_t rest = bits_ >> k % 32) {
-        k += __ffs(rest) - 1;
-        break;
-      }
+  __device__ uint32_t live_offsets() const {
+    return live_[word_] | (S::kRows > Plan::kBand ? live_[problem_.plan.words + word_] : 0);
+  }
+
+  // Moves to the next bundle with a live offset.
+  __device__ void advance() {
+    const Steps& steps = problem_.steps;
+    next_ = gemm::Fetched::nothing;
+    while (!offsets_) {
+      if (++word_ * 32 >= end_) return;
+      offsets_ = live_offsets();
     }
+    const int bundle = (word_ * 32 + __ffs(offsets_) - 1) >> steps.shift, k = bundle << steps.shift;
+    if (k >= end_) return;
+    offsets_ &= ~0u << (k & 31) << (1 << steps.shift);
+    next_ = k < series_end_ ? gemm::Fetched::step : gemm::Fetched::marked_step;
+    VX_ROLLED
+    while (k >= series_end_) series_end_ += steps.series_length;
     part_ = 0;
-    bundle_ = k < end_ ? k >> problem_.steps.shift : -1;
-    if (bundle_ < 0) return;
-    const int own = problem_.steps.offset(bundle_, threadIdx.x % kStepChunks);
+    step_ = bundle * steps.parts;
+    const int own = steps.offset(bundle, threadIdx.x % kStepChunks);
     VX_UNROLL
     for (int round = 0; round < kRounds; ++round) {
       inputs_[round] = rows_[round] >= 0 && own < end_ ? *link(round, own) : -1;
@@ -127,10 +132,13 @@ class Walk {
   }
 
   const Problem<T>& problem_;
+  const Rows<T> in_;
   const uint32_t* live_;
-  int group_, left_, end_, series_end_, bundle_, part_, word_ = -1;
-  uint32_t bits_ = 0;
-  int32_t rows_[kRounds], inputs_[kRounds];
+  const Chunk<T>* weight_;
+  int end_, series_end_, word_, columns_, part_ = 0;
+  uint32_t offsets_, step_ = 0;  // the offsets of this word that are yet to come
+  int32_t rows_[kRounds], inputs_[kRounds] = {};
+  gemm::Fetched next_;
 };
 
 // `finish(sums, at, channel, count)` is the epilogue. It stores the first `count` of a `Run` of
@@ -230,7 +238,8 @@ template <class T, class Job, class Finish>
 void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Finish& finish) {
   const Matrices& matrices = job.matrices;
   const int64_t groups = matrices.groups, columns = matrices.columns;
-  require_range("the table's width", matrices.volume, 0, 1 << 29);
+  require_range("the weight's offsets times input channels", matrices.volume * matrices.depth, 0,
+                1 << 29);
   const Steps steps(matrices, Chunk<T>::kSize);
   const Problem<T> problem{
       aligned_rows(ctx, job.features, groups),

@@ -67,18 +67,19 @@ struct GradientKernel {
     const int left = blockIdx.x % across * S::kColumns, top = blockIdx.x / across % down * S::kRows;
     const int group = matrix % groups, k = matrix / groups % volume;
     const int64_t split = matrix / groups / volume;
+    const Rows<T> own_in = in.from(group, top / kSize + threadIdx.x % (S::kRows / kSize));
+    const Rows<T> own_grad = grad.from(group, left / kSize + threadIdx.x % (S::kColumns / kSize));
     Product product;
     for (int64_t span = split * kSpan; span < table.dim(0); span += int64_t(splits) * kSpan) {
       const int count = list_pairs(own, span, k);
       int done = 0;
       const auto fetch = [&](Step& step) {
         if (done >= count) return gemm::Fetched::nothing;
-        step.a.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
-          return in.at(done + line < count ? own.inputs[done + line] : -1, group, top / kSize + q);
+        step.a.template fetch<S::kThreads>([&](int, int line) {
+          return own_in.at(done + line < count ? own.inputs[done + line] : -1);
         });
-        step.b.template fetch<S::kThreads>(in.data, [&](int, int line, int q) {
-          const int32_t row = done + line < count ? own.outputs[done + line] : -1;
-          return grad.at(row, group, left / kSize + q);
+        step.b.template fetch<S::kThreads>([&](int, int line) {
+          return own_grad.at(done + line < count ? own.outputs[done + line] : -1);
         });
         done += Step::kDepth;
         return gemm::Fetched::step;

@@ -12,15 +12,18 @@ using gemm::kStepChunks;
 // Rows whose groups each start on a 16-byte boundary and fill whole chunks.
 template <class T>
 struct Rows {
-  const T* data;
-  int64_t count, stride;
-  int chunks;  // of one group
+  const Chunk<T>* data;
+  uint32_t count, stride;
+  int chunks;  // of each group, counted from `data`
 
-  // Null where there is no such row or chunk.
-  __device__ const T* at(int32_t row, int group, int chunk) const {
-    const bool present = within(row, count) && chunk < chunks;
-    return present ? data + row * stride + (int64_t(group) * chunks + chunk) * Chunk<T>::kSize
-                   : nullptr;
+  // The same rows, from one chunk of one group on.
+  __device__ Rows from(int group, int chunk) const {
+    return {data + int64_t(group) * chunks + chunk, count, stride, chunks - chunk};
+  }
+
+  __device__ gemm::Source<T> at(int32_t row, int chunk = 0) const {
+    const bool present = uint32_t(row) < count && chunk < chunks;
+    return {data + chunk + uint64_t(present ? uint32_t(row) : 0) * stride, present};
   }
 };
 
@@ -28,8 +31,13 @@ template <class T>
 Rows<T> aligned_rows(Context& ctx, In<T> values, int64_t groups) {
   const int64_t rows = values.dim(0), channels = values.dim(1) / groups;
   const int64_t chunks = ceil_div(channels, Chunk<T>::kSize), padded = chunks * Chunk<T>::kSize;
+  require_range("the features' channels", values.dim(1), 0, kMaxRows);
+  const auto rows_at = [=](const T* data) {
+    return Rows<T>{reinterpret_cast<const Chunk<T>*>(data), uint32_t(lesser(rows, kMaxExtent)),
+                   uint32_t(groups * chunks), int(chunks)};
+  };
   if (channels == padded && reinterpret_cast<uintptr_t>(values.data) % 16 == 0) {
-    return {values, rows, values.dim(1), int(chunks)};
+    return rows_at(values);
   }
   T* copy = ctx.scratch<T>(rows * groups * padded);
   for_each(
@@ -37,7 +45,7 @@ Rows<T> aligned_rows(Context& ctx, In<T> values, int64_t groups) {
         const int64_t c = i % padded;
         copy[i] = c < channels ? values[i / padded * channels + c] : T(0.f);
       });
-  return {copy, rows, groups * padded, int(chunks)};
+  return rows_at(copy);
 }
 
 // How the offsets and input channels of a sum are cut into steps. Narrow rows share a step, in

@@ -28,30 +28,42 @@ struct Shape {
   __device__ static int left() { return threadIdx.x / 32 % WarpsAcross * kAcross * 8; }
 };
 
+// Where a chunk comes from. Unless it is `present`, nothing is read and it is zero.
+template <class T>
+struct Source {
+  const Chunk<T>* from;
+  bool present;
+};
+
 // A matrix in shared memory. Each line's chunks are permuted, so that the same chunk of eight
 // lines lies in eight different groups of banks.
 template <class T, int Lines, int Width>
 struct Tile {
-  static constexpr int kWidth = Width, kChunks = Lines * Width, kCycle = lesser(Width, 8);
-  Chunk<T> chunks[kChunks];
+  static constexpr int kCycle = lesser(Width, 8);
+  Chunk<T> chunks[Lines * Width];
 
-  __device__ Chunk<T>& chunk(unsigned line, unsigned at) {
-    return chunks[line * Width + (at ^ line / (8 / kCycle) % kCycle)];
+  // `down` and `flip` are constants that move on from a thread's own place, which is so computed
+  // only once. The chunk is `at ^ flip`.
+  __device__ Chunk<T>& chunk(unsigned line, unsigned at, int down = 0, int flip = 0) {
+    line += down % 8;
+    const unsigned own = line * Width + (at ^ line / (8 / kCycle) % kCycle);
+    return (chunks + down / 8 * 8 * Width)[own ^ flip];
   }
-  __device__ T& value(unsigned line, unsigned at) {
-    return chunk(line, at / Chunk<T>::kSize).values[at % Chunk<T>::kSize];
+  __device__ T& value(unsigned line, unsigned at, int down = 0, int flip = 0) {
+    return chunk(line, at / Chunk<T>::kSize, down, flip).values[at % Chunk<T>::kSize];
   }
 
-  // Starts this thread's copies. `source(round, line, chunk)` is an aligned address, or null for
-  // zeros, in which case the instruction is shown `valid` and reads nothing.
-  template <int Threads, class Source>
-  __device__ void fetch(const T* valid, const Source& source) {
+  // Starts this thread's copies: chunk `threadIdx.x % Width` of each `source(round, line)`.
+  template <int Threads, class F>
+  __device__ void fetch(const F& source) {
+    constexpr int kPerRound = Threads / Width;
+    const unsigned line = threadIdx.x / Width;
+    if (kPerRound > Lines && line >= Lines) return;
     VX_UNROLL
-    for (int round = 0; round * Threads < kChunks; ++round) {
-      const unsigned i = round * Threads + threadIdx.x;
-      if (kChunks % Threads && i >= kChunks) break;
-      const T* from = source(round, i / Width, i % Width);
-      ptx::copy_async(&chunk(i / Width, i % Width), from ? from : valid, from != nullptr);
+    for (int round = 0; round < ceil_div(Lines, kPerRound); ++round) {
+      const Source<T> found = source(round, line + round * kPerRound);
+      ptx::copy_async(&chunk(line, threadIdx.x % Width, round * kPerRound), found.from,
+                      found.present);
     }
   }
 };
@@ -116,22 +128,24 @@ struct Product {
     sum(r, c) = std::fma(Wide<T>(a), Wide<T>(b), sum(r, c));
   }
 
-  // Sixteen rows or columns from `first` on, 32 bytes deep, in the words that `multiply` takes as
-  // A.
-  template <class Operand>
-  __device__ static void load(uint32_t (&words)[4], Operand& tile, int first, int half) {
+  // Sixteen rows of A or columns of B, 32 bytes deep: the warp's `piece`, counted from `first`.
+  // A's words alternate between the eights of rows, and B's between the two depths.
+  template <bool IsA, class Operand>
+  __device__ static void load(uint32_t (&words)[4], Operand& tile, int first, int piece, int half) {
     const unsigned lane = threadIdx.x % 32;
-    if constexpr (!Transposed) {
-      ptx::load_matrices<false>(words, &tile.chunk(first + lane % 16, 2 * half + lane / 16));
-    } else if constexpr (sizeof(T) == 2) {
-      const int line = 16 * half + lane / 16 * 8 + lane % 8;
-      ptx::load_matrices<true>(words, &tile.chunk(line, first / 8 + lane / 8 % 2));
+    if constexpr (!Transposed || sizeof(T) == 2) {
+      const unsigned far = IsA ? lane / 8 % 2 : lane / 16, deep = IsA ? lane / 16 : lane / 8 % 2;
+      ptx::load_matrices<Transposed>(
+          words, Transposed
+                     ? &tile.chunk(8 * deep + lane % 8, first / 8 + far, 16 * half, 2 * piece)
+                     : &tile.chunk(first + 8 * far + lane % 8, deep, 16 * piece, 2 * half));
     } else {
       // No instruction transposes words. Any order of depths serves, and this one spares the banks.
       VX_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const int line = 8 * half + lane % 4 * 2 + i / 2;
-        words[i] = bit_cast<uint32_t>(tile.value(line, first + i % 2 * 8 + lane / 4));
+        const int far = IsA ? i % 2 : i / 2, deep = IsA ? i / 2 : i % 2;
+        words[i] = bit_cast<uint32_t>(
+            tile.value(lane % 4 * 2, first + lane / 4, 8 * half + deep, 4 * piece + 2 * far));
       }
     }
   }
@@ -141,18 +155,18 @@ struct Product {
     uint32_t a[kDown][4], b[kAcross][2];
     VX_UNROLL
     for (int i = 0; i < kDown; ++i) {
-      load(a[i], step.a, S::top() + 16 * i, half);
+      load<true>(a[i], step.a, S::top(), i, half);
       VX_UNROLL
       for (int w = 0; w < 4 * kTf32; ++w) a[i][w] = ptx::round_to_tf32(a[i][w]);
     }
     VX_UNROLL
     for (int j = 0; j < kAcross; j += 2) {
       uint32_t words[4];
-      load(words, step.b, S::left() + 8 * j, half);
+      load<false>(words, step.b, S::left(), j / 2, half);
       VX_UNROLL
       for (int w = 0; w < 4; ++w) {
         // Where B is a weight, packing has rounded it.
-        b[j + w % 2][w / 2] = kTf32 && Transposed ? ptx::round_to_tf32(words[w]) : words[w];
+        b[j + w / 2][w % 2] = kTf32 && Transposed ? ptx::round_to_tf32(words[w]) : words[w];
       }
     }
     ptx::multiply<T>(sums, a, b);

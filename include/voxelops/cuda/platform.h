@@ -10,10 +10,29 @@
 
 namespace vx::cuda::platform {
 
+// What to do about the errors that mean that the build does not suit the machine.
+inline std::string remedy(cudaError_t status) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const auto cuda = [](int number) {
+    return "CUDA " + text(number / 1000) + "." + text(number % 1000 / 10);
+  };
+  if (status == cudaErrorNoKernelImageForDevice) {
+    return ". This build has no code for this card. Rebuild voxelops on this machine with "
+           "TORCH_CUDA_ARCH_LIST unset, or with the card's compute capability in it";
+  }
+  if (status != cudaErrorInsufficientDriver && status != cudaErrorUnsupportedPtxVersion) return "";
+  const std::string built = ". voxelops was built with " + cuda(CUDART_VERSION);
+  if (driver == 0) return built + ", and found no NVIDIA driver. Install one that supports it";
+  return built + ", but the driver supports only " + cuda(driver) +
+         ". Update the driver, or rebuild voxelops with CUDA_HOME at a toolkit no newer than that";
+}
+
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
+  const std::string message = cudaGetErrorString(status) + remedy(status);
   cudaGetLastError();  // or the next launch would find this error and take the blame
-  throw std::runtime_error(std::string("CUDA error in voxelops: ") + cudaGetErrorString(status));
+  throw std::runtime_error("CUDA error in voxelops: " + message);
 }
 
 // The static runtime has its own current device. The binding restores the caller's afterwards.

@@ -42,10 +42,10 @@ struct EachElement {
 };
 
 // Runs `body(i)` for every i in [0, n), in any order. The grain is a hint for the CPU.
-template <class F>
+template <int Resident = 0, class F>
 void for_each(const Context& ctx, int64_t n, const F& body, int64_t /*grain*/ = 0) {
   constexpr int kThreads = EachElement<F>::kThreads;
-  launch<kThreads>(ctx, ceil_div(n, kThreads), EachElement<F>{n, body});
+  launch<kThreads, Resident>(ctx, ceil_div(n, kThreads), EachElement<F>{n, body});
 }
 
 template <class F>

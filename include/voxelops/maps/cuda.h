@@ -132,7 +132,8 @@ void strided(Context& ctx, const MapJob& job, const AllocateMap& allocate) {
   const K* sorted = sort_distinct(ctx, list, last, job.padded ? most : rows);
   const Window<D> window(job);
   int32_t* report = job.report;
-  for_each(
+  // Left to itself, ptxas spills here for sm_120 to fit a fifth block.
+  for_each<4>(
       ctx, greater<int64_t>(rows * volume, kFindings), VX_LAMBDA(int64_t at) {
         if (at < kFindings)
           report[at] = at == kNeeded && *last >= rows ? *last + 1 : index.findings[at];
