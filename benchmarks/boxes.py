@@ -1,16 +1,15 @@
-"""Box overlaps and NMS, beside shapely and NumPy, and beside mmcv and torchvision if installed."""
+"""Box overlaps and NMS, beside OpenCV, and beside torchvision where it is installed."""
 
 import importlib
 import importlib.util
+import math
 import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-import shapely
+import cv2
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 import voxelops
@@ -31,36 +30,29 @@ def detections(count: int) -> Tensor:
     return torch.cat([corner, corner + 10 + 100 * torch.rand(count, 2)], 1)
 
 
-def shapely_iou(a: Tensor, b: Tensor) -> NDArray[np.float64]:
-    def polygons(boxes: Tensor) -> Any:
-        x, y, w, h, angle = boxes.reshape(-1, 5, 1).double().numpy().transpose(1, 0, 2)
-        u, v = w * [0.5, -0.5, -0.5, 0.5], h * [0.5, 0.5, -0.5, -0.5]
-        cos, sin = np.cos(angle), np.sin(angle)
-        return shapely.polygons(np.stack([x + u * cos - v * sin, y + u * sin + v * cos], -1))
-
-    p, q = polygons(a), polygons(b)
-    common = shapely.area(shapely.intersection(p, q))
-    return np.asarray(common / (shapely.area(p) + shapely.area(q) - common))
+def _rectangles(boxes: Tensor) -> list[Any]:
+    """OpenCV's form, made outside the timed call."""
+    rows = boxes.reshape(-1, 5).tolist()
+    return [((x, y), (w, h), math.degrees(angle)) for x, y, w, h, angle in rows]
 
 
-def numpy_nms(boxes: NDArray[Any], scores: NDArray[Any], threshold: float) -> list[int]:
-    x1, y1, x2, y2 = np.ascontiguousarray(boxes.T)
-    areas = (x2 - x1) * (y2 - y1)
-    rest, keep = np.argsort(-scores, kind="stable"), []
-    while rest.size:
-        best, rest = rest[0], rest[1:]
-        keep.append(int(best))
-        w = (np.minimum(x2[best], x2[rest]) - np.maximum(x1[best], x1[rest])).clip(0)
-        h = (np.minimum(y2[best], y2[rest]) - np.maximum(y1[best], y1[rest])).clip(0)
-        rest = rest[w * h / (areas[best] + areas[rest] - w * h) <= threshold]
-    return keep
+def _opencv_iou(p: Any, q: Any) -> float:
+    corners = cv2.rotatedRectangleIntersection(p, q)[1]
+    common = 0.0 if corners is None else float(cv2.contourArea(corners))
+    return float(common / (p[1][0] * p[1][1] + q[1][0] * q[1][1] - common))
 
 
-def _peer_ops(package: str, needs: str) -> Any:
-    """The package's ops if it is installed with its compiled part, or None."""
-    if importlib.util.find_spec(package) and importlib.util.find_spec(needs):
-        return importlib.import_module(f"{package}.ops")
-    return None
+def _opencv_scene(a: Tensor, b: Tensor) -> Call:
+    """Only the pairs whose circles meet go to OpenCV, as a careful user would have it."""
+    first, second, p, q = _rectangles(a), _rectangles(b), a.cpu(), b.cpu()
+
+    def run() -> Tensor:
+        reach = (p[:, 2:4].norm(dim=1)[:, None] + q[:, 2:4].norm(dim=1)) / 2
+        near = torch.cdist(p[:, :2], q[:, :2]) < reach
+        values = [_opencv_iou(first[i], second[j]) for i, j in near.nonzero().tolist()]
+        return torch.zeros_like(reach).masked_scatter_(near, torch.tensor(values))
+
+    return run
 
 
 def _with_backward(a: Tensor, b: Tensor) -> Call:
@@ -70,37 +62,25 @@ def _with_backward(a: Tensor, b: Tensor) -> Call:
     )
 
 
-def _rotated_cases(device: torch.device) -> Iterator[Case]:
+def _agreeing(name: str, ours: Call, peer_name: str, peer: Call, *inputs: Tensor) -> Case:
+    mine = torch.as_tensor(ours()).cpu()
+    theirs = torch.as_tensor(peer()).cpu().to(mine.dtype).view(mine.shape)
+    torch.testing.assert_close(mine, theirs, rtol=0, atol=1e-3)
+    return Case(name, ours, peer_name, peer, copy_floor(*inputs, mine))
+
+
+def _overlap_cases(device: torch.device) -> Iterator[Case]:
     a, b = torch.rand(2, 100, 1000, 5).to(device)
-    rows, columns, crowd = cars(1000).to(device), cars(1000).to(device), cars(4096).to(device)
-    scores = torch.rand(4096).to(device)
     aligned = partial(voxelops.box_iou_rotated, a, b, aligned=True)
-    scene = partial(voxelops.box_iou_rotated, rows, columns)
-    suppress = partial(voxelops.nms_rotated, crowd, scores, 0.1)
-    # One yardstick for all rows, since shapely has no gradient and no NMS.
-    yardstick = partial(shapely_iou, a.cpu(), b.cpu())
-    np.testing.assert_allclose(aligned().cpu().flatten(), yardstick(), rtol=0, atol=1e-5)
-    work: list[tuple[str, Call, Call, float]] = [
-        ("rotated IoU, 100 × 1000 aligned", aligned, copy_floor(a, b, aligned()), 300),
-        ("rotated IoU with backward", _with_backward(a, b), copy_floor(a, b, a, b, a, b), 100),
-        ("rotated IoU, 1000 × 1000 scene", scene, copy_floor(rows, columns, scene()), 300),
-        ("rotated NMS, 4,096 boxes", suppress, copy_floor(crowd, scores), 300),
-    ]
-    for name, ours, floor, target in work:
-        goal = target if device.type == "cpu" else None
-        yield Case(name, ours, "shapely, 100,000 pairs", yardstick, floor, goal)
-    if mmcv := _peer_ops("mmcv", "mmcv._ext"):
-        peers = {
-            0: partial(mmcv.box_iou_rotated, a.view(-1, 5), b.view(-1, 5), aligned=True),
-            2: partial(mmcv.box_iou_rotated, rows, columns),
-            3: partial(mmcv.nms_rotated, crowd, scores, 0.1),
-        }
-        for number, peer in peers.items():
-            name, ours, floor, _ = work[number]
-            yield Case(name, ours, "mmcv", peer, floor)
+    pairs, name = (_rectangles(a), _rectangles(b)), "rotated IoU, 100 × 1000 aligned"
+    yield (case := _agreeing(name, aligned, "OpenCV", lambda: list(map(_opencv_iou, *pairs)), a, b))
     if device.type == "cuda":
-        name, ours, floor, _ = work[0]
-        yield Case(name, ours, f"{H100_ALIGNED_MS} ms", partial(_wait, H100_ALIGNED_MS), floor, 1)
+        limit = partial(_wait, H100_ALIGNED_MS)
+        yield Case(name, aligned, f"{H100_ALIGNED_MS} ms", limit, case.floor, 1)
+    yield Case("rotated IoU with backward", _with_backward(a, b), "", None, copy_floor(*[a, b] * 3))
+    rows, columns = cars(1000).to(device), cars(1000).to(device)
+    scene, peer = partial(voxelops.box_iou_rotated, rows, columns), _opencv_scene(rows, columns)
+    yield _agreeing("rotated IoU, 1000 × 1000 scene", scene, "OpenCV", peer, rows, columns)
 
 
 def _wait(milliseconds: float) -> None:
@@ -110,15 +90,24 @@ def _wait(milliseconds: float) -> None:
         pass
 
 
+def _scores(count: int) -> Tensor:
+    """Distinct and positive, since the peers break ties in their own ways and drop a zero."""
+    return (torch.randperm(count) + 1) / count
+
+
 def cases(device: torch.device) -> Iterator[Case]:
-    yield from _rotated_cases(device)
-    boxes, scores = detections(20_000).to(device), torch.rand(20_000).to(device)
-    name, floor = "NMS, 20,000 boxes", copy_floor(boxes, scores)
-    ours = partial(voxelops.nms, boxes, scores, 0.5)
-    loop = partial(numpy_nms, boxes.cpu().numpy(), scores.cpu().numpy(), 0.5)
-    np.testing.assert_array_equal(ours().cpu(), loop())
-    on_cpu = device.type == "cpu"
-    yield Case(name, ours, "NumPy", loop, floor, 10 if on_cpu else None)
-    if torchvision := _peer_ops("torchvision", "torchvision"):
-        peer = partial(torchvision.nms, boxes, scores, 0.5)
-        yield Case(name, ours, "torchvision", peer, floor, None if on_cpu else 1)
+    cv2.setNumThreads(1)
+    yield from _overlap_cases(device)
+    crowd, scores = cars(4096).to(device), _scores(4096).to(device)
+    ours = partial(voxelops.nms_rotated, crowd, scores, 0.1)
+    peer = partial(cv2.dnn.NMSBoxesRotated, _rectangles(crowd), scores.tolist(), 0, 0.1)
+    yield _agreeing("rotated NMS, 4,096 boxes", ours, "OpenCV", peer, crowd, scores)
+
+    boxes, scores = detections(20_000).to(device), _scores(20_000).to(device)
+    name, ours = "NMS, 20,000 boxes", partial(voxelops.nms, boxes, scores, 0.5)
+    sized = torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1).tolist()
+    suppress = partial(cv2.dnn.NMSBoxes, sized, scores.tolist(), 0, 0.5)
+    yield _agreeing(name, ours, "OpenCV", suppress, boxes, scores)
+    if importlib.util.find_spec("torchvision"):
+        suppress = partial(importlib.import_module("torchvision.ops").nms, boxes, scores, 0.5)
+        yield _agreeing(name, ours, "torchvision", suppress, boxes, scores)

@@ -1,5 +1,6 @@
 """Times our op beside its peer and its floor, in turns, and keeps the medians."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -18,7 +19,8 @@ class Case:
     name: str
     ours: Call
     peer_name: str
-    peer: Call
+    peer: Call | None
+    """None where no peer does the same job."""
     floor: Call
     """The least that the work could cost: `copy_floor` or `sgemm_floor`."""
     target: float | None = None
@@ -31,8 +33,8 @@ class Case:
 class Result:
     case: Case
     ours: float
-    peer: float
     floor: float
+    peer: float = math.nan
 
     @property
     def ratio(self) -> float:
@@ -57,8 +59,8 @@ def sgemm_floor(flops: float, like: Tensor) -> Call:
 
 def measure(case: Case, device: torch.device, seconds: float) -> Result:
     """Medians in ms. Three rounds, so that a drift in the machine's speed meets all alike."""
-    contenders = [(case.ours, case.threads), (case.peer, case.peer_threads)]
-    contenders.append((case.floor, case.threads))
+    contenders = [(case.ours, case.threads), (case.floor, case.threads)]
+    contenders += [(case.peer, case.peer_threads)] if case.peer else []
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(3):
         for (call, threads), times in zip(contenders, samples, strict=True):

@@ -21,17 +21,18 @@ def _missed(result: Result) -> bool:
 
 def row(result: Result) -> str:
     case = result.case
-    target = "" if case.target is None else f"{case.target:g}×"
+    target = "" if case.target is None else f"{case.target:.3g}×"
     cells = [case.name, str(case.threads), _figure(result.ours), _figure(result.floor)]
-    cells += [case.peer_name, _figure(result.peer), f"{_figure(result.ratio)}×"]
+    compared = [case.peer_name, _figure(result.peer), f"{_figure(result.ratio)}×"]
+    cells += compared if case.peer else ["none", "", ""]
     return f"| {' | '.join(cells)} | {target}{', missed' if _missed(result) else ''} |"
 
 
 def chart(results: Sequence[Result], path: Path) -> None:
-    """One line for each row that has a target: the floor, our time and the peer's."""
+    """One line for each row that has a peer: the floor, our time and the peer's."""
     from matplotlib.figure import Figure
 
-    shown = [result for result in results if result.case.target is not None][::-1]
+    shown = [result for result in results if result.case.peer][::-1]
     figure = Figure(figsize=(10, 1.2 + 0.24 * len(shown)), layout="constrained")
     axes = figure.subplots()
     lines = range(len(shown))

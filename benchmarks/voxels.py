@@ -10,7 +10,7 @@ import voxelops
 from benchmarks.harness import Call, Case, copy_floor
 from benchmarks.workloads import WORKLOADS, Workload
 
-CPU_TARGETS = [("kitti", 1, 2.0), ("pillars", 1, 3.5), ("street", 1, 4.0), ("street", 2, 6.0)]
+CPU_TARGETS = [("kitti", 1, 4.0), ("pillars", 1, 5.0), ("street", 1, 5.0), ("street", 2, 6.0)]
 
 
 def torch_voxelize(points: Tensor, work: Workload) -> tuple[Tensor, Tensor, Tensor]:

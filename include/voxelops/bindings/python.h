@@ -2,6 +2,9 @@
 // attributes and so needs no libtorch. `voxelops/_runtime/host.py` is the other side.
 #pragma once
 
+// That check costs a small op an eighth of its time.
+#define PYBIND11_NO_ASSERT_GIL_HELD_INCREF_DECREF
+
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <voxelops/core/entry.h>
@@ -76,12 +79,13 @@ class Call final : public Context {
     require(sizes.size() <= Ints::kCapacity, name, " may have at most ", Ints::kCapacity,
             " axes, got ", sizes.size());
     tv::TensorShape shape;
-    for (py::handle size : sizes) shape.push_back(size.cast<int64_t>());
+    for (py::handle size : sizes) shape.push_back(PyLong_AsLongLong(size.ptr()));
     const py::object dtype = input.tensor.attr(host->dtype);
     PyObject* code = PyDict_GetItem(host->codes.ptr(), dtype.ptr());
     if (!code) fail(Fault::type, name, " must not have dtype ", std::string(py::str(dtype)));
     input.data = address(input.tensor);
     require(input.data || (shape.ndim() > 0 && shape.size() == 0), name, " has no memory");
+    input.memorable = input.ready && (device >= 0 || shape.size() > kSmallSource);
     input.dtype = DType(PyLong_AsLong(code));
     return tv::from_blob(input.data, shape, tv::DType(input.dtype), device);
   }
@@ -154,11 +158,14 @@ class Call final : public Context {
   // Smaller scratch on the host is not worth taking the GIL for.
   static constexpr int64_t kSmallScratch = 32 << 10;
 
+  // On the host, deriving a layout from fewer elements is quicker than asking Python for it.
+  static constexpr int64_t kSmallSource = 1024;
+
   struct Input {
     py::object tensor;
     void* data = nullptr;
     DType dtype{};
-    bool ready = false;
+    bool ready = false, memorable = false;
   };
   struct Derived {
     py::handle source;
@@ -172,7 +179,7 @@ class Call final : public Context {
 
   py::handle tensor_at(const void* data) const {
     for (const Input& input : inputs_) {
-      if (input.ready && input.data == data) return input.tensor;
+      if (input.memorable && input.data == data) return input.tensor;
     }
     return {};
   }
