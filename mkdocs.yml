@@ -1,0 +1,46 @@
+site_name: voxelops
+site_description: The native ops of LiDAR and 3D perception for PyTorch
+site_dir: build/site
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            allow_inspection: false
+            docstring_style: null
+            filters: ["!^_"]
+            inherited_members: false
+            merge_init_into_class: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+nav:
+  - Overview: index.md
+  - install.md
+  - Using it:
+      - voxels.md
+      - convolution.md
+      - capacity.md
+      - tables.md
+      - boxes.md
+      - pytorch.md
+  - Existing models:
+      - moving-over.md
+      - zoos.md
+  - Reference:
+      - reference.md
+      - glossary.md
+      - performance.md
+  - Working on it:
+      - architecture.md
+      - testing.md
