@@ -224,7 +224,9 @@ void run_tiles(Context& ctx, Problem<T> problem, const Finish& finish) {
   const int64_t blocks = ceil_div(rows, S::kRows) * problem.groups * across;
   const int splits = blocks < kBusyBlocks ? problem.steps.series : 1;
   if (splits > 1) problem.partial = ctx.scratch<Sum>(splits * size);
-  launch<S::kThreads, sizeof(Sum) == 4 && TensorCores ? 512 / S::kThreads : 0>(
+  // As many blocks as leave room for both sets of sums.
+  constexpr int kResident = !TensorCores || S::kDown > 2 ? 2 : 5 - S::kDown;
+  launch<S::kThreads, kResident>(
       ctx, blocks * splits,
       ForwardKernel<T, S, TensorCores, Finish>{problem, finish, unsigned(across),
                                                unsigned(splits)});
@@ -258,7 +260,7 @@ void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Fin
     constexpr bool kTensor = decltype(engine)::value;
     if constexpr (kTensor) {
       if (columns <= 16) return run_tiles<Shape<64, 16, 4, 1, 4>, true>(ctx, problem, finish);
-      if (tall) return run_tiles<Shape<128, 64, 4, 2, 4>, true>(ctx, problem, finish);
+      if (tall) return run_tiles<Shape<128, 64, 2, 2, 4>, true>(ctx, problem, finish);
     }
     if (columns <= 32) return run_tiles<Shape<64, 32, 4, 1, 4>, kTensor>(ctx, problem, finish);
     run_tiles<Shape<64, 64, 2, 2, 4>, kTensor>(ctx, problem, finish);
