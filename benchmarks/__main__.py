@@ -21,6 +21,7 @@ SUITES = [
     "tables",
     "splat",
     "boxes",
+    "points",
 ]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 

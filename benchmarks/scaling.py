@@ -56,6 +56,9 @@ def _calls(cells: Tensor) -> dict[str, Call]:
         "gather": partial(vx.gather, features, index),
         "dynamic_scatter": partial(vx.dynamic_scatter, features, coords),
         "points_to_volumes": partial(vx.points_to_volumes, unit, features[None], (32, 32, 32)),
+        "farthest_points": partial(vx.farthest_points, points, n // 16),
+        "knn": partial(vx.knn, points, points, 8),
+        "ball_query": partial(vx.ball_query, points, points[::8], 3, 8),
         "torch.index_select, for comparison": partial(features.index_select, 0, index),
     }
 
