@@ -92,6 +92,10 @@ def test_absent_peers_are_made(python):
         import cumm.tensorview as tv
         from mmcv.ops import nms
         from pytorch3d.ops.points_to_volumes import add_pointclouds_to_volumes as add
+        from pytorch3d.ops.ball_query import ball_query
+        from pytorch3d.ops.knn import knn_points
+        assert sys.modules["pytorch3d.ops"].ball_query is ball_query is ours.pytorch3d.ball_query
+        assert knn_points is ours.pytorch3d.knn_points
         print(tv is ours.tensorview, nms is ours.mmcv.nms, add.__module__)
     """
     assert python({"main.py": script}, "main.py") == ["True", "True", "voxelops.compat.pytorch3d"]

@@ -1,6 +1,10 @@
-"""pytorch3d's two functions that splat points into volumes. `_python` changes nothing."""
+"""pytorch3d's neighbours, sampling and splatting.
 
-from typing import Any
+`_python`, `version`, `return_sorted` and `skip_points_outside_cube` change nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,7 +12,103 @@ from torch import Tensor
 import voxelops
 from voxelops.compat._core import checks
 
-__all__ = ["add_pointclouds_to_volumes", "add_points_features_to_volume_densities_features"]
+__all__ = [
+    "add_pointclouds_to_volumes",
+    "add_points_features_to_volume_densities_features",
+    "ball_query",
+    "knn_gather",
+    "knn_points",
+    "sample_farthest_points",
+]
+
+
+class _KNN(NamedTuple):
+    dists: Tensor
+    idx: Tensor
+    knn: Tensor | None
+
+
+def _past(name: str, lengths: Tensor, like: Tensor, size: int) -> Tensor:
+    """[B, size]: whether each place lies beyond its cloud's length."""
+    lengths = checks.tensor(name, lengths, checks.INTEGERS, "B")
+    checks.same_rows(name, lengths, like.shape[0], "the batch")
+    return torch.arange(size, device=like.device) >= lengths.to(like.device)[:, None]
+
+
+def _cloud(name: str, points: Tensor, lengths_name: str, lengths: Tensor | None) -> Tensor:
+    """With NaN for its padding, which no search finds."""
+    points = checks.tensor(name, points, checks.FLOATS, "B, P, D")
+    if lengths is None:
+        return points
+    padding = _past(lengths_name, lengths, points, points.shape[1])
+    return points.masked_fill(padding[..., None], torch.nan)
+
+
+def knn_points(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    norm: int = 2,
+    K: int = 1,
+    version: int = -1,
+    return_nn: bool = False,
+    return_sorted: bool = True,
+) -> _KNN:
+    """The `K` nearest of `p2` for each of `p1`, padded with zeros. 2-norms are squared."""
+    checks.integer("norm", norm, 1, 2)
+    queries, points = _cloud("p1", p1, "lengths1", lengths1), _cloud("p2", p2, "lengths2", lengths2)
+    dists, idx = voxelops.knn(points, queries, K, p=norm, squared=True)
+    dists, idx = dists.masked_fill(idx < 0, 0), idx.clamp(min=0)
+    return _KNN(dists, idx, knn_gather(p2, idx, lengths2) if return_nn else None)
+
+
+def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """`x` [B, P, C] at `idx` [B, M, K], with zeros where a cloud has too few points to fill K."""
+    x = checks.tensor("x", x, axes="B, P, C")
+    idx = checks.tensor("idx", idx, checks.INTEGERS, "B, M, K")
+    if lengths is None and idx.shape[2] > x.shape[1]:
+        lengths = idx.new_full(idx.shape[:1], x.shape[1])
+    if lengths is not None:
+        idx = idx.masked_fill(_past("lengths", lengths, idx, idx.shape[2])[:, None], -1)
+    return voxelops.group_points(x, idx, check=x.is_cpu)
+
+
+def ball_query(
+    p1: Tensor,
+    p2: Tensor,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    K: int = 500,
+    radius: float = 0.2,
+    return_nn: bool = True,
+    skip_points_outside_cube: bool = False,
+) -> _KNN:
+    """The first `K` of `p2` within `radius` of each of `p1`, then -1. Distances are squared."""
+    queries, points = _cloud("p1", p1, "lengths1", lengths1), _cloud("p2", p2, "lengths2", lengths2)
+    idx = voxelops.ball_query(points, queries, radius, K)
+    near = voxelops.group_points(p2, idx, check=False)
+    dists = (near - p1[:, :, None]).masked_fill(idx[..., None] < 0, 0).square().sum(3)
+    return _KNN(dists, idx, near if return_nn else None)
+
+
+def sample_farthest_points(
+    points: Tensor,
+    lengths: Tensor | None = None,
+    K: int | Sequence[int] | Tensor = 50,
+    random_start_point: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The samples [B, max K, D] and their indices, padded with zeros and with -1."""
+    cloud = _cloud("points", points, "lengths", lengths)
+    clouds, size, _ = cloud.shape
+    counts, start = checks.integers("K", K, clouds), cloud.new_zeros(clouds, dtype=torch.int64)
+    if random_start_point:
+        sizes = size if lengths is None else lengths.to(cloud.device)
+        start = (torch.rand(clouds, dtype=torch.float64, device=cloud.device) * sizes).long()
+    idx = voxelops.farthest_points(cloud, max(counts, default=0), start=start)
+    if len(set(counts)) > 1:
+        idx = idx.masked_fill(_past("K", torch.tensor(counts), idx, idx.shape[1]), -1)
+    return voxelops.group_points(points, idx, check=False), idx
 
 
 def add_points_features_to_volume_densities_features(

@@ -83,8 +83,10 @@ def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
             return
         if source:
             whole = replaced == ALL or not (peer or "._" in f".{source}")
-            names = _ours(source).__all__ if whole else replaced
-            vars(module).update({key: getattr(_ours(source), key) for key in names})
+            for key in _ours(source).__all__ if whole else replaced:
+                if not peer and f"{name}.{key}" in OVERLAYS:
+                    importlib.import_module(f"{name}.{key}")  # later, it would hide the function
+                setattr(module, key, getattr(_ours(source), key))
         elif name == "cumm":
             importlib.import_module("cumm.tensorview")
 

@@ -80,6 +80,9 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
     "torch_scatter": ("torch_scatter", ALL),
     "pytorch3d": (None, ()),
     "pytorch3d.ops": ("pytorch3d", ()),
+    "pytorch3d.ops.ball_query": ("pytorch3d", ("ball_query",)),
+    "pytorch3d.ops.knn": ("pytorch3d", ("knn_gather", "knn_points")),
+    "pytorch3d.ops.sample_farthest_points": ("pytorch3d", ("sample_farthest_points",)),
     "pytorch3d.ops.points_to_volumes": (
         "pytorch3d",
         ("add_pointclouds_to_volumes", "add_points_features_to_volume_densities_features"),
