@@ -31,7 +31,7 @@ def test_imports(pattern, allowed):
     assert [path.relative_to(TESTS).as_posix() for path in users] == allowed
 
 
-@pytest.mark.parametrize("name", ["references.py", "box_references.py", "peer_references.py"])
+@pytest.mark.parametrize("name", sorted(path.name for path in TESTS.glob("support/*references.py")))
 def test_references_share_no_code_with_the_product(name):
     packages = {module.partition(".")[0] for module in imported(TESTS / "support" / name)}
     assert not packages & {"voxelops", "codegen", "tests"}

@@ -35,7 +35,18 @@ def checked_cloud(name: str, value: Any, offsets: Any = None) -> Tensor:
     return cloud
 
 
-def batched(rows: Tensor) -> Tensor:
+def checked_features(value: Any, points: Tensor) -> Tensor:
+    features = checks.tensor("features", value, checks.FLOATS)
+    checks.same_device(points=points, features=features)
+    if features.shape[:-1] != points.shape[:-1]:
+        raise ValueError(
+            f"features must have a row for each of {list(points.shape[:-1])} points, "
+            f"got shape {list(features.shape)}"
+        )
+    return features
+
+
+def _batched(rows: Tensor) -> Tensor:
     """[..., N, C] as [B, N, C]."""
     return rows if rows.ndim == 3 else rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])
 
@@ -54,8 +65,8 @@ def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
     checks.same_device(**tensors, **given)
     dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
     own, other = (given.get(name) for name in offsets)
-    rows = batched(a.to(dtype))
-    return Batch(rows, rows if b is a else batched(b.to(dtype)), own, other)
+    rows = _batched(a.to(dtype))
+    return Batch(rows, rows if b is a else _batched(b.to(dtype)), own, other)
 
 
 def checked_number(name: str, value: Any, least: float) -> float:
@@ -109,7 +120,7 @@ def farthest_points(
     first, and 0 for -1. They have no gradient.
     """
     points = checked_cloud("points", points, offsets)
-    rows = batched(widened(points.detach()))
+    rows = _batched(widened(points.detach()))
     if offsets is not None:
         offsets = checks.offsets("offsets", offsets)
     clouds = rows.shape[0] if offsets is None else offsets.shape[0] - 1
@@ -274,13 +285,8 @@ def interpolate(
 
     Each is a mean of the k nearest, weighted by `1 / (distance + eps)`, or 0 if there are none.
     """
-    features = checked_cloud("features", features, offsets)
     points = widened(checked_cloud("points", points, offsets))
-    if features.shape[:-1] != points.shape[:-1]:
-        raise ValueError(
-            f"features must have a row for each of {list(points.shape[:-1])} points, "
-            f"got shape {list(features.shape)}"
-        )
+    features = checked_features(features, points)
     eps = checked_number("eps", eps, 1e-30)
     distances, indices = knn(points, queries, k, offsets=offsets, query_offsets=query_offsets)
     weights = (distances + eps).reciprocal()

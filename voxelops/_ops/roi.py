@@ -9,7 +9,13 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.boxes import checked_boxes
-from voxelops._ops.points import Batch, checked_batch, checked_cloud, checked_number
+from voxelops._ops.points import (
+    Batch,
+    checked_batch,
+    checked_cloud,
+    checked_features,
+    checked_number,
+)
 from voxelops._ops.scatter import REDUCTIONS, gather, scatter, widened
 from voxelops._runtime import checks
 
@@ -61,11 +67,16 @@ def roi_cells(
     Those past a cell's first `max_points` are -1 in both.
     """
     batch, _ = _regions(points, boxes, offsets, box_offsets)
-    limit = checks.MAX_ROWS
-    if max_points is not None:
-        limit = checks.integer("max_points", max_points, 0, limit)
-    margin = checked_number("margin", margin, 0)
-    return _kernels.roi_cells(*batch, margin, checks.integers("size", size, 3, 1), limit)
+    return _cells(batch, checks.integers("size", size, 3, 1), margin, max_points, None)[:2]
+
+
+def _cells(
+    batch: Batch, size: Sequence[int], margin: float, limit: int | None, capacity: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    most = checks.MAX_ROWS
+    limit = most if limit is None else checks.integer("max_points", limit, 0, most)
+    capacity = None if capacity is None else checks.integer("capacity", capacity, 0, most)
+    return _kernels.roi_cells(*batch, checked_number("margin", margin, 0), size, limit, capacity)
 
 
 def roi_aware_pool(
@@ -79,28 +90,29 @@ def roi_aware_pool(
     box_offsets: Tensor | None = None,
     margin: float = 0,
     max_points: int | None = None,
+    capacity: int | None = None,
 ) -> Tensor:
     """Reduce the `features` [..., N, C] of the points in each box's cells, as [..., R, *size, C].
 
     `size` counts cells along the box's own x, y and z, and an empty one is 0. Only a cell's first
     `max_points` count. The points of the `margin` go to the outer cells.
+
+    A GPU is waited for once, for the number of (box, point) pairs, unless `capacity` sets a bound
+    on it. Boxes then take their room in order, and those whose points do not fit are NaN.
     """
-    points = checked_cloud("points", points, offsets)
-    features = checked_cloud("features", features, offsets)
-    boxes = checked_boxes("boxes", boxes, (7,))
+    batch, leading = _regions(points, boxes, offsets, box_offsets)
+    features = checked_features(features, checked_cloud("points", points))
     checks.choice("reduce", reduce, REDUCTIONS)
-    checks.same_device(points=points, features=features)
-    if features.shape[:-1] != points.shape[:-1]:
-        raise ValueError(
-            f"features must have a row for each of {list(points.shape[:-1])} points, "
-            f"got shape {list(features.shape)}"
-        )
-    shape = (*boxes.shape[:-1], *checks.integers("size", size, 3, 1))
-    ragged = {"offsets": offsets, "box_offsets": box_offsets}
-    cells, rows = roi_cells(points, boxes, size, **ragged, margin=margin, max_points=max_points)
+    size = checks.integers("size", size, 3, 1)
+    cells, rows, lost = _cells(batch, size, margin, max_points, capacity)
     members = gather(features.flatten(0, -2), rows, check=False)
-    pooled = scatter(members, cells, math.prod(shape), reduce, check=False)
-    return pooled.view(*shape, features.shape[-1])
+    pooled = scatter(members, cells, math.prod([*leading, *size]), reduce, check=False)
+    pooled = pooled.view(*leading, *size, features.shape[-1])
+    return (
+        pooled
+        if capacity is None
+        else pooled.masked_fill(lost.view(*leading, 1, 1, 1, 1), math.nan)
+    )
 
 
 def bev_pool(

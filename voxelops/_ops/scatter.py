@@ -109,8 +109,8 @@ def scatter_softmax(src: Tensor, index: Tensor, size: int, *, check: bool = True
     wide = widened(src)
     peaks = scatter(wide.detach(), index, size, "max", check=check)
     rows = index.long().view(-1, *[1] * (src.ndim - 1))
-    shifted = wide - gather(peaks, index, check=False)
-    powers = shifted.masked_fill((rows < 0) | (rows >= size), -math.inf).exp()
+    shifted = gather(-peaks, index, check=False).add_(wide)
+    powers = shifted.masked_fill_((rows < 0) | (rows >= size), -math.inf).exp_()
     totals = scatter(powers, index, size, check=False)
     return (powers / gather(totals, index, 1, check=False)).to(src.dtype)
 

@@ -43,7 +43,7 @@ class Pile {
   std::vector<Found<T>> found_;
 };
 
-constexpr int kMaxShortlist = 64;
+constexpr int kMaxShortlist = 128;
 typedef double TwoDoubles __attribute__((vector_size(16)));
 typedef double FourDoubles __attribute__((vector_size(32)));
 
@@ -57,15 +57,19 @@ class Shortlist {
  public:
   Found<float> worst;
 
-  explicit Shortlist(int64_t k) : k_(int(k)), shift_(bit_width((k - 1) / Lanes)) {}
+  // Up to eight vectors stay in registers, in code for each power of two.
+  explicit Shortlist(int64_t k) : k_(int(k)), count_(int(ceil_div(k, Lanes))) {
+    if (count_ < 8) count_ = 1 << bit_width(count_ - 1);
+    last_ = (k_ - 1) % count_ * Lanes + (k_ - 1) / count_;
+  }
 
   void clear() {
     worst = Found<float>::none();
-    for (int v = 0; v < 1 << shift_; ++v) list_[v] = Vector{} + pack(worst);
+    for (int v = 0; v < count_; ++v) list_[v] = Vector{} + pack(worst);
   }
 
   void offer(uint32_t bits, const float* scores, const int32_t* rows) {
-    with_constant<1, 2, 4, 8>(1 << shift_, [&](auto count) {
+    with_constant<1, 2, 4, 8>(count_, [&](auto count) {
       Vector held[8];
       constexpr bool kHeld = !std::is_integral_v<decltype(count)>;
       Vector* list = kHeld ? held : list_;
@@ -75,9 +79,9 @@ class Shortlist {
         const Vector x = pack({scores[j], rows[j]}) - Vector{}, last = list[count - 1];
         Vector before;
         if constexpr (Lanes == 2) {
-          before = __builtin_shufflevector(x, last, 0, 2);
+          before = Vector{x[0], last[0]};
         } else {
-          before = __builtin_shufflevector(x, last, 0, 4, 5, 6);
+          before = Vector{x[0], last[0], last[1], last[2]};
         }
         for (int v = 0; v < count; ++v) {
           const Vector entry = list[v], pushed = before > x ? before : x;
@@ -87,12 +91,14 @@ class Shortlist {
       }
       for (int v = 0; kHeld && v < count; ++v) list_[v] = held[v];
     });
-    worst = entry(k_ - 1);
+    worst = entry(last_);
   }
 
   void store(const Results<float>& results, int64_t query, int32_t base) const {
     Found<float> found[kMaxShortlist];
-    for (int j = 0; j < k_; ++j) found[j] = entry(j);
+    for (int v = 0; v < count_; ++v) {
+      for (int lane = 0; lane < Lanes; ++lane) found[lane * count_ + v] = entry(v * Lanes + lane);
+    }
     const Results<float> local = results;
     for (int j = 0; j < k_; ++j) local.store(query * k_ + j, found[j], base);
   }
@@ -107,15 +113,15 @@ class Shortlist {
                             uint32_t(found.row));
   }
 
-  Found<float> entry(int j) const {
-    const int place = (j & ((1 << shift_) - 1)) * Lanes + (j >> shift_);
+  Found<float> entry(int place) const {
     uint64_t word;
     memcpy(&word, reinterpret_cast<const char*>(list_) + 8 * place, 8);
     return {bit_cast<float>(uint32_t((word - kBias) >> 32)), int32_t(word)};
   }
 
   alignas(32) Vector list_[kMaxShortlist / Lanes];
-  int k_, shift_;
+  int k_, count_;
+  int last_;  // the place of entry k - 1
 };
 
 }  // namespace vx::cpu::points

@@ -130,7 +130,7 @@ void search(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Results
 }
 
 // Sets counts[probe] to the number of points that it wants. With `starts`, also lists them from
-// pairs[starts[probe]] on, in some order, each as probe << 32 | row.
+// pairs[starts[probe]] on, in some order, each as probe << 32 | row, unless that start is -1.
 template <class T, class Probes>
 void list_wanted(Context& ctx, const Forest<T>& forest, const Probes& probes, int32_t* counts,
                  const int32_t* starts, int64_t* pairs) {
@@ -147,6 +147,7 @@ void list_wanted(Context& ctx, const Forest<T>& forest, const Probes& probes, in
   for_runs(ctx, probes, 16, [&](int64_t cloud, int64_t begin, int64_t end) {
     simd([=, &tree = forest[cloud]](auto) {
       for (int64_t probe = begin; probe < end; ++probe) {
+        if (starts && starts[probe] < 0) continue;
         Everything list{Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};
         walk(tree, probes.at(probe), list);
         counts[probe] = list.count;

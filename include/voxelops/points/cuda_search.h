@@ -77,7 +77,7 @@ __device__ void walk(const Forest<T>& forest, int64_t cloud, const Probe& probe,
     if (begin >> shift <= node && node << shift < end) {
       best = {probe.score(nodes[node].extent), nodes[node].least};
     }
-    const uint32_t turn = (urgency(best, probe.by_row) & -kFan) | lane;
+    const uint32_t turn = (urgency(best, probe.by_row) & ~(kFan - 1u)) | lane;
     for (;;) {
       const bool wanted = !(visited >> level & 1) && best < list.worst;
       const uint32_t next = warp_min(wanted ? turn : UINT32_MAX);
@@ -118,7 +118,7 @@ struct EachWarp {
 // All lanes of a warp run `body(i)`.
 template <class F>
 void for_each_warp(Context& ctx, int64_t n, const F& body) {
-  launch<kSearchThreads>(ctx, ceil_div(n, kSearchThreads / 32), EachWarp<F>{n, body});
+  launch<kSearchThreads, 5>(ctx, ceil_div(n, kSearchThreads / 32), EachWarp<F>{n, body});
 }
 
 template <class T>
@@ -158,6 +158,7 @@ void list_wanted(Context& ctx, const Forest<T> forest, const Probes probes, int3
                  const int32_t* starts, int64_t* pairs) {
   for_each_warp(
       ctx, probes.rows, VX_LAMBDA(int64_t probe) {
+        if (starts && starts[probe] < 0) return;
         Everything<T> list{Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};
         walk(forest, probes.part_of(probe), probes.at(probe), list);
         if (threadIdx.x % 32 == 0) counts[probe] = list.count;

@@ -70,13 +70,16 @@ const Slot<T>* sort_clouds(Context& ctx, const Clouds<T> clouds) {
         const T* centre = centres + 3 * cloud;
         const Point<T> v = clouds.point(row) - Point<T>{centre[0], centre[1], centre[2]};
         const float axes[3] = {float(v.x), float(v.y), float(v.z)};
-        uint32_t cube = 1, cell[3] = {};
+        uint32_t cube = 1;
+        Cells<3> cell{};
         for (const float axis : axes) cube = greater(cube, bit_cast<uint32_t>(axis) >> 23 & 255);
         for (int axis = 0; axis < 3 && cube < 255; ++axis) {
           const float unit = axes[axis] / bit_cast<float>(cube << 23) / 4 + 0.5f;
-          cell[axis] = lesser(uint32_t(unit * float(1 << bits)), (1u << bits) - 1);
+          cell.axes[axis][0] = lesser(uint32_t(unit * float(1 << bits)), (1u << bits) - 1);
         }
-        keys[row] = (cloud << 8 | cube) << 3 * bits | int64_t(hilbert_code<3>(cell, bits));
+        uint64_t code;
+        cell.hilbert_codes(bits, &code);
+        keys[row] = (cloud << 8 | cube) << 3 * bits | int64_t(code);
       });
   sort_pairs<int64_t>(ctx, keys, nullptr, n, cloud_bits + 8 + 3 * bits, keys + n, order);
   Slot<T>* slots = ctx.scratch<Slot<T>>(n);

@@ -17,6 +17,7 @@ void validate(const FarthestPointsOp<T>& op) {
   require(!op.matrix || (op.d == op.n && !op.bounds), "distances must be square matrices, got ",
           op.n, " rows of ", op.d);
   require(op.matrix || op.d > 0, "points must have at least 1 column, got 0");
+  validate_offsets("places", op.ends);
   require_range("the number of samples", op.total, 0, kMaxRows);
   const int64_t clouds = op.bounds ? op.bounds - 1 : op.b;
   require(!op.clouds || op.clouds == clouds, "start must have one entry for each of ", clouds,

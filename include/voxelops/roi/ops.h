@@ -35,23 +35,33 @@ void roi_points(Context& ctx, const RoiPointsOp<T>& op) {
   if (results.rows) points::search<false>(ctx, clouds, regions, results);
 }
 
-// The sum of counts, which may pass 32 bits. This is the op's wait.
-inline int64_t total_of(Context& ctx, const int32_t* counts, int64_t n) {
-  constexpr int64_t kRun = 256;
+// Where each box's points begin in a list with this much room, or -1 if they do not fit. The counts
+// may add up to more than 32 bits. Returns where their sum is.
+inline const int64_t* place_boxes(Context& ctx, const int32_t* counts, int64_t n, int64_t room,
+                                  int32_t* starts, bool* lost) {
+  constexpr int64_t kRun = 64;
   const int64_t runs = ceil_div(n, kRun);
   int64_t* sums = ctx.scratch<int64_t>(runs + 1);
   for_each(
       ctx, runs, VX_LAMBDA(int64_t run) {
         int64_t sum = 0;
         for (int64_t i = run * kRun; i < lesser((run + 1) * kRun, n); ++i) sum += counts[i];
-        sums[run] = sum;
+        sums[run + 1] = sum;
       });
   for_each(
       ctx, 1, VX_LAMBDA(int64_t) {
-        sums[runs] = 0;
-        for (int64_t run = 0; run < runs; ++run) sums[runs] += sums[run];
+        sums[0] = 0;
+        for (int64_t run = 0; run < runs; ++run) sums[run + 1] += sums[run];
       });
-  return read(ctx, sums + runs, 1)[0];
+  for_each(
+      ctx, runs, VX_LAMBDA(int64_t run) {
+        for (int64_t i = run * kRun, at = sums[run]; i < lesser((run + 1) * kRun, n); ++i) {
+          lost[i] = counts[i] > 0 && at + counts[i] > room;
+          starts[i] = at + counts[i] > room ? -1 : int32_t(at);
+          at += counts[i];
+        }
+      });
+  return sums + runs;
 }
 
 template <class T>
@@ -61,6 +71,7 @@ void validate(const RoiCellsOp<T>& op) {
   require_rows("the result, over all boxes,",
                product(ints(greater<int64_t>(op.b * op.r, 1), op.size)));
   require_range("max_points", op.limit, 0, kMaxRows);
+  require_range("capacity", op.capacity.value_or(0), 0, kMaxRows);
 }
 
 template <class T>
@@ -70,31 +81,34 @@ void roi_cells(Context& ctx, const RoiCellsOp<T>& op) {
   const auto forest = points::plant(ctx, clouds);
   int32_t *counts = ctx.scratch<int32_t>(2 * regions.rows + 1), *starts = counts + regions.rows;
   points::list_wanted<T>(ctx, forest, regions, counts, nullptr, nullptr);
-  const int64_t pairs = total_of(ctx, counts, regions.rows);
+  const int64_t* total =
+      place_boxes(ctx, counts, regions.rows, op.capacity.value_or(kMaxRows), starts, op.lost(ctx));
+  const int64_t pairs = op.capacity ? *op.capacity : read(ctx, total, 1)[0];
   require_rows("the list of points in boxes", pairs);
-  exclusive_scan(
-      ctx, regions.rows, VX_LAMBDA(int64_t box)->int32_t { return counts[box]; }, starts);
   int64_t *keys = ctx.scratch<int64_t>(2 * pairs + 1), *sorted = keys + pairs;
+  if (op.capacity) fill_bytes(ctx, keys, 0xff, pairs * sizeof(int64_t));
   points::list_wanted<T>(ctx, forest, regions, counts, starts, keys);
 
+  // Unused entries get the cell after the last.
   const Ints size = op.size;
-  const int64_t each = product(size), limit = op.limit;
+  const int64_t each = product(size), unused = regions.rows * each, limit = op.limit;
   const int shift = bit_width(clouds.rows);
   for_each(
       ctx, pairs, VX_LAMBDA(int64_t i) {
         const int64_t box = keys[i] >> 32, row = int32_t(keys[i]);
-        keys[i] = (box * each + regions.cell_of(box, clouds.point(row), size)) << shift | row;
+        keys[i] = box < 0
+                      ? unused << shift
+                      : (box * each + regions.cell_of(box, clouds.point(row), size)) << shift | row;
       });
   int32_t* order = ctx.scratch<int32_t>(pairs + 1);
-  sort_pairs<int64_t>(ctx, keys, nullptr, pairs, shift + bit_width(regions.rows * each | 1), sorted,
-                      order);
+  sort_pairs<int64_t>(ctx, keys, nullptr, pairs, shift + bit_width(unused | 1), sorted, order);
   int64_t *cells = op.cells(ctx, pairs), *rows = op.rows(ctx, pairs);
   for_each(
       ctx, pairs, VX_LAMBDA(int64_t i) {
         const int64_t cell = sorted[i] >> shift;
-        const bool late = i >= limit && sorted[i - limit] >> shift == cell;
-        cells[i] = late ? -1 : cell;
-        rows[i] = late ? -1 : sorted[i] - (cell << shift);
+        const bool skipped = cell == unused || (i >= limit && sorted[i - limit] >> shift == cell);
+        cells[i] = skipped ? -1 : cell;
+        rows[i] = skipped ? -1 : sorted[i] - (cell << shift);
       });
 }
 

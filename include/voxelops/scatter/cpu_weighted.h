@@ -5,13 +5,15 @@
 
 namespace vx::cpu::scatter {
 
+constexpr int kTerms = 64;
+
 template <class T>
 struct Term {
   const T* row;
   T weight;
 };
 
-// Adds the terms' channels from `base` on to `sums`, as many at a time as stay in registers.
+// Sums the terms' channels from `base` on, as many at a time as stay in registers.
 template <int Width, class T>
 VX_FN void add_terms(const Term<T>* terms, int count, int64_t base, int64_t channels, T* sums) {
   for (; base + Width <= channels; base += Width) {
@@ -20,25 +22,31 @@ VX_FN void add_terms(const Term<T>* terms, int count, int64_t base, int64_t chan
 #pragma omp simd
       for (int c = 0; c < Width; ++c) held[c] += terms[t].weight * terms[t].row[base + c];
     }
-    for (int c = 0; c < Width; ++c) sums[base + c] += held[c];
+    for (int c = 0; c < Width; ++c) sums[base + c] = held[c];
   }
-  if constexpr (Width > 1)
-    add_terms<Width == 32 ? 16 : Width / 4>(terms, count, base, channels, sums);
+  if constexpr (Width > 1) add_terms<Width / 4>(terms, count, base, channels, sums);
 }
 
-// The sum of `term(at)` over [begin, end), in runs of fixed length. A null row is left out.
+// The sum of `term(at)` over [begin, end), in runs of fixed length whose sums are added in float64.
+// A null row is left out.
 template <class T, class F>
 VX_FN void sum_terms(int64_t begin, int64_t end, const F& term, int64_t channels, T* sums) {
-  constexpr int kTerms = 64;
-  std::fill_n(sums, channels, T(0));
-  for (; begin < end; begin += kTerms) {
-    Term<T> terms[kTerms];
-    int count = 0;
-    for (int64_t at = begin; at < lesser(begin + kTerms, end); ++at) {
-      terms[count] = term(at);
-      count += terms[count].row != nullptr;
+  if (begin == end) return void(std::fill_n(sums, channels, T(0)));
+  for (int64_t base = 0; base < channels; base += kChunk) {
+    const int64_t width = lesser(kChunk, channels - base);
+    double totals[kChunk];
+    for (int64_t first = begin; first < end; first += kTerms) {
+      Term<T> terms[kTerms];
+      int count = 0;
+      for (int64_t at = first; at < lesser(first + kTerms, end); ++at) {
+        terms[count] = term(at);
+        if (terms[count].row) prefetch_row(terms[count++].row += base, width);
+      }
+      add_terms<16>(terms, count, 0, width, sums + base);
+      for (int64_t c = 0; end - begin > kTerms && c < width; ++c) {
+        sums[base + c] = T(totals[c] = (first > begin ? totals[c] : 0) + sums[base + c]);
+      }
     }
-    add_terms<32>(terms, count, 0, channels, sums);
   }
 }
 
@@ -94,6 +102,8 @@ void dot_rows(Context& ctx, In<T> src, const int32_t* rows, const T* other, Out<
       ctx, out.dim(0),
       [=](int64_t i) {
         for (int64_t at = i * k; at < (i + 1) * k; ++at) {
+          const int32_t ahead = rows[lesser(at + 6, out.numel() - 1)];
+          if (ahead >= 0) prefetch_row(src + ahead * channels, channels);
           out[at] = 0;
           if (rows[at] < 0) continue;
           const T *a = other + i * channels, *b = src + rows[at] * channels;

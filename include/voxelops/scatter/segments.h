@@ -6,6 +6,13 @@
 
 namespace vx::VX_DEVICE::scatter {
 
+// The channels that one step of a loop takes.
+#ifdef VX_CUDA
+constexpr int kChannelRun = 1;
+#else
+constexpr int kChannelRun = 256;
+#endif
+
 template <class I>
 void validate(const WinningRowsOp<I>& op) {
   require_range("size", op.size, 0, kMaxRows);
@@ -18,19 +25,20 @@ void winning_rows(Context& ctx, const WinningRowsOp<I>& op) {
   const I* index = op.index;
   const int64_t channels = op.c, size = op.size;
   fill_bytes(ctx, rows, 0xff, rows.numel() * sizeof(int64_t));
-#ifdef VX_CUDA
-  constexpr int64_t kRun = 1;
-#else
-  constexpr int64_t kRun = 1024;
-#endif
-  const int64_t runs = ceil_div(channels, kRun);
+  const int64_t runs = ceil_div(channels, kChannelRun);
   for_each(
       ctx, op.n * runs, VX_LAMBDA(int64_t at) {
-        const int64_t i = at / runs, first = at % runs * kRun;
+        const int64_t i = at / runs, first = at % runs * kChannelRun;
         if (!within(index[i], size)) return;
-        for (int64_t c = first; c < lesser(first + kRun, channels); ++c) {
-          if (won[i * channels + c]) rows[index[i] * channels + c] = i;
+        // The winners first, without a branch that could not be predicted.
+        const int width = int(lesser<int64_t>(kChannelRun, channels - first));
+        uint8_t winners[kChannelRun];
+        int count = 0;
+        for (int c = 0; c < width; ++c) {
+          winners[count] = uint8_t(c);
+          count += won[i * channels + first + c] != 0;
         }
+        for (int j = 0; j < count; ++j) rows[index[i] * channels + first + winners[j]] = i;
       });
 }
 
@@ -56,8 +64,9 @@ void batch_rows(Context& ctx, const BatchRowsOp<I>& op) {
   int32_t* rows = op.rows(ctx);
   const uint32_t m = uint32_t(op.m), size = uint32_t(op.size);
   for_each(
-      ctx, op.b * op.m,
-      VX_LAMBDA(int64_t i) { rows[i] = local[i] < 0 ? -1 : local[i] + uint32_t(i) / m * size; });
+      ctx, op.b * op.m, VX_LAMBDA(int64_t i) {
+        rows[i] = local[i] < 0 ? -1 : local[i] + int32_t(uint32_t(i) / m * size);
+      });
 }
 
 }  // namespace vx::VX_DEVICE::scatter

@@ -23,35 +23,42 @@ VX_FN uint64_t spread_bits(uint64_t bits) {
   }
 }
 
-// The first axis has the highest bit of each group.
-template <int D>
-VX_FN uint64_t z_code(const uint32_t* cell) {
-  uint64_t code = 0;
-  VX_UNROLL
-  for (int axis = 0; axis < D; ++axis) code = code << 1 | spread_bits<D>(cell[axis]);
-  return code;
-}
+// N cells, side by side so that loops over them become vector code.
+template <int D, int N = 1>
+struct Cells {
+  uint32_t axes[D][N];
 
-// Skilling's method: undo each level's reflections and exchanges, then decode a Gray code.
-template <int D>
-VX_FN uint64_t hilbert_code(const uint32_t* cell, int bits) {
-  uint32_t turned[D];
-  VX_UNROLL
-  for (int axis = 0; axis < D; ++axis) turned[axis] = cell[axis];
-  for (int bit = bits - 1; bit > 0; --bit) {
-    const uint32_t below = (1u << bit) - 1;
-    VX_UNROLL
-    for (int axis = 0; axis < D; ++axis) {
-      const uint32_t set = -(turned[axis] >> bit & 1);
-      const uint32_t exchanged = (turned[0] ^ turned[axis]) & below & ~set;
-      turned[0] ^= exchanged | (below & set);
-      turned[axis] ^= exchanged;
+  // The first axis has the highest bit of each group.
+  VX_FN void z_codes(uint64_t* codes) const {
+    for (int j = 0; j < N; ++j) {
+      uint64_t code = 0;
+      VX_UNROLL
+      for (int axis = 0; axis < D; ++axis) code = code << 1 | spread_bits<D>(axes[axis][j]);
+      codes[j] = code;
     }
   }
-  uint64_t code = z_code<D>(turned);
-  VX_UNROLL
-  for (int shift = 1; shift < 64; shift *= 2) code ^= code >> shift;
-  return code;
-}
+
+  // Skilling's method: undo each level's reflections and exchanges, then decode a Gray code.
+  VX_FN void hilbert_codes(int bits, uint64_t* codes) const {
+    Cells turned = *this;
+    for (int bit = bits - 1; bit > 0; --bit) {
+      const uint32_t below = (1u << bit) - 1;
+      for (int j = 0; j < N; ++j) {
+        VX_UNROLL
+        for (int axis = 0; axis < D; ++axis) {
+          uint32_t &first = turned.axes[0][j], &own = turned.axes[axis][j];
+          const uint32_t set = 0 - (own >> bit & 1), exchanged = (first ^ own) & below & ~set;
+          first ^= exchanged | (below & set);
+          own ^= exchanged;
+        }
+      }
+    }
+    turned.z_codes(codes);
+    for (int j = 0; j < N; ++j) {
+      VX_UNROLL
+      for (int step = 0; step < 6; ++step) codes[j] ^= codes[j] >> (1 << step);
+    }
+  }
+};
 
 }  // namespace vx

@@ -33,7 +33,7 @@ def test_awkward_clouds(device, kind, n, d, k):
     check_searches(device, points, np.concatenate([points[:8], points[8:14] + 0.25]), k)
 
 
-@pytest.mark.parametrize("k", [1, 3, 7, 16, 20, 33, 64, 65])
+@pytest.mark.parametrize("k", [1, 3, 7, 16, 20, 33, 65, 128, 129])
 def test_every_instruction_set_and_list_length(isa, k):
     for points in brute.clouds(np.random.default_rng(k), 500).values():
         check_searches("cpu", points, points[::9], k)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import voxelops as vx
+from tests.support import long_sums
 from tests.support import point_references as brute
 
 
@@ -57,6 +58,18 @@ def test_roi_aware_pool(device, reduce, limit, margin):
     torch.testing.assert_close(*([x, *torch.autograd.grad(x, features, grad)] for x in (got, want)))
 
 
+@pytest.mark.parametrize("spare", [50, 0, -1])
+def test_boxes_past_the_capacity_are_nan(device, spare):
+    points, boxes = scene(4, 300, 70)
+    counts = brute.inside(points, boxes).sum(1)
+    points, boxes = on(device, points, boxes)
+    want = vx.roi_aware_pool(points, points, boxes, 2)
+    if spare < 0:
+        want[np.flatnonzero(counts)[-1]] = torch.nan
+    got = vx.roi_aware_pool(points, points, boxes, 2, capacity=counts.sum() + spare)
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize(("n", "r"), [(0, 2), (5, 0)])
 def test_no_points_or_no_boxes(device, n, r):
     points, boxes = torch.rand(n, 3, device=device), torch.ones(r, 7, device=device)
@@ -66,7 +79,7 @@ def test_no_points_or_no_boxes(device, n, r):
     assert vx.roi_point_pool(points, boxes, 2).tolist() == [[-1, -1]] * r
 
 
-@pytest.mark.parametrize(("shape", "channels"), [((3, 7), 55), ((1,), 2), ((2, 2, 5), 1)])
+@pytest.mark.parametrize(("shape", "channels"), [((3, 7), 55), ((1,), 259), ((2, 2, 5), 1)])
 @pytest.mark.parametrize("with_depth", [False, True])
 def test_bev_pool(device, shape, channels, with_depth):
     extents = torch.tensor([2, *shape])
@@ -104,11 +117,19 @@ def test_bev_pool_sums_halves_in_float32_without_the_product(memory_cap):
         assert vx.bev_pool(features, coords, (1,), 1, depth=depth).unique().tolist() == [24_000]
 
 
+def test_a_crowded_cell_is_summed_accurately(device):
+    features = long_sums.values(long_sums.COUNT // 4, 1)
+    coords = torch.zeros(len(features), 2, dtype=torch.int32, device=device)
+    total = vx.bev_pool(features.to(device), coords, (1,), 1)
+    long_sums.assert_accurate(total.view(1), features.double().sum(0))
+
+
 def test_waits(count_syncs):
     points, boxes = on("cpu", *scene(3, 50, 3))
     assert count_syncs(lambda: vx.roi_point_pool(points, boxes, 4)) == 0
     assert count_syncs(lambda: vx.bev_pool(points, points[:, :2].int(), (3,), 2)) == 0
     assert count_syncs(lambda: vx.roi_aware_pool(points, points, boxes, 2)) == 1
+    assert count_syncs(lambda: vx.roi_aware_pool(points, points, boxes, 2, capacity=99)) == 0
 
 
 def test_bad_input():
