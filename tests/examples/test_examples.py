@@ -56,6 +56,12 @@ def test_segmentation_learns(picture):
     assert is_png(picture)
 
 
+def test_pointnet_learns(picture):
+    output = python("-m", "examples.pointnet", "--steps=80", "--out", picture).stdout
+    assert float(re.search(r"accuracy ([\d.]+)", output)[1]) > 0.7
+    assert is_png(picture)
+
+
 def test_distributed_training_learns():
     lines = torchrun("examples.distributed", "--steps=6").splitlines()
     assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1])
