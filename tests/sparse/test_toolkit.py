@@ -181,7 +181,7 @@ class Everything(torch.nn.Module):
     def forward(self, features, coords, positions):
         x = SparseTensor(features, coords, (9, 8, 7), 2, capacity=self.capacity)
         low = self.down(x)
-        low = (low * self.pool(low) + 1).prune(low.features[:, 0] > 0)
+        low = (self.pool(low) + low * self.pool(low) + 1).prune(low.features[:, 0] > 0)
         y = voxelops.cat([x, self.up(low, sites=x), self.upsample(low, x), self.back(low)])
         y = voxelops.collate(y.unbind()[::-1])
         return y.dense(), y.at(positions.int()), y.sample(positions), y.overflow

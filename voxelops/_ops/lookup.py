@@ -52,6 +52,12 @@ def blend_rows(features: Tensor, table: Tensor, weights: Tensor) -> Tensor:
     return _kernels.blend_rows(features.to(wide), table, weights.to(wide)).to(features.dtype)
 
 
+def spread_rows(values: Tensor, table: Tensor, weights: Tensor, rows: int) -> Tensor:
+    """The transpose of `blend_rows`."""
+    wide = torch.promote_types(values.dtype, torch.float32)
+    return _kernels.spread_rows(values.to(wide), table, weights.to(wide), rows).to(values.dtype)
+
+
 def _to_weights(features: Tensor, table: Tensor, values: Tensor) -> Tensor:
     return (gather(features, table, check=False) * values[:, None]).sum(2)
 

@@ -24,6 +24,11 @@ def sparse_avg_pool(features: Tensor, map: KernelMap) -> Tensor:
     return _kernels.sum_pool(checked_features(features, map), map._table, True)
 
 
+def sparse_sum_pool(features: Tensor, map: KernelMap) -> Tensor:
+    """The sum of each output's inputs."""
+    return _kernels.sum_pool(checked_features(features, map), map._table, False)
+
+
 @gradient(_kernels.pool_max, ("features", "table"))
 def _(call: Call, grad: Tensor) -> Tensors:
     rule = call.from_zero, call.all_ties

@@ -284,6 +284,17 @@ class SparseTensor(_Fields):
         """By a scalar, [C] for the channels, or [batch_size, C] for each batch element."""
         return self._combined(operator.mul, other)  # type: ignore[no-any-return]
 
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        """`torch.compile` asks this, and not the operators, when the other operand is a tensor."""
+        name = func.__name__.strip("_").lstrip("ir")
+        if name not in ("add", "mul") or kwargs or len(args) != 2:
+            return NotImplemented
+        x, other = args if isinstance(args[0], SparseTensor) else (args[1], args[0])
+        return x.__add__(other) if name == "add" else x.__mul__(other)
+
     def __rmul__(self: Self, other: Tensor | float) -> Self:
         return self * other
 

@@ -10,6 +10,8 @@
   tolerates duplicates merge them.
 - A subclass of `SparseTensor` finds its sites with `_current_sites()`, and overrides `_moved`,
   which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
+- `find_rows` and `corners` look sites up, `blend_rows` and `spread_rows` move features along what
+  was found, and `reversed_map` turns a map round. `group_norm` and `sparse_sum_pool` work on rows.
 - `promise_rows` lets a normalisation follow a layer in a graph. `public` gives a class the path
   that pickles name.
 - `stacked` holds the native ops that exist only for OpenPCDet's and mmcv's stacked clouds.
@@ -18,6 +20,7 @@
 from voxelops._ops import stacked
 from voxelops._ops.boxes import checked_boxes
 from voxelops._ops.conv import convolve
+from voxelops._ops.lookup import blend_rows, corners, find_rows, spread_rows
 from voxelops._ops.maps import (
     Geometry,
     Sizes,
@@ -28,14 +31,17 @@ from voxelops._ops.maps import (
     geometry,
     identity_map,
 )
+from voxelops._ops.pool import sparse_sum_pool
 from voxelops._runtime import checks
 from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
 from voxelops._runtime.names import public
 from voxelops._sparse import Sites, Step
+from voxelops._sparse.sites import reversed_map
 from voxelops._sparse.tensor import addable
 from voxelops._sparse.union import add_on_union
 from voxelops.nn._base import checked_input, promise_rows
 from voxelops.nn._conv import check_channels, inverse_of
+from voxelops.nn._norm import group_norm
 
 __all__ = [
     "DuplicateCoordinatesError",
@@ -45,6 +51,7 @@ __all__ = [
     "Step",
     "add_on_union",
     "addable",
+    "blend_rows",
     "build_map",
     "check_channels",
     "checked_boxes",
@@ -54,11 +61,17 @@ __all__ = [
     "checked_shape",
     "checks",
     "convolve",
+    "corners",
+    "find_rows",
     "geometry",
+    "group_norm",
     "identity_map",
     "inverse_of",
     "lasting_copy",
     "promise_rows",
     "public",
+    "reversed_map",
+    "sparse_sum_pool",
+    "spread_rows",
     "stacked",
 ]

@@ -16,12 +16,15 @@ def group_norm(
     batch: Tensor,
     batch_size: int,
     groups: int,
+    channels: int,
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
 ) -> Tensor:
     """[N, C] `features`, normalised over the rows of each `batch` index and a group's channels."""
-    channels = features.shape[1]
+    features = checks.tensor("features", features, checks.FLOATS, "N, C")
+    if features.shape[1] != channels:
+        raise ValueError(f"features must have {channels} channels, got {features.shape[1]}")
 
     def means(rows: Tensor) -> Tensor:
         each = scatter(rows, batch, batch_size, "mean", check=False)
@@ -46,13 +49,9 @@ class SparseGroupNorm(torch.nn.GroupNorm, SparseModule):
 
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
         sites = checked_input(input, self)._current_sites()
-        features = checks.tensor("features", input.features, checks.FLOATS, "N, C")
-        if features.shape[1] != self.num_channels:
-            raise ValueError(
-                f"features must have {self.num_channels} channels, got {features.shape[1]}"
-            )
-        rows = features, sites.valid_coords()[:, 0], sites.batch_size
-        out = group_norm(*rows, self.num_groups, self.weight, self.bias, self.eps)
+        rows = input.features, sites.valid_coords()[:, 0], sites.batch_size
+        sizes = self.num_groups, self.num_channels
+        out = group_norm(*rows, *sizes, self.weight, self.bias, self.eps)
         return input._moved(out, sites, input._steps)
 
 

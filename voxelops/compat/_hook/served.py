@@ -6,8 +6,10 @@ ALL = ("*",)
 
 # Ours, submodules included, even where the peer is installed.
 ALIASES = {
+    "MinkowskiEngine": "MinkowskiEngine",
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": "iou3d_nms_utils",
     "spconv": "spconv",
+    "torchsparse": "torchsparse",
 }
 
 # Ours only where the peer's is absent.

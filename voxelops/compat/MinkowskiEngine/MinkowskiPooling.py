@@ -1,0 +1,111 @@
+"""MinkowskiEngine's pooling, over windows and over whole batch elements."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
+from voxelops.compat._core import Sizes, sparse_sum_pool
+from voxelops.compat._lattice import Kernel
+from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+from voxelops.compat.MinkowskiEngine._window import (
+    KernelGenerator,
+    MinkowskiModuleBase,
+    Targets,
+    WindowLayer,
+)
+
+
+class _Pooling(WindowLayer):
+    def __init__(
+        self,
+        kernel_size: Sizes = -1,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._configure((kernel_size, stride, dilation), kernel_generator, False, dimension)
+
+    def _kernel(self) -> Kernel:
+        """A window as large as its stride takes the stride's cell, even if it has a centre."""
+        kernel = super()._kernel()
+        if self.kernel_generator.kernel_size != self.kernel_generator.kernel_stride:
+            return kernel
+        return Kernel(kernel.size, (0,) * self.dimension, (1,) * self.dimension)
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_sum_pool(features, map)
+
+    def forward(self, input: SparseTensor, coordinates: Targets = None) -> SparseTensor:
+        map, key = self._mapped(input, coordinates)
+        return input._like(self._pool(input.F, map), key)
+
+
+class MinkowskiSumPooling(_Pooling):
+    """The sum of each window's sites."""
+
+
+class MinkowskiAvgPooling(_Pooling):
+    """The mean of each window's sites."""
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_avg_pool(features, map)
+
+
+class MinkowskiMaxPooling(_Pooling):
+    """The maximum of each window's sites."""
+
+    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
+        return sparse_max_pool(features, map)
+
+
+class MinkowskiPoolingTranspose(_Pooling):
+    """Each finer site gets the sum of the coarser ones whose windows hold it."""
+
+    is_transpose = True
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes,
+        dilation: Sizes = 1,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        dimension: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, dilation, kernel_generator, dimension)
+        self.expand_coordinates = expand_coordinates
+
+
+class MinkowskiGlobalPooling(MinkowskiModuleBase):
+    """Each batch element's mean, at the origin."""
+
+    _reduce: ClassVar[str] = "mean"
+
+    def __init__(self, mode: Any = None) -> None:
+        super().__init__()
+
+    def forward(self, input: Rows) -> SparseTensor:
+        manager = checked_rows(input, Rows)._manager
+        key = manager.origin()
+        features = scatter(input.F, input._batch(), manager.size(key), self._reduce, check=False)
+        return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
+
+
+class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    """Each batch element's mean, at the origin."""
+
+
+class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    """Each batch element's sum, at the origin."""
+
+    _reduce = "sum"
+
+
+class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    """Each batch element's maximum, at the origin."""
+
+    _reduce = "max"

@@ -1,0 +1,241 @@
+"""The coordinate manager: the sets of sites that tensors name by key."""
+
+import enum
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops.compat._core import Sites, checks, public
+from voxelops.compat._lattice import Ints, Lattice, Merged, flip_axes
+
+named = public("voxelops.compat.MinkowskiEngine")
+
+
+@named
+class MinkowskiAlgorithm(enum.Enum):
+    """Accepted, and without effect."""
+
+    DEFAULT = 0
+    MEMORY_EFFICIENT = 1
+    SPEED_OPTIMIZED = 2
+
+
+@named
+class SparseTensorOperationMode(enum.Enum):
+    """Whether new tensors each get a manager, or share a global one."""
+
+    SEPARATE_COORDINATE_MANAGER = 0
+    SHARE_COORDINATE_MANAGER = 1
+
+
+@named
+class CoordinateMapKey:
+    """Names a set of sites within its manager."""
+
+    def __init__(self, tensor_stride: Sequence[int], string_id: str = "") -> None:
+        self._key = checks.integers("tensor_stride", tensor_stride, None), string_id
+
+    def get_key(self) -> tuple[list[int], str]:
+        return self.get_tensor_stride(), self._key[1]
+
+    def get_tensor_stride(self) -> list[int]:
+        return list(self._key[0])
+
+    def get_coordinate_size(self) -> int:
+        return len(self._key[0]) + 1
+
+    def is_key_set(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CoordinateMapKey) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"CoordinateMapKey{self.get_key()}"
+
+
+@named
+class CoordinateManager:
+    """The sites of a network's tensors, and the kernel maps between them.
+
+    Its lattices have their axes reversed, since MinkowskiEngine's kernels run along x first.
+    """
+
+    def __init__(
+        self,
+        D: int = 0,
+        num_threads: int = -1,
+        coordinate_map_type: Any = None,
+        allocator_type: Any = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+    ) -> None:
+        self.D = checks.integer("D", D, 1, 4)
+        self._lattices: dict[CoordinateMapKey, Lattice] = {}
+        self._coordinates: dict[CoordinateMapKey, Tensor] = {}
+        self._fields: dict[CoordinateMapKey, Tensor] = {}
+
+    def insert_and_map(
+        self, coordinates: Tensor, tensor_stride: int | Sequence[int] = 1, string_id: str = ""
+    ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
+        """A key for the distinct rows, the first row of each, and each row's place among them."""
+        key, merged = self._insert(coordinates, tensor_stride, string_id)
+        rows = torch.arange(len(coordinates), device=coordinates.device)
+        return key, (rows, rows.clone()) if merged is None else (merged.first, merged.inverse)
+
+    def insert_field(
+        self, coordinates: Tensor, tensor_stride: int | Sequence[int] = 1, string_id: str = ""
+    ) -> CoordinateMapKey:
+        stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
+        key = _unused(self._fields, stride, string_id)
+        self._fields[key] = self._checked(coordinates)
+        return key
+
+    def stride(
+        self, coordinate_map_key: CoordinateMapKey, stride: int | Sequence[int], string_id: str = ""
+    ) -> CoordinateMapKey:
+        """The sites rounded down to a coarser stride. Those that have that key already serve."""
+        lattice = self._lattice(coordinate_map_key)
+        factor = checks.integers("stride", stride, self.D, 1)
+        steps, name = coordinate_map_key.get_key()
+        key = CoordinateMapKey(
+            [a * b for a, b in zip(steps, factor, strict=True)], string_id or name
+        )
+        if key not in self._lattices:
+            self._lattices[key] = lattice.coarser(factor[::-1])
+        return key
+
+    def origin(self) -> CoordinateMapKey:
+        """The key of a global pooling's result: one site for each batch index."""
+        key, count = CoordinateMapKey([0] * self.D), self._batch_size()
+        if key not in self._lattices or len(self._lattices[key]) != count:
+            known = [*(lattice.sites.coords for lattice in self._lattices.values())]
+            cells = [*known, *self._fields.values()][0].new_zeros(count, 1 + self.D).int()
+            cells[:, 0] = torch.arange(count, device=cells.device)
+            zeros = (0,) * self.D
+            self._lattices[key] = Lattice(Sites(cells, (1,) * self.D, count, True), zeros, zeros)
+            self._coordinates.pop(key, None)
+        return key
+
+    def size(self, coordinate_map_key: CoordinateMapKey) -> int:
+        return len(self._lattice(coordinate_map_key))
+
+    def number_of_unique_batch_indices(self) -> int:
+        return self._batch_size()
+
+    def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
+        key = coords_key_or_tensor_strides
+        if not isinstance(key, CoordinateMapKey):
+            key = CoordinateMapKey(checks.integers("tensor_stride", key, self.D))
+        if key not in self._coordinates:
+            self._coordinates[key] = flip_axes(self._lattice(key).coords())
+        return self._coordinates[key]
+
+    def get_coordinate_field(self, coords_key_or_tensor_strides: CoordinateMapKey) -> Tensor:
+        return _found(self._fields, coords_key_or_tensor_strides)
+
+    def _lattice(self, key: CoordinateMapKey) -> Lattice:
+        return _found(self._lattices, key)  # type: ignore[no-any-return]
+
+    def _add(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
+        key = _unused(self._lattices, lattice.stride[::-1], string_id)
+        self._lattices[key] = lattice
+        return key
+
+    def _insert(
+        self, coordinates: Tensor, tensor_stride: int | Sequence[int], string_id: str = ""
+    ) -> tuple[CoordinateMapKey, Merged | None]:
+        stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
+        coordinates = self._checked(coordinates).detach()
+        if coordinates.is_floating_point():
+            if not coordinates.isfinite().all():
+                raise ValueError("coordinates must be finite, got NaN or infinity")
+            coordinates = coordinates.double().floor().clamp(-(2**32), 2**32)
+        whole = coordinates if coordinates.dtype == torch.int32 else coordinates.long()
+        lattice, merged = Lattice.of(flip_axes(whole), stride[::-1])
+        return self._add(lattice, string_id), merged
+
+    def _checked(self, coordinates: Tensor) -> Tensor:
+        coordinates = checks.tensor("coordinates", coordinates, checks.MOVABLE, "N, 1 + D")
+        if coordinates.shape[1] != 1 + self.D:
+            raise ValueError(
+                f"coordinates must have {1 + self.D} columns like the manager's, "
+                f"got {coordinates.shape[1]}"
+            )
+        return coordinates
+
+    def _batch_size(self) -> int:
+        sizes = [lattice.sites.batch_size for lattice in self._lattices.values()]
+        sizes += [int(field[:, 0].max()) + 1 for field in self._fields.values() if len(field)]
+        return max(sizes, default=0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The coordinates, without the kernel maps."""
+        sites = {key: self.get_coordinates(key) for key in self._lattices}
+        return {"D": self.D, "sites": sites, "fields": self._fields}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        CoordinateManager.__init__(self, state["D"])
+        self._fields = state["fields"]
+        for key, coordinates in state["sites"].items():
+            if any(key.get_tensor_stride()):
+                self._insert(coordinates, *key.get_key())
+            else:
+                self.origin()
+
+
+def _unused(taken: dict[CoordinateMapKey, Any], stride: Ints, name: str) -> CoordinateMapKey:
+    names = itertools.chain([name], (f"{name}-{i}" for i in itertools.count(len(taken))))
+    return next(key for name in names if (key := CoordinateMapKey(stride, name)) not in taken)
+
+
+def _found(known: dict[CoordinateMapKey, Any], key: CoordinateMapKey) -> Any:
+    if not isinstance(key, CoordinateMapKey):
+        raise TypeError(f"the key must be a CoordinateMapKey, got {type(key).__name__}")
+    if key not in known:
+        raise ValueError(f"the key must be one of its manager's {list(known)}, got {key}")
+    return known[key]
+
+
+_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
+_shared: CoordinateManager | None = None
+
+
+def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
+    """Whether the tensors made from now on share the global manager."""
+    global _mode
+    _mode = SparseTensorOperationMode(operation_mode)
+
+
+def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    """The mode that was set last."""
+    return _mode
+
+
+def global_coordinate_manager() -> CoordinateManager | None:
+    """The shared manager, if there is one yet."""
+    return _shared
+
+
+def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
+    """The manager that new tensors share, in that mode."""
+    global _shared
+    _shared = coordinate_manager
+
+
+def clear_global_coordinate_manager() -> None:
+    """Forget the shared manager, and with it all of its sites."""
+    set_global_coordinate_manager(None)
+
+
+def new_manager(ndim: int) -> CoordinateManager:
+    if _mode is SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
+        return CoordinateManager(ndim)
+    manager = _shared or CoordinateManager(ndim)
+    set_global_coordinate_manager(manager)
+    return manager

@@ -1,0 +1,106 @@
+"""Normalisation and activations, which leave the sites as they are."""
+
+from typing import Any, ClassVar
+
+import torch
+
+from voxelops.compat._core import checks, group_norm
+from voxelops.compat.MinkowskiEngine._manager import named
+from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
+
+
+@named
+class MinkowskiBatchNorm(MinkowskiModuleBase):
+    """`torch.nn.BatchNorm1d` on the features, kept as `bn`."""
+
+    bn: Any
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        super().__init__()
+        self.bn = torch.nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
+
+    def forward(self, input: Any) -> Any:
+        return checked_rows(input, Rows)._like(self.bn(input.F))
+
+
+@named
+class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
+    """`torch.nn.SyncBatchNorm` on the features, kept as `bn`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+        self.bn = torch.nn.SyncBatchNorm.convert_sync_batchnorm(self.bn, process_group)
+
+    @classmethod
+    def convert_sync_batchnorm(
+        cls, module: torch.nn.Module, process_group: Any = None
+    ) -> torch.nn.Module:
+        """The module with each `MinkowskiBatchNorm` replaced, keeping its weights."""
+        if isinstance(module, MinkowskiBatchNorm):
+            twin = cls(module.bn.num_features).train(module.training)
+            twin.bn = torch.nn.SyncBatchNorm.convert_sync_batchnorm(module.bn, process_group)
+            return twin
+        for name, child in module.named_children():
+            module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return module
+
+
+@named
+class MinkowskiInstanceNorm(MinkowskiModuleBase):
+    """Each channel normalised over each batch element's sites. Weight and bias are [1, C]."""
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__()
+        self.num_features = checks.integer("num_features", num_features, 1)
+        self.weight = torch.nn.Parameter(torch.ones(1, num_features))
+        self.bias = torch.nn.Parameter(torch.zeros(1, num_features))
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.ones_(self.weight)
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        batch_size = checked_rows(input, SparseTensor)._lattice.sites.batch_size
+        rows, sizes = (input.F, input._batch(), batch_size), (self.num_features,) * 2
+        return input._like(group_norm(*rows, *sizes, self.weight, self.bias, 1e-8))
+
+
+class _Activation(MinkowskiModuleBase):
+    MODULE: ClassVar[type[torch.nn.Module]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self.module = self.MODULE(*args, **kwargs)
+
+    def forward(self, input: Any) -> Any:
+        return checked_rows(input, Rows)._like(self.module(input.F))
+
+
+def _activation(name: str) -> type[_Activation]:
+    doc = f"`torch.nn.{name}` on the features, kept as `module`."
+    members = {"MODULE": getattr(torch.nn, name), "__doc__": doc}
+    return named(type(f"Minkowski{name}", (_Activation,), members))
+
+
+_NAMES = """AlphaDropout CELU Dropout ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU
+    LogSigmoid LogSoftmax PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmin Softplus
+    Softshrink Softsign Tanh Tanhshrink Threshold"""
+ACTIVATIONS = {f"Minkowski{name}": _activation(name) for name in _NAMES.split()}
+globals().update(ACTIVATIONS)  # where pickle looks for them

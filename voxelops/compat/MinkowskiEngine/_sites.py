@@ -1,0 +1,91 @@
+"""Layers that choose, unite or read sites, and those that spread a global pooling's result."""
+
+import torch
+from torch import Tensor
+
+from voxelops import gather, scatter
+from voxelops.compat._core import checks
+from voxelops.compat.MinkowskiEngine._manager import named
+from voxelops.compat.MinkowskiEngine._rows import checked_rows
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, union_of
+from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
+
+
+@named
+class MinkowskiPruning(MinkowskiModuleBase):
+    """Keeps the rows at which a bool mask is set, in their order."""
+
+    def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
+        mask = checks.tensor("mask", mask, (torch.bool, torch.uint8), "N")
+        checks.same_rows("mask", mask, len(checked_rows(input, SparseTensor)), "the input")
+        rows = mask.nonzero()[:, 0].to(input.device)
+        key = input._manager._add(input._lattice.subset(rows), "pruned")
+        return input._like(gather(input.F, rows, check=False), key)
+
+
+@named
+class MinkowskiUnion(MinkowskiModuleBase):
+    """The sum of tensors, on the union of their sites."""
+
+    def forward(self, *inputs: SparseTensor) -> SparseTensor:
+        if len(inputs) < 2:
+            raise ValueError(f"inputs must be at least 2 tensors, got {len(inputs)}")
+        key, rows = union_of([checked_rows(x, SparseTensor) for x in inputs])
+        count = inputs[0]._manager.size(key)
+        sums = scatter(torch.cat([x.F for x in inputs]), rows, count, check=False)
+        return inputs[0]._like(sums, key)
+
+
+@named
+class MinkowskiInterpolation(MinkowskiModuleBase):
+    """`SparseTensor.features_at_coordinates` as a layer."""
+
+    def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
+        super().__init__()
+        self.return_kernel_map, self.return_weights = return_kernel_map, return_weights
+
+    def forward(self, input: SparseTensor, tfield: Tensor) -> object:
+        features = checked_rows(input, SparseTensor).features_at_coordinates(tfield)
+        if not (self.return_kernel_map or self.return_weights):
+            return features
+        table, weights = input._corners(tfield)
+        live = table >= 0
+        pairs = [(table[live], live.nonzero()[:, 0].int())] if self.return_kernel_map else []
+        return features, *pairs, *([weights[live].to(tfield)] if self.return_weights else [])
+
+
+@named
+class MinkowskiBroadcast(MinkowskiModuleBase):
+    """A global pooling's result at each site of its batch element."""
+
+    def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
+        return spread
+
+    def forward(self, input: SparseTensor, input_glob: SparseTensor) -> SparseTensor:
+        batch = checked_rows(input, SparseTensor)._batch()
+        spread = gather(checked_rows(input_glob, SparseTensor, "input_glob").F, batch)
+        return input._like(self._combine(input.F, spread))
+
+
+@named
+class MinkowskiBroadcastAddition(MinkowskiBroadcast):
+    """Adds a global pooling's result to each site."""
+
+    def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
+        return features + spread
+
+
+@named
+class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
+    """Multiplies each site by a global pooling's result."""
+
+    def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
+        return features * spread
+
+
+@named
+class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
+    """Appends a global pooling's result to each site's channels."""
+
+    def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
+        return torch.cat([features, spread], 1)

@@ -1,0 +1,126 @@
+"""What convolution and pooling share: a kernel, and the rules for their output sites."""
+
+import enum
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops import KernelMap
+from voxelops.compat._core import Sizes, checks, geometry, reversed_map
+from voxelops.compat._lattice import Kernel
+from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey, named
+from voxelops.compat.MinkowskiEngine._rows import checked_rows
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+
+Targets = Tensor | CoordinateMapKey | SparseTensor | None
+
+
+@named
+class RegionType(enum.Enum):
+    """A kernel's shape. Only `HYPER_CUBE` is served."""
+
+    HYPER_CUBE = 0
+    HYPER_CROSS = 1
+    CUSTOM = 2
+
+
+@named
+class MinkowskiModuleBase(torch.nn.Module):
+    """The base of the layers."""
+
+
+@named
+class MinkowskiNetwork(torch.nn.Module):
+    """A base for networks that knows their number of axes."""
+
+    def __init__(self, D: int) -> None:
+        super().__init__()
+        self.D = D
+
+
+@named
+class KernelGenerator:
+    """A kernel's sizes. An odd size is centred, and an even one starts at the site."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes = -1,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
+        is_transpose: bool = False,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offsets: Tensor | None = None,
+        expand_coordinates: bool = False,
+        axis_types: Any = None,
+        dimension: Any = -1,
+    ) -> None:
+        if region_type is not RegionType.HYPER_CUBE:
+            raise ValueError(f"region_type must be RegionType.HYPER_CUBE, got {region_type}")
+        self.dimension = checks.integer("dimension", dimension, 1, 4)
+        window = geometry(self.dimension, "regular", kernel_size, stride, 0, dilation)
+        self.kernel_size, self.kernel_stride = list(window.kernel_size), list(window.stride)
+        self.kernel_dilation = list(window.dilation)
+        self.kernel_volume = math.prod(self.kernel_size)
+        self.region_type, self.expand_coordinates = region_type, expand_coordinates
+
+
+class WindowLayer(MinkowskiModuleBase):
+    is_transpose = False
+
+    def _configure(
+        self, sizes: tuple[Sizes, ...], given: KernelGenerator | None, expand: bool, dimension: Any
+    ) -> None:
+        """`sizes` are the kernel size, the stride and the dilation."""
+        kernel_size, stride, dilation = sizes
+        self.kernel_generator = given or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        self.dimension, self.expand_coordinates = self.kernel_generator.dimension, expand
+
+    def _kernel(self) -> Kernel:
+        """With its axes reversed, like the manager's lattices."""
+        size, dilation = self.kernel_generator.kernel_size, self.kernel_generator.kernel_dilation
+        first = (-(k // 2) * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True))
+        return Kernel(tuple(size), tuple(first), tuple(dilation)).flipped()
+
+    def _mapped(self, x: SparseTensor, targets: Targets) -> tuple[KernelMap, CoordinateMapKey]:
+        if self.dimension != checked_rows(x, SparseTensor).D:
+            raise ValueError(f"the input must have {self.dimension} spatial axes, got {x.D}")
+        key = self._outputs(x, targets)
+        inputs, outputs = x._lattice, x._manager._lattice(key)
+        if self.is_transpose:
+            return reversed_map(outputs.map_to(inputs, self._kernel())), key
+        return inputs.map_to(outputs, self._kernel()), key
+
+    def _outputs(self, x: SparseTensor, targets: Targets) -> CoordinateMapKey:
+        manager, lattice, stride = x._manager, x._lattice, self.kernel_generator.kernel_stride
+        if isinstance(targets, SparseTensor):
+            if targets._manager is not manager:
+                raise ValueError("coordinates must share the input's coordinate_manager")
+            return targets._key
+        if isinstance(targets, CoordinateMapKey):
+            return targets
+        factor = tuple(stride[::-1])
+        if self.is_transpose:
+            steps = list(lattice.finer_stride(factor)[::-1])
+        else:
+            steps = [a * b for a, b in zip(x.tensor_stride, stride, strict=True)]
+        if targets is not None:
+            return manager._insert(targets, steps)[0]
+        if not self.is_transpose:
+            if self.expand_coordinates:
+                return manager._add(lattice.reached(self._kernel(), factor))
+            return manager.stride(x._key, stride)
+        known = CoordinateMapKey(steps)
+        if known in manager._lattices and not self.expand_coordinates:
+            return known
+        return manager._add(lattice.grown(self._kernel(), factor))
+
+    def extra_repr(self) -> str:
+        sizes = self.kernel_generator
+        return (
+            f"kernel_size={sizes.kernel_size}, stride={sizes.kernel_stride}, "
+            f"dilation={sizes.kernel_dilation}"
+        )
