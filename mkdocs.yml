@@ -33,6 +33,7 @@ nav:
       - capacity.md
       - tables.md
       - boxes.md
+      - points.md
       - pytorch.md
   - Existing models:
       - moving-over.md
