@@ -5,12 +5,12 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import ninja
 
 from build_tools import BUILD, ROOT, cuda, write_if_changed
 from build_tools.headers import third_party_headers
+from build_tools.runner import object_name, run_ninja
 from codegen import FAMILIES, generate
 from codegen.bindings.fakes import kernels
 from codegen.core.target import Target
@@ -51,29 +51,59 @@ def install(targets: list[Target], package: Path) -> None:
 
 def build(target: Target, *, sanitize: bool = False) -> Path:
     """Build one target's module, incrementally, and return its path under `build/`."""
-    variant = target.value + ("-sanitized" if sanitize else "")
-    folder = BUILD / f"{variant}-{sys.implementation.cache_tag}"
+    folder = _folder(target.value + ("-sanitized" if sanitize else ""))
     sources = write_sources(target, folder / "src")
-    module = folder / f"{target.module}{sysconfig.get_config_var('EXT_SUFFIX')}"
-    lines = []
-    for rule, command in _commands(target, folder, sanitize).items():
-        lines += [f"rule {rule}", f"  description = {variant} $out"]
-        quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-        text = quote(command).replace("$", "$$")
-        if rule == "link":
-            lines.append(f"  command = {text} $in -o $out")
-        else:
-            lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
-            lines += ["  depfile = $out.d", "  deps = gcc"]
-    objects = [f"{source.parent.parent.name}-{source.stem}.o" for source in sources]
-    for source, output in zip(sources, objects, strict=True):
-        lines.append(f"build {output}: {source.suffix[1:]} {source.relative_to(folder).as_posix()}")
-    lines.append(f"build {module.name}: link {' '.join(objects)}")
-    write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())
-    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
-    program = Path(ninja.BIN_DIR, "ninja") if ninja.BIN_DIR else "ninja"
-    subprocess.run([program, "-C", folder, "-j", jobs], check=True)
-    return module
+    run_ninja(folder, _commands(target, folder, sanitize), sources, _module_name(target))
+    return folder / _module_name(target)
+
+
+def op_objects(target: Target) -> list[Path]:
+    """The objects of a target's module that hold its ops, and know nothing of Python."""
+    folder = _folder(target.value)
+    sources = write_sources(target, folder / "src")
+    names = [name for name in map(object_name, sources) if not name.startswith("python-")]
+    run_ninja(folder, _commands(target, folder, False), sources, _module_name(target), only=names)
+    return [folder / name for name in names]
+
+
+def build_library(
+    name: str,
+    files: Mapping[str, str],
+    targets: Sequence[Target],
+    *,
+    flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
+) -> Path:
+    """Link a binding's generated files with the objects of the modules into the library `name`.
+
+    `targets` is the cpu target, alone or before another. The `.cc` files are host code, which sees
+    the `Entries.h` of each target and, with a second one, `VX_WITH_CUDA` and CUDA's runtime.
+    """
+    folder = _folder("-".join([name.partition(".")[0], *(target.value for target in targets)]))
+    linked = [path for target in targets for path in op_objects(target)]
+    for path, text in files.items():
+        write_if_changed(folder / "src" / path, text.encode())
+    commands = _commands(Target.CPU, folder, False)
+    if Target.EMULATED in targets:
+        commands["cc"].insert(len(compiler()), f"-I{ROOT / 'tests' / 'emulation'}")
+    commands["cc"] += [f"-I{_folder(target.value) / 'src'}" for target in targets]
+    commands["cc"] += ["-O1", f"-DVX_WITH_CUDA={len(targets) - 1}", *flags]
+    commands["link"] += link_flags
+    if Target.CUDA in targets and (nvcc := cuda.find_nvcc()):
+        commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
+        commands["link"] += ["-Wl,--push-state,--no-as-needed", "-ldl", "-lrt", "-Wl,--pop-state"]
+        linked.append(cuda.static_runtime(nvcc))
+    sources = [folder / "src" / path for path in files if path.endswith(".cc")]
+    run_ninja(folder, commands, sources, name, linked=linked)
+    return folder / name
+
+
+def _folder(variant: str) -> Path:
+    return BUILD / f"{variant}-{sys.implementation.cache_tag}"
+
+
+def _module_name(target: Target) -> str:
+    return f"{target.module}{sysconfig.get_config_var('EXT_SUFFIX')}"
 
 
 def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 _OLDEST = 75
@@ -32,10 +33,23 @@ def find_nvcc() -> str | None:
 
 def include_folder(nvcc: str) -> str:
     """The toolkit's headers, wherever its packaging put them."""
-    probe = [nvcc, "--dryrun", "-x", "cu", "-c", os.devnull]
-    listed = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
-    found = re.search(r'INCLUDES="-I([^"]+)"', listed)
+    found = re.search(r'INCLUDES="-I([^"]+)"', _settings(nvcc))
     return found[1] if found else "/usr/include"
+
+
+def static_runtime(nvcc: str) -> Path:
+    """The toolkit's runtime, for a library that the host compiler links."""
+    listed = re.findall(r'-L([^"\s]+)', _settings(nvcc))
+    folders = [*listed, Path(include_folder(nvcc), "..", "lib")]
+    for archive in (Path(folder, "libcudart_static.a").resolve() for folder in folders):
+        if archive.exists():
+            return archive
+    raise FileNotFoundError(f"the toolkit of {nvcc} has no libcudart_static.a")
+
+
+def _settings(nvcc: str) -> str:
+    probe = [nvcc, "--dryrun", "-x", "cu", "-c", os.devnull]
+    return subprocess.run(probe, capture_output=True, text=True, check=True).stderr
 
 
 def architectures() -> list[str]:

@@ -1,0 +1,83 @@
+"""Writes a ninja file and runs it, with its progress in sight."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import ninja
+
+from build_tools import write_if_changed
+
+Commands = Mapping[str, Sequence[str]]
+"""The command for each suffix of a source, and for `link`, without its files."""
+
+
+def object_name(source: Path) -> str:
+    return f"{source.parent.parent.name}-{source.stem}.o"
+
+
+def run_ninja(
+    folder: Path,
+    commands: Commands,
+    sources: Sequence[Path],
+    product: str,
+    *,
+    linked: Sequence[Path] = (),
+    only: Sequence[str] = (),
+) -> None:
+    """Compile the sources, in their order, and link them with `linked`; or make `only` some."""
+    quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    label, lines = folder.name.removesuffix(f"-{sys.implementation.cache_tag}"), []
+    for rule, command in commands.items():
+        lines += [f"rule {rule}", f"  description = {label} $out"]
+        text = quote(command).replace("$", "$$")
+        if rule == "link":
+            lines.append(f"  command = {text} $in -o $out")
+        else:
+            lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
+            lines += ["  depfile = $out.d", "  deps = gcc"]
+    for source in sources:
+        lines.append(f"build {object_name(source)}: {source.suffix[1:]} {_path(source, folder)}")
+    inputs = [*map(object_name, sources), *(_path(path, folder) for path in linked)]
+    lines.append(f"build {product}: link {' '.join(inputs)}")
+    write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())
+    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
+    program = str(Path(ninja.BIN_DIR, "ninja")) if ninja.BIN_DIR else "ninja"
+    _run_in_sight([program, "-C", str(folder), "-j", jobs, *only])
+
+
+def _path(path: Path, folder: Path) -> str:
+    text = Path(os.path.relpath(path, folder)).as_posix()
+    return text.replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
+
+
+def _run_in_sight(command: list[str]) -> None:
+    """pip and pytest keep a build's output to themselves, so its steps also go to the terminal."""
+    environment = {"NINJA_STATUS": "[%f/%t] ", **os.environ}
+    if sys.stdout.isatty():
+        subprocess.run(command, env=environment, check=True)
+        return
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, text=True, errors="replace"
+    ) as running:
+        assert running.stdout is not None
+        stepped = False
+        for line in running.stdout:
+            print(line, end="", flush=True)
+            if line.startswith("["):
+                stepped = True
+                _show(f"voxelops: {line.strip()}")
+    if stepped:
+        _show("")
+    if running.returncode:
+        raise subprocess.CalledProcessError(running.returncode, command)
+
+
+def _show(status: str) -> None:
+    """On the terminal's last line, where any other output overwrites it."""
+    with suppress(OSError), open(os.open("/dev/tty", os.O_WRONLY), "w") as terminal:
+        terminal.write(f"\r\x1b[K{status}\r")
