@@ -80,6 +80,15 @@ def test_pickles_open_in_a_process_that_has_imported_nothing(release):
     assert int(subprocess.check_output(command, cwd=HERE.parents[1], timeout=300)) > 200
 
 
+@pytest.mark.parametrize("release", RELEASES[-1:])
+def test_objects_of_no_release_yet_work_after_pickling(release):
+    data = objects.make_inputs()
+    for name, case in objects.CASES.items():
+        if f"pickles/{name}" not in files(release, "objects"):
+            stored = pickle.dumps(value := case.make(data))
+            assert_as_released(case.use(pickle.loads(stored), data), case.use(value, data))
+
+
 def test_every_public_class_has_a_case():
     data = objects.make_inputs()
     made = {type(case.make(data)) for case in objects.CASES.values()}
