@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 import voxelops.compat
-from examples.scans import read_scan, simulate_scan
+from examples.files import add_columns, read_scan
+from examples.scans import simulate_scan
 
 # The shipped config, and the columns of its points.
 MODELS = {
@@ -59,6 +60,7 @@ def predict(model: Any, points: Tensor) -> Any:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.detect", description=__doc__)
     parser.add_argument("scan", nargs="?", type=Path, help="simulated if left out")
+    add_columns(parser)
     parser.add_argument("--model", choices=MODELS, default="second")
     parser.add_argument("--checkpoint", type=Path, help="of the same config")
     parser.add_argument("--device", type=torch.device, default="cpu")
@@ -66,9 +68,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     if importlib.util.find_spec("mmdet3d") is None:
         parser.error("mmdet3d is not installed; run .ci/install-detectors")
     try:
-        points = torch.from_numpy(read_scan(args.scan) if args.scan else simulate_scan()[0])
+        scan = read_scan(args.scan, args.columns) if args.scan else simulate_scan()[0]
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    points = torch.from_numpy(scan)
+    if points.dtype == torch.float64:
+        parser.error(f"{args.scan} has map coordinates; a detector needs metres from the sensor")
+    if args.scan and args.scan.suffix.lower() not in (".bin", ".npy"):
+        points = points[:, :4]  # colours would be taken for the time of the sweep
     points = torch.nn.functional.pad(points, (0, MODELS[args.model][1] - points.shape[1]))
 
     torch.manual_seed(0)

@@ -13,9 +13,12 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 import voxelops
-from examples.scans import read_scan, simulate_scan
+from examples.files import add_columns, read_scan
+from examples.scans import grid_for, simulate_scan, unit_of
 
-GRID = voxelops.VoxelGrid((0.32, 0.32, 6), (-51.2, -51.2, -3, 51.2, 51.2, 3))
+GRID = voxelops.VoxelGrid(
+    (0.32, 0.32, 6), (-51.2, -51.2, -3, 51.2, 51.2, 3)
+)  # the simulated street's
 
 
 class PillarEncoder(nn.Module):
@@ -45,14 +48,30 @@ def from_above(features: Tensor, pillars: Tensor, batch: int, grid: voxelops.Vox
     return cells.view(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
-def draw(path: Path, maps: dict[str, Tensor], occupied: Tensor) -> None:
+def on_its_grid(points: Tensor) -> tuple[Tensor, voxelops.VoxelGrid]:
+    """A scan's positions from its lowest corner, and up to about 320 pillars a side over them."""
+    fine = grid_for(points, [0.1 * unit_of(points)] * 3)
+    step, (z, y, x) = fine.voxel_size[0], fine.shape
+    side = step * max(x / 320, y / 320, 1)
+    local = (points[:, :3] - points.new_tensor(fine.point_range[:3])).float()
+    limits = 0, 0, 0, x * step + side, y * step + side, (z + 1) * step
+    return local, voxelops.VoxelGrid((side, side, limits[5]), limits)
+
+
+def draw(
+    path: Path, maps: dict[str, Tensor], occupied: Tensor, grid: voxelops.VoxelGrid = GRID
+) -> None:
     figure = Figure(figsize=(11, 5), layout="constrained")
-    left, bottom, _, right, top, _ = GRID.point_range
+    left, bottom, floor, right, top, ceiling = grid.point_range
     for number, (title, values) in enumerate(maps.items(), 1):
         axes = figure.add_subplot(1, len(maps), number, title=title, xlabel="x, m", ylabel="y, m")
         pixels = torch.where(occupied, values, torch.nan).detach().cpu().numpy()
         image = axes.imshow(
-            pixels, origin="lower", extent=(left, right, bottom, top), vmin=0, vmax=3
+            pixels,
+            origin="lower",
+            extent=(left, right, bottom, top),
+            vmin=0,
+            vmax=(ceiling - floor) / 2,
         )
     figure.colorbar(image, label="m")
     figure.savefig(path, dpi=120)
@@ -61,6 +80,7 @@ def draw(path: Path, maps: dict[str, Tensor], occupied: Tensor) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.pillars", description=__doc__)
     parser.add_argument("scan", nargs="?", type=Path, help="default: a simulated street")
+    add_columns(parser)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--out", type=Path, default=Path("pillars.png"))
@@ -68,22 +88,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.steps < 1:
         parser.error(f"--steps must be at least 1, got {args.steps}")
     try:
-        scan = read_scan(args.scan) if args.scan else simulate_scan(steps=1024)[0]
+        scan = read_scan(args.scan, args.columns) if args.scan else simulate_scan(steps=1024)[0]
+        points = torch.from_numpy(scan).to(args.device)
+        points, grid = on_its_grid(points) if args.scan else (points, GRID)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
     torch.manual_seed(0)
-    points = torch.from_numpy(scan).to(args.device)
     z = points[:, 2:3]
     limits, pillars = voxelops.dynamic_scatter(
-        torch.cat([z, -z], 1), voxelops.voxel_coords(points, GRID)
+        torch.cat([z, -z], 1), voxelops.voxel_coords(points, grid)
     )
     if len(pillars) == 0:
-        parser.error(f"the scan has no point within {GRID.point_range}")
+        parser.error("the scan has no finite point")
     heights = limits.sum(1, keepdim=True)
-    target, occupied = (from_above(v, pillars, 1, GRID)[0, 0] for v in (heights, heights * 0 + 1))
+    target, occupied = (from_above(v, pillars, 1, grid)[0, 0] for v in (heights, heights * 0 + 1))
 
-    encoder, head = PillarEncoder(GRID).to(args.device), nn.Conv2d(32, 1, 1).to(args.device)
+    encoder, head = PillarEncoder(grid).to(args.device), nn.Conv2d(32, 1, 1).to(args.device)
     optimizer = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=0.02)
     points.requires_grad_()
     for step in range(args.steps):
@@ -102,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"{len(points):,} points in {len(pillars):,} pillars give a map of {list(features.shape)}"
     )
     print(f"the gradient reaches {int(points.grad.any(1).sum()):,} points")
-    draw(args.out, {"Height range": target, "From the feature map": predicted}, occupied > 0)
+    draw(args.out, {"Height range": target, "From the feature map": predicted}, occupied > 0, grid)
     print(f"wrote {args.out}")
 
 

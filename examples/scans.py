@@ -1,34 +1,43 @@
-"""Scans for the examples, benchmarks and tests: read from a file, or simulated."""
+"""Scans for the examples and benchmarks: simulated ones, and the grid that suits a real one."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
+
+import voxelops
+from examples.files import read_scan as read_scan
 
 Points = NDArray[np.float32]
 CLASSES = ("ground", "building", "car", "pole")
 _SENSOR_HEIGHT = 1.73
 
 
-def read_scan(path: Path) -> Points:
-    """A KITTI `.bin` (4 columns), a nuScenes `.pcd.bin` (5) or an [N, C] `.npy` file."""
-    name = path.name.lower()
-    if name.endswith(".npy"):
-        try:
-            points = np.load(path, allow_pickle=False)
-        except (ValueError, EOFError):
-            raise ValueError(f"{path} is not a NumPy file of numbers") from None
-        if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
-            raise ValueError(
-                f"{path} must hold [N, 3 or more] numbers, got {points.dtype} {list(points.shape)}"
-            )
-        return np.asarray(points, np.float32)
-    if not name.endswith(".bin"):
-        raise ValueError(f"{path} must end in .bin, .pcd.bin or .npy")
-    columns = 5 if name.endswith(".pcd.bin") else 4
-    if path.stat().st_size % (4 * columns):
-        raise ValueError(f"{path} is not a whole number of points with {columns} float32 columns")
-    return np.fromfile(path, np.float32).reshape(-1, columns)
+def unit_of(points: Tensor) -> float:
+    """The power of ten by which a scan is sparser than a car's LiDAR sweep in metres.
+
+    It is 10 for an aerial survey, say, and 1000 for a sweep in millimetres.
+    """
+    xyz = _finite(points).unique(dim=0)
+    if len(xyz) < 100:
+        return 1.0
+    xyz = (xyz - xyz.median(0).values).float()
+    spacing = voxelops.knn(xyz, xyz[:: 1 + len(xyz) // 2000], 2)[0][:, 1].median()
+    return float(10 ** (spacing.double().clamp(1e-9, 1e9) / 0.04).log10().round())
+
+
+def grid_for(points: Tensor, voxel_size: Sequence[float]) -> voxelops.VoxelGrid:
+    """The smallest grid around a scan, but for strays that are half a million voxels away."""
+    xyz = _finite(points)
+    if len(xyz):
+        middle = xyz[(xyz - xyz.median(0).values).abs().sum(1).argmin()]
+        xyz = xyz[((xyz - middle).abs() <= 2**19 * xyz.new_tensor(voxel_size).abs()).all(1)]
+    return voxelops.VoxelGrid.around(xyz if len(xyz) else xyz.new_zeros(1, 3), voxel_size)
+
+
+def _finite(points: Tensor) -> Tensor:
+    return points[points[:, :3].isfinite().all(1), :3]
 
 
 def simulate_scan(

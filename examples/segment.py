@@ -1,120 +1,160 @@
-"""A small sparse U-Net learns to segment simulated scans, in about a minute on a laptop's CPU."""
+"""A small MinkUNet learns to segment simulated scans, or a folder of labelled ones."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
-from tqdm import trange
+from tqdm import tqdm, trange
 
 import voxelops
-from examples.scans import CLASSES, simulate_scan
+from examples.files import SUFFIXES, add_columns, read_labelled
+from examples.minkunet import minkunet
+from examples.scans import CLASSES, grid_for, simulate_scan, unit_of
 from voxelops import SparseTensor, nn
 
-GRID = voxelops.VoxelGrid((0.25, 0.25, 0.25), (-40, -28, -2.1, 40, 28, 1.9))
-COLOURS = ("0.75", "tab:orange", "tab:blue", "tab:red")
+GRID = voxelops.VoxelGrid((0.25, 0.25, 0.25), (-40, -28, -2.1, 40, 28, 1.9))  # the simulated scans'
 
 
 class Sample(NamedTuple):
+    """A scan's voxels: the mean of their points' columns, their sites and their classes or -1."""
+
     means: Tensor
     coords: Tensor
     labels: Tensor
+    shape: tuple[int, ...] = GRID.shape
 
     def tensor(self) -> SparseTensor:
-        """Height and intensity only: the network has to learn shapes, not where things stand."""
-        features = torch.nn.functional.pad(self.means[:, 2:], (0, 1), value=1.0)
-        return SparseTensor(features, self.coords, GRID.shape, batch_size=1)
+        """Without x and y: the network has to learn shapes, not where things stand."""
+        features = torch.nn.functional.pad(self.means[:, 2:].float(), (0, 1), value=1.0)
+        return SparseTensor(features, self.coords, self.shape, batch_size=1)
+
+
+def voxelized(points: Tensor, labels: Tensor, grid: voxelops.VoxelGrid) -> Sample:
+    voxels = voxelops.voxelize(points, grid, max_points=None, reduce="mean")
+    return Sample(voxels.features, voxels.coords, voxelops.voxel_labels(labels, voxels), grid.shape)
 
 
 def sample(seed: int) -> Sample:
-    points, labels = map(torch.from_numpy, simulate_scan(seed, beams=40, steps=720))
-    voxels = voxelops.voxelize(points, GRID, max_points=None, reduce="mean")
-    votes = torch.nn.functional.one_hot(labels, len(CLASSES)).float()
-    votes = voxelops.scatter(votes, voxels.point_voxel, len(voxels.coords))
-    return Sample(voxels.features, voxels.coords, votes.argmax(1))
+    points, labels = simulate_scan(seed, beams=40, steps=720)
+    return voxelized(torch.from_numpy(points), torch.from_numpy(labels), GRID)
 
 
-def block(conv: torch.nn.Module, channels: int) -> nn.SparseSequential:
-    return nn.SparseSequential(conv, torch.nn.BatchNorm1d(channels), torch.nn.ReLU())
+def unet(channels: int = 3, classes: int = len(CLASSES)) -> nn.SparseSequential:
+    return minkunet(channels, classes, down=(32, 48), up=(32, 16), blocks=1, stem=(16, 3))
 
 
-class Level(nn.SparseModule):
-    """Down to the inner levels and back, around a skip connection."""
+def read_folder(
+    folder: Path, columns: int | None, size: float | None, ignore: Sequence[int]
+) -> tuple[list[Sample], list[str]]:
+    """A sample for each file, and the labels that became the classes."""
+    paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
+    if len(paths) < 2:
+        raise ValueError(
+            f"{folder} must hold two scans or more ({' '.join(SUFFIXES)}), to train on and to "
+            f"hold out, got {len(paths)}"
+        )
+    scans: list[Sample] = []
+    for path in tqdm(paths, desc="reading"):
+        points, labels = map(torch.from_numpy, read_labelled(path, columns))
+        labels[(labels < 0) | torch.isin(labels, labels.new_tensor(ignore))] = -1
+        size = 0.1 * unit_of(points) if size is None else size
+        scan = voxelized(points, labels, grid_for(points, [size] * 3))
+        if scans and points.shape[1] != scans[0].means.shape[1]:
+            raise ValueError(f"{path} must have the same columns as {paths[0]}")
+        if not (scan.labels >= 0).any():
+            raise ValueError(f"{path} has no point with a label that counts")
+        if (scan.coords[:, 1:] < 4).all():
+            raise ValueError(f"{path} is too small for voxels of {size:g}; lower --voxel-size")
+        scan.means[:, 2] -= scan.means[:, 2].median()  # a map's heights are above the sea
+        scans.append(scan)
+    print(f"{len(scans)} scans in {sum(len(s.coords) for s in scans):,} voxels of {size:g}")
 
-    def __init__(self, channels: int, *inner: int) -> None:
-        super().__init__()
-        self.before = block(nn.SubMConv3d(channels, channels, 3, bias=False), channels)
-        self.inner = None
-        if inner:
-            self.inner = nn.SparseSequential(
-                block(nn.SparseConv3d(channels, inner[0], 2, stride=2, bias=False), inner[0]),
-                Level(*inner),
-                block(nn.SparseInverseConv3d(inner[0], channels, 2, bias=False), channels),
-            )
-        self.after = block(nn.SubMConv3d(channels, channels, 3, bias=False), channels)
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        x = self.before(x)
-        out: SparseTensor = self.after(x if self.inner is None else x + self.inner(x))
-        return out
-
-
-def unet() -> nn.SparseSequential:
-    stem = block(nn.SubMConv3d(3, 16, 3, bias=False), 16)
-    return nn.SparseSequential(stem, Level(16, 32, 48), torch.nn.Linear(16, len(CLASSES)))
-
-
-def draw(scan: Sample, predicted: Tensor, path: Path) -> None:
-    figure = Figure(figsize=(13, 5), layout="constrained")
-    panels = {"A held-out scan": scan.labels, "Predicted": predicted}
-    for axes, (title, labels) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for label, (name, colour) in enumerate(zip(CLASSES, COLOURS, strict=True)):
-            axes.scatter(*scan.means[labels == label, :2].T, s=3, c=colour, lw=0, label=name)
-        axes.set(aspect="equal", title=title, xlabel="x, m", ylabel="y, m")
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, markerscale=4
-    )
-    figure.savefig(path, dpi=120)
+    # Colours, intensities and heights come in any range, and NaN marks a missing value.
+    values = torch.cat([scan.means[:, 2:] for scan in scans]).nan_to_num(0, 0, 0)
+    spread, mean = torch.std_mean(values, 0)
+    classes = torch.cat([scan.labels[scan.labels >= 0] for scan in scans]).unique()
+    for means, _, labels, _ in scans:
+        means[:, 2:] = ((means[:, 2:] - mean) / spread).nan_to_num(0, 0, 0)
+        labels[labels >= 0] = torch.searchsorted(classes, labels[labels >= 0])
+    return scans, [f"label {value}" for value in classes.tolist()]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m examples.segment", description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--scans", type=int, default=24, help="to train on")
-    parser.add_argument("--out", type=Path, default=Path("segmentation.png"))
-    args = parser.parse_args(argv)
-    if min(args.steps, args.scans) < 1:
-        parser.error("--steps and --scans must be at least 1")
-
-    torch.manual_seed(0)
-    scans = [sample(seed) for seed in trange(args.scans + 4, desc="simulating")]
-    held_out, training, model = scans[:4], scans[4:], unet()
+def train(model: torch.nn.Module, scans: Sequence[Sample], steps: int) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=args.steps)
-    for step in (bar := trange(args.steps, desc="training")):
-        scan = training[step % len(training)]
-        loss = torch.nn.functional.cross_entropy(model(scan.tensor()).features, scan.labels)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
+    for step in (bar := trange(steps, desc="training")):
+        scan = scans[step % len(scans)]
+        logits = model(scan.tensor()).features
+        loss = torch.nn.functional.cross_entropy(logits, scan.labels, ignore_index=-1)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         schedule.step()
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
 
+
+def ious(predicted: Tensor, truth: Tensor, names: Sequence[str]) -> Mapping[str, float]:
+    """Over the voxels that have a label, for the classes among them."""
+    predicted, truth = predicted[truth >= 0], truth[truth >= 0]
+    pairs = {names[c]: (predicted == c, truth == c) for c in truth.unique().tolist()}
+    return {name: float((a & b).sum() / (a | b).sum()) for name, (a, b) in pairs.items()}
+
+
+def draw(scan: Sample, predicted: Tensor, path: Path, names: Sequence[str] = CLASSES) -> None:
+    figure = Figure(figsize=(13, 5), layout="constrained")
+    count, order = len(names), scan.means[:, 2].argsort()
+    colours = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
+    panels = {"A held-out scan": scan.labels, "Predicted": predicted}
+    for axes, (title, labels) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        rows = order[labels[order] >= 0]
+        axes.scatter(*scan.means[rows, :2].T, s=3, c=colours(labels[rows].numpy()), lw=0)
+        axes.set(aspect="equal", title=title, xlabel="x, m", ylabel="y, m")
+    dots = [axes.scatter([], [], color=colours(c)) for c in range(count)]
+    figure.legend(dots, names, loc="outside lower center", ncols=min(count, 10))
+    figure.savefig(path, dpi=120)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m examples.segment", description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="every fifth file is held out")
+    add_columns(parser)
+    parser.add_argument("--voxel-size", type=float, help="of files; default: by their spacing")
+    parser.add_argument("--ignore", type=int, action="append", default=[], metavar="LABEL")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--scans", type=int, default=24, help="to simulate and train on")
+    parser.add_argument("--out", type=Path, default=Path("segmentation.png"))
+    args = parser.parse_args(argv)
+    if min(args.steps, args.scans) < 1:
+        parser.error("--steps and --scans must be at least 1")
+    if not args.out.parent.is_dir():
+        parser.error(f"--out must be in a folder that exists, got {args.out}")
+
+    if args.folder:
+        try:
+            scans, names = read_folder(args.folder, args.columns, args.voxel_size, args.ignore)
+        except (OSError, ValueError) as error:
+            parser.exit(1, f"error: {error}\n")
+        held_out, training = scans[::5], [scan for i, scan in enumerate(scans) if i % 5]
+    elif args.columns is not None or args.voxel_size is not None or args.ignore:
+        parser.error("--columns, --voxel-size and --ignore are for a folder of scans")
+    else:
+        scans = [sample(seed) for seed in trange(args.scans + 4, desc="simulating")]
+        held_out, training, names = scans[:4], scans[4:], list(CLASSES)
+
+    torch.manual_seed(0)
+    model = unet(scans[0].means.shape[1] - 1, len(names))
+    train(model, training, args.steps)
     with torch.inference_mode():
         outputs = [model.eval()(scan.tensor()).features.argmax(1) for scan in held_out]
-    predicted, truth = torch.cat(outputs), torch.cat([scan.labels for scan in held_out])
-    scores = {
-        name: float(
-            ((predicted == c) & (truth == c)).sum() / ((predicted == c) | (truth == c)).sum()
-        )
-        for c, name in enumerate(CLASSES)
-    }
+    scores = ious(torch.cat(outputs), torch.cat([scan.labels for scan in held_out]), names)
     print(f"held-out mean IoU {sum(scores.values()) / len(scores):.3f}:", end=" ")
     print(", ".join(f"{name} {score:.3f}" for name, score in scores.items()))
-    draw(held_out[0], outputs[0], args.out)
+    draw(held_out[0], outputs[0], args.out, names)
     print(f"saved {args.out}")
 
 

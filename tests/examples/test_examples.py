@@ -41,7 +41,7 @@ def test_scan(tmp_path, picture, name):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.bin", "whole number of points"), ("a.npy", "not a NumPy file"), ("a.ply", "must end in")],
+    [("a.bin", "whole number of points"), ("a.npy", "not a NumPy file"), ("a.e57", "must end in")],
 )
 def test_scan_refuses_bad_files(tmp_path, picture, name, message):
     (tmp_path / name).write_bytes(b"12345")
