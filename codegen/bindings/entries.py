@@ -27,7 +27,7 @@ class Entries(pccm.ParameterizedClass):  # type: ignore[misc]
         super().__init__()
         self.namespace = f"vx.{target.device}.{family.name}"
         self.class_name = "Entries"
-        self.add_include("voxelops/core/entry.h")
+        self.add_include("voxelops/core/checks.h")
         scope, included = f"::vx::{target.device}::{family.name}", set()
         for op in family.ops:
             lines = ["enter(ctx);", *_checks(op), *_build_and_run(op, scope)]
@@ -37,11 +37,20 @@ class Entries(pccm.ParameterizedClass):  # type: ignore[misc]
                 code.code_after_include = f"#include <voxelops/{family.name}/{op.header}.h>"
             code.arg("ctx", "Context&")
             for item in op.arguments:
-                code.arg(item.name, f"const {argument_type(op, item)}&")
+                code.arg(_parameter(op, item), f"const {argument_type(op, item)}&")
             meta = StaticMemberFunctionMeta(
                 name=op.name, impl_loc=op.header, impl_file_suffix=target.suffix
             )
             self.add_func_decl(FunctionDecl(meta, code))
+
+
+def _parameter(op: Op, item: Item) -> str:
+    """In an entry's body, an optional tensor's own name is a pointer."""
+    return f"maybe_{item.name}" if op.is_tensor(item) and item.mark == "?" else item.name
+
+
+def _pointer(item: Item) -> str:
+    return item.name if item.mark == "?" else f"&{item.name}"
 
 
 def _given(item: Item) -> tuple[str, str]:
@@ -51,6 +60,8 @@ def _given(item: Item) -> tuple[str, str]:
 
 def _checks(op: Op) -> Iterator[str]:
     for item in filter(op.is_tensor, op.arguments):
+        if item.mark == "?":
+            yield f"const Tensor* {item.name} = vx::pointer_to({_parameter(op, item)});"
         present, tensor = _given(item)
         axes = f"[{', '.join(map(ast.unparse, item.axes))}]"
         named, is_open = len(item.axes) - item.is_open, str(item.is_open).lower()
@@ -77,7 +88,7 @@ def _size(op: Op, item: Item, axis: int) -> str:
         return f"{item.name} ? {read} : 0" if item.mark == "?" else read
     if axis == 0:
         return f"axes_of({item.name}, 0, {item.name}_leading)"
-    return f"{item.name}.dim({item.name}_leading + {axis - 1})"
+    return f"shape_of({item.name})[{item.name}_leading + {axis - 1}]"
 
 
 def _expectations(op: Op, item: Item) -> Iterator[str]:
@@ -107,7 +118,7 @@ def _build_and_run(op: Op, scope: str) -> Iterator[str]:
     yield "  validate(op);"
     for at, item in enumerate(op.arguments):
         if op.is_tensor(item):
-            yield f"  attach(ctx, {at}, {item.name}, op.{item.name});"
+            yield f"  attach(ctx, {at}, {_pointer(item)}, op.{item.name});"
     yield f"  {scope}::{op.name}(ctx, op);"
     yield "};"
     yield from _dispatch(op, [*op.types, *op.constants], [])
@@ -116,7 +127,7 @@ def _build_and_run(op: Op, scope: str) -> Iterator[str]:
 def _field(op: Op, item: Item) -> str:
     if op.is_tensor(item):
         const, folded = "const " * (item.mark != "!"), f", {item.name}_leading" * item.is_open
-        return f"outline<{const}{structs.element(item)}>({item.name}{folded})"
+        return f"outline<{const}{structs.element(item)}>({_pointer(item)}{folded})"
     if item.kind in op.choices:
         options = _listed([f'"{option}"' for option in op.choices[item.kind].options])
         return f'{item.kind}(choose("{item.name}", {item.name}, {{{options}}}))'

@@ -10,7 +10,7 @@ _COLUMNS = Constant("c", (4, 5, 7))
 
 class Boxes(Family):
     box_overlaps = op(
-        "`mode` numbers the divisor as `boxes/overlap.h` does.",
+        "By `mode`: 0 divides the intersection by the union, 1 by `a`, 2 by `b`, and 3 not at all.",
         _PAIRS,
         "T out[*batch, n, *([] if aligned else [m])]",
         T=REALS,

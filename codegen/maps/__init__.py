@@ -12,7 +12,9 @@ class Maps(Family):
     """With `check`, rows that are out of range or repeated raise. Without it, the first kind has
     no links, and of the second only the last has any.
 
-    On padded sites nothing raises, and `report` tells what would have. `maps/report.h` reads it.
+    On padded sites nothing raises, and `report` tells what would have. Its entries are -1, or
+    INT32_MAX minus the first row out of range; the same for the first repeated row; and the number
+    of outputs, if they exceed the capacity.
     """
 
     submanifold_map = op(

@@ -1,5 +1,6 @@
 // One program with the objects of both devices and no Python. It builds a map on the CPU, and with
 // an argument also with the CUDA code, which then has to be the emulation's.
+#include <voxelops/core/entry.h>
 #include <vx/cpu/maps/Entries.h>
 #include <vx/cuda/maps/Entries.h>
 

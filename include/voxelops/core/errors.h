@@ -6,6 +6,9 @@
 #include <string>
 #include <string_view>
 
+// For code that runs on a failure or at loading: it is compiled once, and for size.
+#define VX_RARE inline __attribute__((noinline, cold))
+
 namespace vx {
 
 enum class Fault { value, type, index, duplicate };
@@ -26,28 +29,44 @@ struct Listed {
   const char* brackets = "[]";
 };
 
-inline std::string text(std::string_view words) { return std::string(words); }
-inline std::string text(int64_t number) { return std::to_string(number); }
+VX_RARE std::string text(std::string_view words) { return std::string(words); }
+VX_RARE std::string text(int64_t number) { return std::to_string(number); }
 
-inline std::string text(Grouped number) {
+VX_RARE std::string text(Grouped number) {
   std::string digits = text(number.value);
   for (int at = int(digits.size()) - 3; at > (number.value < 0); at -= 3) digits.insert(at, ",");
   return digits;
 }
 
-inline std::string text(const Listed& list) {
+VX_RARE std::string text(const Listed& list) {
   std::string result(1, list.brackets[0]);
   for (int i = 0; i < list.values.size; ++i) result += (i ? ", " : "") + text(list.values[i]);
   return result + list.brackets[1];
 }
 
-inline std::string text(const Ints& values) { return text(Listed{values, "()"}); }
+VX_RARE std::string text(const Ints& values) { return text(Listed{values, "()"}); }
+
+// Any of those behind one type, so that a message costs the compiler little.
+struct Part {
+  const void* value;
+  std::string (*written)(const void*);
+
+  Part(const char* words)
+      : value(words), written([](const void* at) { return text(static_cast<const char*>(at)); }) {}
+  template <class T>
+  Part(const T& part)
+      : value(&part), written([](const void* at) { return text(*static_cast<const T*>(at)); }) {}
+};
+
+[[noreturn]] VX_RARE void throw_error(Fault fault, std::initializer_list<Part> parts) {
+  std::string message;
+  for (const Part& part : parts) message += part.written(part.value);
+  throw Error(fault, message);
+}
 
 template <class... Parts>
-[[noreturn]] __attribute__((noinline, cold)) void fail(Fault fault, const Parts&... parts) {
-  std::string message;
-  (message.append(text(parts)), ...);
-  throw Error(fault, message);
+[[noreturn]] VX_RARE void fail(Fault fault, const Parts&... parts) {
+  throw_error(fault, {Part(parts)...});
 }
 
 template <class... Parts>

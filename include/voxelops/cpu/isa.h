@@ -22,7 +22,7 @@ template <Isa I>
 using IsaTag = std::integral_constant<Isa, I>;
 
 // This processor's instruction sets, the best one last.
-inline std::vector<std::string> supported_isas() {
+VX_RARE std::vector<std::string> supported_isas() {
   std::vector<std::string> names{"baseline"};
 #if defined(__x86_64__)
   __builtin_cpu_init();
@@ -43,7 +43,7 @@ inline std::vector<std::string> supported_isas() {
 }
 
 // The named set, or the best one for an empty name.
-inline std::optional<Isa> find_isa(const std::string& name) {
+VX_RARE std::optional<Isa> find_isa(const std::string& name) {
   const std::vector<std::string> names = supported_isas();
   const auto found = name.empty() ? names.end() - 1 : std::find(names.begin(), names.end(), name);
   if (found == names.end()) return {};
@@ -55,12 +55,15 @@ inline std::string requested_isa = getenv("VOXELOPS_ISA") ? getenv("VOXELOPS_ISA
 inline std::optional<Isa> chosen_isa = find_isa(requested_isa);
 inline Isa active_isa = chosen_isa.value_or(Isa::baseline);
 
-inline void check_isa() {
-  if (chosen_isa) return;
+[[noreturn]] VX_RARE void refuse_isa() {
   std::string choices;
   for (const std::string& name : supported_isas()) choices += (choices.empty() ? "" : ", ") + name;
   fail(Fault::value, "VOXELOPS_ISA must be one of ", choices, " on this processor, got ",
        requested_isa);
+}
+
+inline void check_isa() {
+  if (!chosen_isa) refuse_isa();
 }
 
 // For tests and benchmarks, while no op runs.

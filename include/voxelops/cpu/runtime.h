@@ -21,10 +21,11 @@ inline void enter(const Context&) { check_isa(); }
 // Fewer cheap elements than this are not worth waking a thread for.
 constexpr int64_t kGrain = 8192;
 
-// Runs `body(task, worker)` for every task; worker < ctx.threads. Exceptions reach the caller,
-// who may also stop the op between tasks.
-template <class F>
-void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
+using Task = void (*)(const void* body, int64_t task, int worker);
+
+// No template, or each body would be compiled twice: for the threads, and for the plain loop.
+inline __attribute__((noinline)) void run_tasks(const Context& ctx, int64_t tasks, const void* body,
+                                                Task run) {
 #ifdef _OPENMP
   if (tasks > 1 && ctx.threads > 1) {
     std::exception_ptr error;
@@ -32,7 +33,7 @@ void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
     for (int64_t task = 0; task < tasks; ++task) {
       try {
         if (task >= ctx.threads) ctx.poll();
-        body(task, omp_get_thread_num());
+        run(body, task, omp_get_thread_num());
       } catch (...) {
 #pragma omp critical(vx_error)
         error = std::current_exception();
@@ -44,8 +45,17 @@ void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
 #endif
   for (int64_t task = 0; task < tasks; ++task) {
     if (task > 0) ctx.poll();
-    body(task, 0);
+    run(body, task, 0);
   }
+}
+
+// Runs `body(task, worker)` for every task; worker < ctx.threads. Exceptions reach the caller,
+// who may also stop the op between tasks.
+template <class F>
+void parallel_tasks(const Context& ctx, int64_t tasks, const F& body) {
+  run_tasks(ctx, tasks, &body, [](const void* body, int64_t task, int worker) {
+    (*static_cast<const F*>(body))(task, worker);
+  });
 }
 
 // [0, n) cut into at most one range for each thread.
