@@ -75,7 +75,7 @@ class Call final : public Context {
       : place_(context), guard_(place_.device()), results_(results) {
     threads = greater(int(place_.threads), 1);
     device = place_.device();
-    stream = place_.stream;
+    stream = device < 0 ? nullptr : place_.stream;
   }
 
   Tensor tensor(const char* name, const voxelops_tensor& given, bool written = false) {

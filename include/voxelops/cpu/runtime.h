@@ -5,6 +5,7 @@
 #include <voxelops/core/half.h>
 #include <voxelops/core/ragged.h>
 #include <voxelops/cpu/isa.h>
+#include <voxelops/cpu/pool.h>
 
 #include <algorithm>
 #include <exception>
@@ -21,11 +22,12 @@ inline void enter(const Context&) { check_isa(); }
 // Fewer cheap elements than this are not worth waking a thread for.
 constexpr int64_t kGrain = 8192;
 
-using Task = void (*)(const void* body, int64_t task, int worker);
-
 // No template, or each body would be compiled twice: for the threads, and for the plain loop.
 inline __attribute__((noinline)) void run_tasks(const Context& ctx, int64_t tasks, const void* body,
                                                 Task run) {
+  if (ctx.stream && tasks > 1 && ctx.threads > 1) {
+    return static_cast<Pool*>(ctx.stream)->run_tasks(ctx.threads, tasks, body, run);
+  }
 #ifdef _OPENMP
   if (tasks > 1 && ctx.threads > 1) {
     std::exception_ptr error;
