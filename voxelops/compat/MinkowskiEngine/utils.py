@@ -104,15 +104,15 @@ def sparse_quantize(
         return (first, inverse) if return_inverse else first
 
     def like(values: Tensor) -> Any:
-        """With labels, MinkowskiEngine answers arrays with arrays."""
-        return values.cpu().numpy() if isinstance(labels, np.ndarray) else values
+        """With labels, MinkowskiEngine answers arrays with int32 arrays."""
+        return values.int().cpu().numpy() if isinstance(labels, np.ndarray) else values
 
     results = [like(cells[first])]
     if features is not None:
         checks.same_rows("features", features, len(cells), "coordinates")
         results.append(features[first.cpu().numpy() if isinstance(features, np.ndarray) else first])
     if labels is not None:
-        given = checks.tensor("labels", labels, checks.WHOLE, "N").to(cells)
+        given = checks.tensor("labels", labels, checks.WHOLE, "N").to(rows)
         checks.same_rows("labels", given, len(cells), "coordinates")
         kept = given[first]
         kept[inverse[kept[inverse] != given]] = ignore_label
