@@ -22,6 +22,7 @@ SUITES = [
     "splat",
     "boxes",
     "points",
+    "unet",
 ]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 

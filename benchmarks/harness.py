@@ -52,9 +52,10 @@ def sgemm_floor(flops: float, like: Tensor) -> Call:
     """Dense products of as many FLOPs, at a size where torch reaches its best rate."""
     side = 512 if like.is_cpu else 4096
     rows = max(1, round(flops / (2 * side * side)))
-    a, b = like.new_ones(rows, side), like.new_ones(side, side)
+    repeats = -(-rows // 2**16)  # which bounds the memory
+    a, b = like.new_ones(rows // repeats, side), like.new_ones(side, side)
     out = torch.empty_like(a)
-    return lambda: torch.mm(a, b, out=out)
+    return lambda: [torch.mm(a, b, out=out) for _ in range(repeats)]
 
 
 def measure(case: Case, device: torch.device, seconds: float) -> Result:
@@ -65,7 +66,9 @@ def measure(case: Case, device: torch.device, seconds: float) -> Result:
     for _ in range(3):
         for (call, threads), times in zip(contenders, samples, strict=True):
             torch.set_num_threads(threads)
-            call()
+            if (first := _time(call, device)) > 1:  # a warm-up would change nothing
+                times.append(first)
+                continue
             deadline = time.perf_counter() + seconds / 9
             times.append(_time(call, device))
             while time.perf_counter() < deadline:

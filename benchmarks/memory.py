@@ -1,7 +1,8 @@
-"""`python -m benchmarks.memory`: the peak memory of a backbone's training step, on Linux."""
+"""`python -m benchmarks.memory`: the peak memory of a training step, on Linux."""
 
 import ctypes
 import re
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ import torch
 import voxelops
 from benchmarks.backbone import second_backbone
 from benchmarks.conv import peer_layers, run_backbone
+from benchmarks.unet import networks
 from benchmarks.workloads import WORKLOADS
 
 M_MMAP_THRESHOLD = -3
@@ -25,15 +27,21 @@ def main() -> None:
     torch.set_num_threads(1)
     work, peer = WORKLOADS["kitti"], peer_layers(torch.device("cpu"))
     voxels = voxelops.voxelize(work.points, work.grid, work.max_points, reduce="mean")
-    for name, model, tensor in [
-        ("voxelops", second_backbone(voxelops.nn), voxelops.SparseTensor),
-        ("spconv", second_backbone(peer, keys=True), peer.SparseConvTensor),
-    ]:
-        run_backbone(model, tensor, voxels, 1, train=True)
+    unets = networks(torch.device("cpu"))
+    steps = {
+        "backbone, voxelops": partial(
+            run_backbone, second_backbone(voxelops.nn), voxelops.SparseTensor, voxels, 1
+        ),
+        "backbone, spconv": partial(
+            run_backbone, second_backbone(peer, keys=True), peer.SparseConvTensor, voxels, 1
+        ),
+    } | {f"MinkUNet-18, {name}": network.run for name, network in unets.items()}
+    for name, step in steps.items():
+        step(True)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = _mebibytes("VmRSS")
-        run_backbone(model, tensor, voxels, 1, train=True)
-        print(f"{name}: {_mebibytes('VmHWM') - before:.0f} MiB")
+        step(True)
+        print(f"{name}: {_mebibytes('VmHWM') - before:,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":
