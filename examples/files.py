@@ -1,6 +1,7 @@
 """Points and their labels, read from the files that scanners and data sets come in."""
 
 import argparse
+import io
 import math
 import warnings
 from collections.abc import Callable
@@ -164,7 +165,10 @@ def _ply(path: Path) -> tuple[Fields, int]:
 def _pcd(path: Path) -> tuple[Fields, int]:
     from pypcd4 import PointCloud
 
-    cloud = PointCloud.from_path(path)
+    data = path.read_bytes()
+    if b"DATA ascii" in data[:4096]:  # pypcd4 wants exactly one space between values
+        data = b"\n".join(b" ".join(line.split()) for line in data.splitlines())
+    cloud = PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(data)))
     fields = {name: np.atleast_1d(cloud.pc_data[name]) for name in cloud.pc_data.dtype.names or ()}
     if (packed := fields.get("rgb", fields.get("rgba"))) is not None:
         bits = np.ascontiguousarray(packed).view(np.uint32)

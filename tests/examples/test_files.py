@@ -41,7 +41,7 @@ def room(seed=0, count=3000):
 
 def table(xyz, labels, kind):
     rows = np.rec.fromarrays([*xyz.T, labels], formats=[kind] * 3 + ["<i4"])
-    return rows, "".join(f"{x:.3f} {y:.3f} {z:.3f} {label}\n" for x, y, z, label in rows).encode()
+    return rows, "".join(f"{x:.3f} {y:.3f} {z:.3f}\t{label} \n" for x, y, z, label in rows).encode()
 
 
 def write_ply(path, xyz, labels, form="binary_little_endian", kind="double"):
