@@ -30,6 +30,7 @@ nav:
   - Using it:
       - voxels.md
       - convolution.md
+      - networks.md
       - capacity.md
       - tables.md
       - boxes.md
