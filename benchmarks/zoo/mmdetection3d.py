@@ -114,6 +114,8 @@ def build(name: str, crop: bool) -> Subject:
     voxelops.compat.install(cpu=row.names_cuda)
     folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
     config = mmengine.Config.fromfile(folder / f"{row.config}.py").model
+    if "mode" in config.get("test_cfg", ()):
+        config.test_cfg.mode = "whole"  # the points are one block already
     if crop:
         _crop(config)
     model = mmdet3d.registry.MODELS.build(config)
