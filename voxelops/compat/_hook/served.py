@@ -60,7 +60,6 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
         ("indice_conv", "indice_inverse_conv", "indice_maxpool", "indice_subm_conv"),
     ),
     "mmcv.ops.three_interpolate": ("mmcv", ("three_interpolate",)),
-    "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": ("_h3dnet", ("ConvModule",)),
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": (
         "_pcdet.batch",
         ("gather_operation", "grouping_operation", "three_interpolate"),
@@ -77,6 +76,8 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
         "_pcdet.roipoint",
         ("RoIPointPool3dFunction",),
     ),
+    "mmdet.models.losses.focal_loss": ("_mmdet", ("F",)),
+    "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": ("_mmdet", ("ConvModule",)),
     "pointops": ("pointops", ALL),
     "torch_cluster": ("torch_cluster", ALL),
     "torch_geometric.nn.pool.voxel_grid": ("_geometric", ("voxel_grid",)),
