@@ -19,6 +19,8 @@ from benchmarks.zoo.scene import CROP, PROPOSALS, Subject
 
 ZOOS = {"mmdetection3d": "mmdetection3d", "OpenPCDet": "openpcdet", "Pointcept": "pointcept"}
 QUICK = ["VoteNet", "3DSSD", "PointNet++", "Part-A2", "PointRCNN"]
+BRIEF = 0.1
+"""Seconds in native ops up to which first calls' imports and page faults call for a second run."""
 
 
 def exercise(subject: Subject) -> None:
@@ -45,8 +47,11 @@ def report(zoo: Any, label: str, name: str, options: argparse.Namespace) -> None
     try:
         with redirect_stdout(sys.stderr):
             subject = zoo.build(name, not options.full)
-            with clock.divided() as spent:
-                exercise(subject)
+            for _ in range(2):
+                with clock.divided() as spent:
+                    exercise(subject)
+                if spent["ops"] > BRIEF:
+                    break
     except Exception as error:
         if options.verbose:
             traceback.print_exc()
