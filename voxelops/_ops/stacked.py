@@ -61,7 +61,7 @@ def voxel_query(
     queries: Tensor,
     coords: Tensor,
     table: Tensor,
-    reach: Sequence[int],
+    reach: Sequence[int] | int,
     radius: float,
     k: int,
 ) -> Tensor:
@@ -84,7 +84,7 @@ def local_points(
     radius: float,
     ball: bool,
     limit: int,
-    grid: Sequence[int] = (1, 1, 1),
+    grid: Sequence[int] | int = (1, 1, 1),
     first: bool = False,
 ) -> tuple[Tensor, Tensor]:
     points, queries = _positions("points", points), _positions("queries", queries)
