@@ -70,7 +70,7 @@ def _bfloat16_case(
     ours = partial(voxelops.sparse_conv, x, weight, mapped)
     single = partial(voxelops.sparse_conv, x.float(), weight.float(), mapped)
     torch.testing.assert_close(ours(), single().bfloat16(), rtol=2**-7, atol=1e-3)
-    target = 1.5 if voxelops.build_info()["instruction_set"] == "avx512bf16" else None
+    target = 1.5 if voxelops.build_info()["instruction_set"] in ("avx512bf16", "amx") else None
     return Case(f"{label}, bfloat16", ours, "our float32", single, floor, target)
 
 

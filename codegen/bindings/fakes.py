@@ -49,6 +49,7 @@ def _function(op: Op) -> Iterator[str]:
     yield f'    "{schema(op)}",'
     yield f"    results={tuple(item.name for item in op.results)},"
     yield f"    planned={tuple(op.planned)},"
+    yield f"    constant={tuple(op.constant)},"
     yield f"    waits={waits},"
     yield ")"
     arguments = ", ".join(f"{item.name}: {_annotation(op, item)}" for item in op.arguments)

@@ -6,10 +6,14 @@ from codegen.conv import microkernels
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.target import Target
-from codegen.core.types import FLOATS, Choice
+from codegen.core.types import FLOATS, REALS, Choice, types
 
 _LAYOUT = Choice(("oik", "iok", "oki", "iko", "kio", "koi"))
 _READING = "Layout layout, int groups, bool mirrored, bool flipped, bool tf32"
+_FROZEN = "int32 table[m, k], Layout layout, int groups, floats activation[3]"
+# Kernels look at these dtypes as they run, which saves a template for each.
+_UNTYPED_REALS = dict.fromkeys(REALS, "char")
+_UNTYPED = dict.fromkeys([*FLOATS, "int8"], "char")
 
 
 class Conv(Family):
@@ -18,6 +22,9 @@ class Conv(Family):
 
     `mirrored` says that the reverse table is this one, flipped, which only gradients use. `tf32`
     allows float32 operands to be rounded to 10 bits, where that is faster.
+
+    Frozen ops end as `conv/epilogue.h` says. `affine` is its scale and bias, and `activation` its
+    slope and bounds. An int8 tensor counts multiples of its `step`.
     """
 
     sparse_conv = op(
@@ -44,6 +51,38 @@ class Conv(Family):
         "T values[n, c]",
         "T sums[c]",
         header="gradient",
+        T=FLOATS,
+    )
+
+    frozen_conv = op(
+        "`sparse_conv` with an epilogue, and a weight that is packed once.",
+        "T features[n, c], T weight[*axes], W affine[2, channels], T? residual[m, channels],"
+        f"{_FROZEN}, bool tf32",
+        "T out[m, channels]",
+        header="forward",
+        constant=["weight"],
+        T=FLOATS,
+        W=_UNTYPED_REALS,
+        Layout=_LAYOUT,
+    )
+
+    int8_conv = op(
+        "`frozen_conv` with exact int32 sums. The result has the dtype of `like`.",
+        "int8 features[n, c], int8 weight[*axes], float32 affine[2, channels],"
+        f"R? residual[m, channels], {_FROZEN}, T like[*unused], float residual_step, float step",
+        "T out[m, channels]",
+        header="int8",
+        constant=["weight"],
+        R=_UNTYPED,
+        T=types(*FLOATS, "int8"),
+        Layout=_LAYOUT,
+    )
+
+    round_to_int8 = op(
+        "Values as multiples of `step`, rounded as `int8_conv` rounds its results.",
+        "T values[n, c], float step",
+        "int8 out[n, c]",
+        header="int8",
         T=FLOATS,
     )
 

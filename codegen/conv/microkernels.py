@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from codegen.conv.isa import ISAS, Avx512Bf16, Isa
+from codegen.conv.isa import BFLOAT16_ISAS, INT8_ISAS, ISAS, Isa
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Block:
     rows: int
     vectors: int
     square: bool = False
-    """Input rows are as wide as the block, so that addresses are constants."""
+    """Input rows have as many channels as the block has columns, so addresses are constants."""
 
     @property
     def width(self) -> int:
@@ -23,7 +23,9 @@ class Block:
     @property
     def name(self) -> str:
         kind = type(self).__name__.lower() + "_square" * self.square
-        return f"{kind}_{self.isa.name}_{self.isa.scalar}_{self.rows}x{self.width}"
+        return (
+            f"{kind}_{self.isa.name}_{self.isa.scalar}{self.isa.per_word}_{self.rows}x{self.width}"
+        )
 
     def begin(self) -> list[str]:
         """Statements before a block's steps."""
@@ -48,12 +50,14 @@ class Block:
         columns = [(v, v * isa.lanes) for v in range(self.vectors)]
         yield f"{isa.attribute}inline void {self.name}(VX_MICROKERNEL_ARGUMENTS({scalar})) {{"
         if self.square:
-            yield f"  steps = stride = {self.width};"
+            yield f"  steps = stride = {self.width // isa.per_word};"
         yield f"  for (; blocks > 0; --blocks, {self.advance()}) {{"
         yield from (f"    {line}" for line in self.begin())
-        yield f"    const auto zero = {isa.broadcast('0')};"
+        for v, at in columns:
+            start = isa.load(f"panel + steps * {self.width} + {at}")
+            yield f"    const auto start{v} = {start if isa.biased else isa.broadcast('0')};"
         for r in range(self.rows):
-            yield f"    auto {', '.join(f'sum{r}_{v} = zero' for v, _ in columns)};"
+            yield f"    auto {', '.join(f'sum{r}_{v} = start{v}' for v, _ in columns)};"
         yield f'    _Pragma("GCC unroll {16 if self.square else 2}")'
         yield "    for (int64_t step = 0; step < steps; ++step) {"
         yield from (f"      {line}" for line in self.step())
@@ -68,7 +72,7 @@ class Block:
             yield f"    {scalar}* out{r} = {self.destination(r)};"
             for v, at in columns:
                 address = f"out{r} + {at}"
-                yield f"    {isa.store(address, f'{isa.load(address)} + sum{r}_{v}')};"
+                yield f"    {isa.store(address, isa.add(isa.load(address), f'sum{r}_{v}'))};"
         yield "  }"
         yield "}"
 
@@ -126,9 +130,10 @@ def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: boo
     listing = [f"inline std::vector<MicroKernels<{isas[0].scalar}>> {function}() {{"]
     for isa in isas:
         kernels.append(f"#if {isa.condition}")
-        listing += [f"#if {isa.condition}", f"  if (active_isa >= Isa::{isa.name}) return {{"]
+        listing += [f"#if {isa.condition}", f"  if ({isa.is_active}) return {{"]
         for vectors, most in _blocks(isa).items():
-            listing.append(f"    {{{vectors * isa.lanes}, {most},")
+            listing.append(f"    {{{vectors * isa.lanes}, {most}, {isa.per_word},")
+            listing.append(f"     {str(isa.biased).lower()},")
             # Address arithmetic only shows beside the short loops of narrow layers.
             narrow = squares and 16 <= vectors * isa.lanes <= 32
             for square in (False, True) if narrow else (False,):
@@ -147,7 +152,10 @@ def headers() -> dict[str, str]:
         "forward_kernels": [
             _listing("float_forward_kernels", floats, Forward, squares=True),
             _listing("double_forward_kernels", doubles, Forward),
-            _listing("bfloat16_pair_kernels", [Avx512Bf16("float")], Forward),
+            _listing("bfloat16_pair_kernels", [isa("float") for isa in BFLOAT16_ISAS], Forward),
+        ],
+        "int8_kernels": [
+            _listing("int8_kernels", [isa("int32_t") for isa in INT8_ISAS], Forward, squares=True),
         ],
         "gradient_kernels": [
             _listing("float_gradient_kernels", floats, Gradient),

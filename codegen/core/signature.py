@@ -45,6 +45,7 @@ class Op:
     waits: str
     known: Mapping[str, str]
     planned: Sequence[str]
+    constant: Sequence[str]
     long: Sequence[str]
     header: str
     name: str = field(init=False)
@@ -84,14 +85,17 @@ class Op:
 
     @property
     def sizes(self) -> dict[str, Source]:
-        """The names in the arguments' shapes. Each is read where it first stands alone."""
+        """The names in the arguments' shapes. Each is read where it first stands alone, from an
+        argument that cannot be None if there is one."""
         taken = {item.name for item in self.arguments}
         found: dict[str, Source] = {}
         for item in self.arguments:
             for axis, node in enumerate(item.axes):
                 inner = node.value if isinstance(node, ast.Starred) else node
                 if isinstance(inner, ast.Name) and inner.id not in taken:
-                    found.setdefault(inner.id, Source(item, axis))
+                    source = found.setdefault(inner.id, Source(item, axis))
+                    if source.item.mark == "?" and item.mark != "?":
+                        found[inner.id] = Source(item, axis)
         return found
 
     def counts(self, *results: Item) -> list[str]:
@@ -109,6 +113,7 @@ def op(
     waits: str = "False",
     known: Mapping[str, str] | None = None,
     planned: Sequence[str] = (),
+    constant: Sequence[str] = (),
     long: Sequence[str] = (),
     header: str = "ops",
     **parameters: Parameter,
@@ -117,11 +122,11 @@ def op(
 
     `waits` is a Python expression of the arguments: whether the host waits for the device. `known`
     gives such an expression for a count, which is None when only the data can tell. Other ops may
-    keep private layouts of the `planned` results. The axes of `long` arguments may pass the limit
-    on rows. Each header is one translation unit.
+    keep private layouts of the `planned` results, and this op of its `constant` arguments. The axes
+    of `long` arguments may pass the limit on rows. Each header is one translation unit.
     """
     items = list(_parse(arguments)), list(_parse(results))
-    return Op(doc, *items, parameters, waits, known or {}, planned, long, header)
+    return Op(doc, *items, parameters, waits, known or {}, planned, constant, long, header)
 
 
 def _parse(text: str) -> Iterator[Item]:

@@ -1,4 +1,4 @@
-"""Kernels that this machine cannot run as they are: NEON, x86 without AVX2, and AVX-512 BF16."""
+"""Kernels that this machine cannot run as they are: Arm's, x86 without AVX2, and x86 past it."""
 
 import shutil
 import subprocess
@@ -15,28 +15,41 @@ pytestmark = pytest.mark.integration
 
 def build(folder, *command):
     write_sources(Target.CPU, folder)
-    flags = ["-std=c++17", "-O1", f"-I{ROOT / 'include'}", f"-I{folder}"]
+    flags = ["-std=c++17", "-Wno-psabi", f"-I{ROOT / 'include'}", f"-I{folder}"]
     source, program = ROOT / "tests" / "native" / "other_processors.cc", folder / "program"
     subprocess.run([*command, *flags, source, "-o", program], check=True)
     return program
 
 
+def passed(*sets):
+    return "".join(f"{name} ok\n" for name in sets)
+
+
 @pytest.mark.parametrize(
-    ("machine", "processor", "expected"),
-    [("aarch64", "cortex-a72", "baseline ok\nneon ok\n"), ("x86_64", "Nehalem", "baseline ok\n")],
+    ("machine", "processors"),
+    [
+        (
+            "aarch64",
+            {
+                "cortex-a72": ["baseline", "neon"],
+                "max": ["baseline", "neon", "neondot", "neonbf16"],
+            },
+        ),
+        ("x86_64", {"Nehalem": ["baseline"]}),
+    ],
 )
-def test_under_qemu(tmp_path, machine, processor, expected):
+def test_under_qemu(tmp_path, machine, processors):
     cross, emulator = f"{machine}-linux-gnu-g++", f"qemu-{machine}"
     if not (shutil.which(cross) and shutil.which(emulator)):
         pytest.skip(f"needs {cross} and {emulator}")
-    program = build(tmp_path, cross, "-static")
-    assert subprocess.check_output([emulator, "-cpu", processor, program], text=True) == expected
+    program = build(tmp_path, cross, "-static", "-O1")
+    for processor, sets in processors.items():
+        printed = subprocess.check_output([emulator, "-cpu", processor, program], text=True)
+        assert printed == passed(*sets)
 
 
-@pytest.mark.skipif(
-    voxelops.build_info()["instruction_sets"][-1] != "avx512",
-    reason="needs AVX-512; with BF16 too, the other tests run the real instruction",
-)
-def test_bfloat16_pairs_with_a_model_of_the_instruction(tmp_path):
-    program = build(tmp_path, *compiler(), "-DMODEL_BF16")
-    assert subprocess.check_output([program], text=True).endswith("avx512bf16 ok\n")
+@pytest.mark.skipif("avx2" not in voxelops.build_info()["instruction_sets"], reason="needs AVX2")
+def test_later_x86_sets_with_models_of_their_instructions(tmp_path):
+    program = build(tmp_path, *compiler(), "-DX86_MODELS", "-O0")
+    expected = passed("avxvnni", "avx512", "avx512vnni", "avx512bf16", "amx")
+    assert subprocess.check_output([program], text=True) == expected

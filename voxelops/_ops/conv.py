@@ -9,7 +9,7 @@ from torch.utils.flop_counter import register_flop_formula
 from voxelops import _kernels
 from voxelops._ops.maps import KernelMap, checked_features
 from voxelops._runtime import checks, host
-from voxelops._runtime.gradients import Call, Tensors, gradient, linear, tangent
+from voxelops._runtime.gradients import Call, Tensors, gradient, linear, no_gradient, tangent
 
 
 def sparse_conv(
@@ -46,10 +46,32 @@ def convolve(
     groups: int,
 ) -> Tensor:
     """`sparse_conv` on checked features, with a weight in one of the layouts of `codegen/conv`."""
+    features, weight, bias, groups = operands(
+        features, weight, bias, in_channels, out_channels, groups
+    )
+    table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features)
+    return _kernels.sparse_conv(
+        features, weight, bias, table, out_channels, layout, groups, mirrored, False, tf32
+    )
+
+
+def check_width(features: Tensor, in_channels: int) -> None:
     if features.shape[1] != in_channels:
         raise ValueError(
             f"features must have {in_channels} channels to match weight, got {features.shape[1]}"
         )
+
+
+def operands(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    in_channels: int,
+    out_channels: int,
+    groups: int,
+) -> tuple[Tensor, Tensor, Tensor | None, int]:
+    """The features, weight, bias and groups as the kernels take them."""
+    check_width(features, in_channels)
     if bias is not None:
         bias = checks.tensor("bias", bias, checks.FLOATS, "Cout")
         if bias.shape[0] != out_channels:
@@ -63,10 +85,7 @@ def convolve(
         # Depthwise with a channel multiplier is plain depthwise on repeated channels.
         features = features[:, :, None].expand(-1, -1, out_channels // groups).flatten(1)
         groups = out_channels
-    table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features)
-    return _kernels.sparse_conv(
-        features, weight, bias, table, out_channels, layout, groups, mirrored, False, tf32
-    )
+    return features, weight, bias, groups
 
 
 def _autocast(
@@ -160,6 +179,10 @@ def _(call: Call, grad: Tensor) -> Tensors:
 
 linear(_kernels.column_sums, "values")
 
+_FROZEN = "a frozen model has no gradients; differentiate the model that it was made from"
+no_gradient(_kernels.frozen_conv, _FROZEN)
+no_gradient(_kernels.int8_conv, _FROZEN)
+
 
 def _flops(table: Tensor, entries: int) -> int:
     """Two for each pair and matrix entry. Where the table has no values, every link counts."""
@@ -173,4 +196,7 @@ register_flop_formula(torch.ops.voxelops.sparse_conv, get_raw=True)(
 )
 register_flop_formula(torch.ops.voxelops.sparse_conv_gradient, get_raw=True)(
     lambda _, __, table, *args, out_val: _flops(table, out_val.numel())
+)
+register_flop_formula([torch.ops.voxelops.frozen_conv, torch.ops.voxelops.int8_conv], get_raw=True)(
+    lambda _, weight, __, ___, table, *args, out_val: _flops(table, weight.numel())
 )

@@ -122,6 +122,10 @@ def adopt(tensor: Tensor) -> None:
     _memos[id(tensor)] = _Memo(tensor)
 
 
+def is_adopted(tensor: Tensor) -> bool:
+    return id(tensor) in _memos
+
+
 def _stamped(tensor: Tensor, key: Hashable) -> tuple[_Memo, Hashable] | None:
     memo, where = _memos.get(id(tensor)), scope(tensor)
     # A replay rewrites what its graph made, unseen.

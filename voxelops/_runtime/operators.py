@@ -36,6 +36,7 @@ def operator(
     *,
     results: Sequence[str],
     planned: Sequence[str],
+    constant: Sequence[str],
     waits: bool | Callable[..., bool],
 ) -> Callable[[F], F]:
     """Turn a fake kernel into the function that runs the native op of its name.
@@ -49,6 +50,8 @@ def operator(
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
         mutates = "!" in schema
         run = _runner(name, [results.index(result) for result in planned])
+        for argument in constant:
+            run = _adopting(run, list(parameters).index(argument))
 
         def dispatch(args: Sequence[Any]) -> Any:
             return (no_wait if callable(waits) and not waits(*args) else default)(*args)
@@ -124,6 +127,17 @@ def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]
 def _untraced(kernel: F) -> F:
     """After a graph break, torch.compile would otherwise try to compile the kernel's Python."""
     return cast(F, torch._disable_dynamo(kernel))
+
+
+def _adopting(run: Callable[[Sequence[Any]], Any], at: int) -> Callable[[Sequence[Any]], Any]:
+    """Here and not in the caller, so that graphs and exported files keep their layouts too."""
+
+    def adopt_and_run(args: Sequence[Any]) -> Any:
+        if not host.is_adopted(args[at]) and not args[at].is_inference():
+            host.adopt(args[at])
+        return run(args)
+
+    return adopt_and_run
 
 
 def _refuse_tracing(*_args: Any, **_kwargs: Any) -> NoReturn:

@@ -17,36 +17,28 @@ std::vector<MicroKernels<W>> gradient_kernels() {
   }
 }
 
-// Adds the chunks into the first, and writes that in the weight's own layout.
+// Writes one slab in the weight's own layout.
 template <class T, class W>
-void unpack(Context& ctx, W* partial, int64_t chunks, const Panels<W>& panels, const Matrices& m,
-            T* out) {
-  parallel_tasks(ctx, panels.count, [&](int64_t panel, int) {
-    W* total = partial + panels.at(panel, 0);
-    const int64_t size = panels.matrix_size(), width = panels.width, used = panels.used(panel);
-    for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-      const W* next = total + chunk * panels.size();
-      for (int64_t j = 0; j < m.volume * size; ++j) total[j] += next[j];
+void unpack(const W* sums, const Panels<W>& panels, const Slab& slab, const Matrices& m, T* out) {
+  const int64_t size = panels.matrix_size(), width = panels.width, used = slab.used;
+  const auto to = [&](int64_t k, int64_t c) {
+    return out + m.at(k, slab.group, slab.begin + c, slab.column);
+  };
+  if (std::abs(m.by_offset) == 1 && m.volume > 1) {
+    const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
+    for (int64_t c = 0; c < slab.steps; ++c) {
+      transpose(Converted<W>(), sums + lowest * size + c * width, m.by_offset * size, to(lowest, c),
+                m.by_output, m.volume, used);
     }
-    const auto to = [&](int64_t k, int64_t c) {
-      return out + m.at(k, panels.group(panel), c, panels.first(panel));
-    };
-    if (std::abs(m.by_offset) == 1) {
-      const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
-      for (int64_t c = 0; c < m.depth; ++c) {
-        transpose<W>(total + lowest * size + c * width, m.by_offset * size, to(lowest, c),
-                     m.by_output, m.volume, used);
-      }
-      return;
+    return;
+  }
+  for (int64_t k = 0; k < m.volume; ++k) {
+    if (m.by_output == 1) {
+      copy_rows(sums + k * size, width, to(k, 0), m.by_input, slab.steps, used);
+    } else {
+      transpose(Converted<W>(), sums + k * size, width, to(k, 0), m.by_output, slab.steps, used);
     }
-    for (int64_t k = 0; k < m.volume; ++k) {
-      if (m.by_output == 1) {
-        copy_rows<W>(total + k * size, width, to(k, 0), m.by_input, m.depth, used);
-      } else {
-        transpose<W>(total + k * size, width, to(k, 0), m.by_output, m.depth, used);
-      }
-    }
-  });
+  }
 }
 
 template <class T>
@@ -55,47 +47,76 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
   const In<T> features = job.features, grad = job.grad;
   const Plan plan(ctx, job.table, features.dim(0));
   const Panels<W> panels(gradient_kernels<W>(), job.matrices);
-  const int64_t depth = panels.depth, width = panels.width, volume = plan.volume;
-  const int64_t size = panels.size();
-  const W* in = widened(ctx, features);
-  // The chunks of rows follow from the sizes alone. Threads also share out the offsets, which
-  // changes no sum.
-  const int64_t chunks = std::clamp<int64_t>(
-      lesser(plan.tiles / 32, (1 << 22) / (panels.count * volume * depth * width)), 1, 32);
-  const int64_t parts = lesser(volume, ctx.threads / std::gcd(chunks, int64_t(ctx.threads)));
-  W* partial = ctx.scratch<W>(chunks * size + ctx.threads * kTileRows * width);
-  fill_bytes(ctx, partial, 0, (chunks * size + ctx.threads * kTileRows * width) * sizeof(W));
+  const int64_t width = panels.width, volume = plan.volume, slabs = panels.slabs();
+  const int64_t slab_size = panels.slab_size(), size = slabs * slab_size;
+  const W* in = as_words<W, W>(ctx, features, panels);
+  W* staging = ctx.scratch<W>(ctx.threads * kTileRows * width);
+  fill_bytes(ctx, staging, 0, ctx.threads * kTileRows * width * sizeof(W));
 
-  // Each part takes a run of offsets with about the same number of pairs.
-  const std::vector<int64_t> before = plan.pairs_before();
-  std::vector<int64_t> part_of(volume);
-  for (int64_t k = 0; k < volume; ++k) {
-    part_of[k] = (before[k] + before[k + 1]) * parts / (2 * before[volume] + 1);
+  // Adds one tile's products at offsets [first, last) to a slab.
+  const auto accumulate = [&](const Slab& slab, int64_t tile, int64_t first, int64_t last, W* sums,
+                              int worker) {
+    const int64_t* lists = plan.lists(tile);
+    const W* source = in + slab.group * panels.depth + slab.begin;
+    W* rows = staging + worker * kTileRows * width;
+    copy_rows(grad + tile * kTileRows * grad.dim(1) + slab.channel, grad.dim(1), rows, width,
+              plan.size(tile), slab.used);
+    for (int64_t k = first; k < last; ++k) {
+      if (lists[k] == lists[k + 1]) continue;
+      panels.kernels.cover(slab.steps, [&](int height, int blocks, int64_t c) {
+        panels.kernels.general[height - 1](source + c, features.dim(1), plan.words + lists[k],
+                                           blocks, lists[k + 1] - lists[k], rows,
+                                           sums + k * panels.matrix_size() + c * width);
+      });
+    }
+  };
+
+  // The chunks of rows follow from the sizes alone. How threads share out the slabs and offsets
+  // changes no sum.
+  const int64_t chunks = std::clamp<int64_t>(lesser(plan.tiles / 32, (1 << 22) / size), 1, 32);
+  if (chunks == 1 && panels.is_large() && slabs >= ctx.threads) {
+    // A slab is finished while it is still in the cache.
+    W* own = ctx.scratch<W>(ctx.threads * slab_size);
+    return parallel_tasks(ctx, slabs, [&](int64_t index, int worker) {
+      const Slab slab = panels.slab(index);
+      W* sums = own + worker * slab_size;
+      std::fill_n(sums, slab_size, W(0));
+      for (int64_t tile = 0; tile < plan.tiles; ++tile) {
+        accumulate(slab, tile, 0, volume, sums, worker);
+      }
+      unpack(sums, panels, slab, job.matrices, job.out);
+    });
   }
 
+  W* partial = ctx.scratch<W>(chunks * size);
+  fill_bytes(ctx, partial, 0, chunks * size * sizeof(W));
+  // Each part takes a run of offsets with about the same number of pairs.
+  const int64_t parts = lesser(volume, ctx.threads / std::gcd(chunks, int64_t(ctx.threads)));
+  const std::vector<int64_t> before = plan.pairs_before();
+  std::vector<int64_t> firsts(parts + 1, volume);
+  for (int64_t k = volume - 1; k >= 0; --k) {
+    std::fill_n(firsts.begin(), 1 + (before[k] + before[k + 1]) * parts / (2 * before[volume] + 1),
+                k);
+  }
   parallel_tasks(ctx, chunks * parts, [&](int64_t task, int worker) {
     const int64_t chunk = task / parts, part = task % parts;
-    W* rows = partial + chunks * size + worker * kTileRows * width;
-    const int64_t end = plan.tiles * (chunk + 1) / chunks;
-    for (int64_t panel = 0; panel < panels.count; ++panel) {
-      const W* source = in + panels.group(panel) * depth;
-      for (int64_t tile = plan.tiles * chunk / chunks; tile < end; ++tile) {
-        const int64_t* lists = plan.lists(tile);
-        const T* corner = grad + tile * kTileRows * grad.dim(1) + panels.channel(panel);
-        copy_rows(corner, grad.dim(1), rows, width, plan.size(tile), panels.used(panel));
-        for (int64_t k = 0; k < volume; ++k) {
-          if (part_of[k] != part || lists[k] == lists[k + 1]) continue;
-          W* sums = partial + chunk * size + panels.at(panel, k);
-          panels.kernels.cover(depth, [&](int height, int blocks, int64_t first) {
-            panels.kernels.general[height - 1](source + first, features.dim(1),
-                                               plan.words + lists[k], blocks,
-                                               lists[k + 1] - lists[k], rows, sums + first * width);
-          });
+    const int64_t end = plan.tiles * (chunk + 1) / chunks, span = panels.is_large() ? kSpan : 1;
+    for (int64_t begin = plan.tiles * chunk / chunks; begin < end; begin += span) {
+      for (int64_t index = 0; index < slabs; ++index) {
+        for (int64_t tile = begin; tile < lesser(begin + span, end); ++tile) {
+          accumulate(panels.slab(index), tile, firsts[part], firsts[part + 1],
+                     partial + chunk * size + index * slab_size, worker);
         }
       }
     }
   });
-  unpack(ctx, partial, chunks, panels, job.matrices, job.out);
+  parallel_tasks(ctx, slabs, [&](int64_t index, int) {
+    W* total = partial + index * slab_size;
+    for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+      for (int64_t j = 0; j < slab_size; ++j) total[j] += total[chunk * size + j];
+    }
+    unpack(total, panels, panels.slab(index), job.matrices, job.out);
+  });
 }
 
 // Returns the chunks' sums, each [K, C], and writes their number.

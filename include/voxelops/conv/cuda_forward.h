@@ -1,40 +1,12 @@
 // Convolution on CUDA: output-stationary implicit GEMM.
 #pragma once
 
+#include <voxelops/conv/cuda_finish.h>
 #include <voxelops/conv/cuda_operands.h>
 #include <voxelops/conv/cuda_plan.h>
 #include <voxelops/pool/cuda.h>
 
 namespace vx::cuda::conv {
-
-// Neighbouring channels of one row. They move as a whole where all N exist and are aligned.
-template <class T, int N>
-struct alignas(lesser<size_t>(N * sizeof(T), 16)) Run {
-  T values[N];
-
-  __device__ static bool whole(const T* at, int count) {
-    return count == N && reinterpret_cast<uintptr_t>(at) % alignof(Run) == 0;
-  }
-
-  __device__ static Run load(const T* from, int count) {
-    if (whole(from, count)) return *reinterpret_cast<const Run*>(from);
-    Run run;
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) run.values[i] = from[i < count ? i : 0];
-    return run;
-  }
-
-  __device__ void store(T* to, int count) const {
-    if (whole(to, count)) {
-      *reinterpret_cast<Run*>(to) = *this;
-      return;
-    }
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (i < count) to[i] = values[i];
-    }
-  }
-};
 
 template <class T>
 struct Problem {
@@ -141,9 +113,7 @@ class Walk {
   gemm::Fetched next_;
 };
 
-// `finish(sums, at, channel, count)` is the epilogue. It stores the first `count` of a `Run` of
-// sums, which begins at element `at` of the result.
-template <class T, class S, bool TensorCores, class Finish>
+template <class T, class S, bool TensorCores>
 struct ForwardKernel {
   using Product = gemm::Product<T, S, TensorCores, false>;
   using Sum = gemm::Sum<T>;
@@ -152,7 +122,7 @@ struct ForwardKernel {
     typename Product::Step stages[S::kStages];
   };
   Problem<T> problem;
-  Finish finish;
+  Finish<T> finish;
   unsigned across, splits;
 
   __device__ void operator()() const {
@@ -199,12 +169,13 @@ struct ForwardKernel {
   }
 };
 
-template <class Sum, class Finish>
+template <class T>
 struct AddSeries {
+  using Sum = gemm::Sum<T>;
   const Sum* partial;
   int64_t size, channels;
   int series;
-  Finish finish;
+  Finish<T> finish;
 
   __device__ void operator()(int64_t at) const {
     Run<Sum, 1> total{};
@@ -216,8 +187,8 @@ struct AddSeries {
 // About the multiprocessors of a large card. No result depends on it.
 constexpr int64_t kBusyBlocks = 128;
 
-template <class S, bool TensorCores, class T, class Finish>
-void run_tiles(Context& ctx, Problem<T> problem, const Finish& finish) {
+template <class S, bool TensorCores, class T>
+void run_tiles(Context& ctx, Problem<T> problem, const Finish<T>& finish) {
   using Sum = gemm::Sum<T>;
   const int64_t rows = problem.table.dim(0), size = rows * problem.channels();
   const int64_t across = ceil_div(problem.columns, S::kColumns);
@@ -228,16 +199,14 @@ void run_tiles(Context& ctx, Problem<T> problem, const Finish& finish) {
   constexpr int kResident = !TensorCores || S::kDown > 2 ? 2 : 5 - S::kDown;
   launch<S::kThreads, kResident>(
       ctx, blocks * splits,
-      ForwardKernel<T, S, TensorCores, Finish>{problem, finish, unsigned(across),
-                                               unsigned(splits)});
+      ForwardKernel<T, S, TensorCores>{problem, finish, unsigned(across), unsigned(splits)});
   if (splits == 1) return;
-  for_each(ctx, size,
-           AddSeries<Sum, Finish>{problem.partial, size, problem.channels(), splits, finish});
+  for_each(ctx, size, AddSeries<T>{problem.partial, size, problem.channels(), splits, finish});
 }
 
 // `job` has the features, weight, matrices, table and tf32 of a convolution with no empty size.
-template <class T, class Job, class Finish>
-void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Finish& finish) {
+template <class T, class Job>
+void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Finish<T>& finish) {
   const Matrices& matrices = job.matrices;
   const int64_t groups = matrices.groups, columns = matrices.columns;
   require_range("the weight's offsets times input channels", matrices.volume * matrices.depth, 0,
@@ -268,27 +237,13 @@ void convolve_with(Context& ctx, const Job& job, bool constant_weight, const Fin
 }
 
 template <class T>
-struct AddBias {
-  const T* bias;
-  T* out;
-
-  template <int N>
-  __device__ void operator()(Run<Wide<T>, N> sums, int64_t at, int64_t channel, int count) const {
-    if (bias) {
-      const auto added = Run<T, N>::load(bias + channel, count);
-      VX_UNROLL
-      for (int i = 0; i < N; ++i) sums.values[i] += Wide<T>(added.values[i]);
-    }
-    Run<T, N> result;
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) result.values[i] = T(sums.values[i]);
-    result.store(out + at, count);
-  }
-};
+void convolve(Context& ctx, const Convolution<T>& conv) {
+  convolve_with<T>(ctx, conv, false, {plain_epilogue(conv.out), conv.bias});
+}
 
 template <class T>
-void convolve(Context& ctx, const Convolution<T>& conv) {
-  convolve_with<T>(ctx, conv, false, AddBias<T>{conv.bias, conv.out});
+void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
+  convolve_with<T>(ctx, conv, true, {conv.epilogue, nullptr});
 }
 
 }  // namespace vx::cuda::conv

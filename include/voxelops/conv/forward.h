@@ -1,7 +1,8 @@
 // Sparse convolution. The gradient of its features is the same op on the reverse table.
 #pragma once
 
-#include <voxelops/core/device.h>
+#include <voxelops/conv/depthwise.h>
+#include <voxelops/conv/frozen.h>
 
 #ifdef VX_CUDA
 #include <voxelops/conv/cuda_forward.h>
@@ -10,26 +11,6 @@
 #endif
 
 namespace vx::VX_DEVICE::conv {
-
-template <class T>
-void convolve_depthwise(Context& ctx, const Convolution<T>& conv) {
-  using W = Wide<T>;
-  const Matrices matrices = conv.matrices;
-  const int64_t channels = matrices.groups;
-  const T *features = conv.features, *given = conv.weight, *bias = conv.bias;
-  T *weight = ctx.scratch<T>(matrices.size()), *out = conv.out;
-  for_each(
-      ctx, matrices.size(),
-      VX_LAMBDA(int64_t i) { weight[i] = given[matrices.at(i / channels, i % channels, 0, 0)]; });
-  pool::fold_neighbors(
-      ctx, conv.table, conv.features, W(0),
-      VX_LAMBDA(W sum, int64_t from, int64_t, int32_t k, int64_t c)->W {
-        return sum + W(features[from]) * W(weight[k * channels + c]);
-      },
-      VX_LAMBDA(W sum, int64_t to, int32_t, int64_t c) {
-        out[to] = T(bias ? sum + W(bias[c]) : sum);
-      });
-}
 
 template <class T>
 void validate(const SparseConvOp<T>& op) {
@@ -47,6 +28,23 @@ void sparse_conv(Context& ctx, const SparseConvOp<T>& op) {
         });
   }
   (conv.matrices.depthwise() ? convolve_depthwise<T> : convolve<T>)(ctx, conv);
+}
+
+template <class T, class W>
+void validate(const FrozenConvOp<T, W>& op) {
+  validate_matrices(op, op.weight.numel());
+  if ((op.dtype_W == DType::float64) != (op.dtype_T == DType::float64)) {
+    fail(Fault::type, "affine must be float64 with float64 features, and float32 with any other");
+  }
+}
+
+template <class T, class W>
+void frozen_conv(Context& ctx, const FrozenConvOp<T, W>& op) {
+  const FrozenConvolution<T> conv{op.features, op.weight, Matrices(op, false),
+                                  op.table,    op.tf32,   epilogue_of<Wide<T>>(ctx, op)};
+  if (!op.features || !op.weight || !op.table) return finish_zeros(ctx, conv.epilogue, op.m);
+  if (conv.matrices.depthwise()) return convolve_frozen_depthwise(ctx, conv);
+  convolve_frozen(ctx, conv);
 }
 
 }  // namespace vx::VX_DEVICE::conv

@@ -1,6 +1,7 @@
 // A weight as a matrix for each offset and group, and the problems that both devices solve.
 #pragma once
 
+#include <voxelops/conv/epilogue.h>
 #include <vx/conv/declared.h>
 
 #include <utility>
@@ -12,7 +13,10 @@ struct Matrices {
   int64_t origin = 0, by_offset, by_group, by_input, by_output;
 
   template <class Op>
-  explicit Matrices(const Op& op)
+  explicit Matrices(const Op& op) : Matrices(op, op.flipped) {}
+
+  template <class Op>
+  Matrices(const Op& op, bool flipped)
       : volume(op.k), groups(op.groups), depth(op.c / groups), columns(op.channels / groups) {
     // The axes of each `Layout`, slowest first.
     constexpr const char* kOrders[] = {"goik", "giok", "goki", "giko", "kgio", "kgoi"};
@@ -32,7 +36,7 @@ struct Matrices {
           by_output = std::exchange(step, step * columns);
       }
     }
-    if (!op.flipped) return;
+    if (!flipped) return;
     origin = (volume - 1) * by_offset;
     by_offset = -by_offset;
   }
@@ -63,6 +67,18 @@ struct Convolution {
   In<int32_t> table;
   bool tf32;
   Out<T> out;
+};
+
+// T is a float type or int8. The weight stays the same from call to call, so that its packed form
+// can be kept with `ctx.remember`. No size is zero.
+template <class T>
+struct FrozenConvolution {
+  In<T> features;
+  const T* weight;
+  Matrices matrices;
+  In<int32_t> table;
+  bool tf32;
+  Epilogue<Wide<T>> epilogue;
 };
 
 template <class T>

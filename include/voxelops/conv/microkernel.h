@@ -17,26 +17,43 @@ VX_FN Pair make_pair(int32_t input, int64_t output) { return uint32_t(input) | o
 VX_FN int64_t input_of(Pair pair) { return uint32_t(pair); }
 VX_FN int64_t output_of(Pair pair) { return pair >> 32; }
 
-constexpr int kMaxBlockRows = 8;
+constexpr int kMaxBlockRows = 8, kMaxSteps = 128;
 // Input rows are fetched this many pairs early, so a tile's lists end with spare entries.
 constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
 
 // A kernel of R rows and W columns runs `blocks` blocks. `panel` and `sums` are W wide.
-//   forward, R pairs a block:     sums[output] += sum of in[input][c] * panel[c] over `steps`
-//   channels gradient, R channels a block: sums[c] += sum of in[input][c] * panel[output] over
-//   `steps` pairs
-// Each sum runs from zero in step order, so its bits do not depend on R.
+//   forward, R pairs a block:
+//     sums[output] += the sum of in[input][c] * panel[c] over `steps` words c
+//   gradient, R channels a block:
+//     sums[c] += the sum of in[input][c] * panel[output] over `steps` pairs
+// Each sum runs from zero in step order, so its bits do not depend on R. A word may hold several
+// narrow channels, and the product of two words is then a dot product.
 #define VX_MICROKERNEL_ARGUMENTS(T)                                              \
   const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, \
       const T *__restrict panel, T *sums
+
+// Integer sums may be reordered, and a compiler that does so runs out of registers.
+#ifndef VX_PINNED
+#define VX_PINNED(sum)      \
+  ({                        \
+    auto pinned = sum;      \
+    asm("" : "+v"(pinned)); \
+    pinned;                 \
+  })
+#endif
 
 // The kernels of one width, for 1 to `rows` rows.
 template <class T>
 struct MicroKernels {
   using Kernel = void (*)(VX_MICROKERNEL_ARGUMENTS(T));
   int width, rows;
+  int per_word;  // channels
+  // Inputs are stored plus 128, without a sign. Sums start from `panel[steps]`, which undoes that.
+  bool biased;
   Kernel general[kMaxBlockRows];
-  Kernel square[kMaxBlockRows];  // forward kernels for steps == stride == width, or null
+  Kernel square[kMaxBlockRows];  // forward kernels for as many input channels as columns, or null
+  // A thread calls these, unless they are null, before and after it runs kernels.
+  void (*enter)(), (*leave)();
 
   // Covers `count` rows with blocks. A short tail runs slowly, so it splits the last full block.
   // Calls `run(height, blocks, first row)`.

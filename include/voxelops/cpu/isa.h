@@ -6,38 +6,107 @@
 #include <cstdlib>
 #include <string>
 
-#ifdef __x86_64__
-#define VX_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,popcnt")))
-#define VX_AVX512 \
-  __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,bmi,bmi2,popcnt")))
-#define VX_AVX512_BF16 __attribute__((target("avx512bf16,avx512f,avx512bw,avx512vl")))
+#if defined(__x86_64__)
+#include <cpuid.h>
+#define VX_AVX2_WITH(more) __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt" more)))
+#define VX_AVX512_WITH(more) VX_AVX2_WITH(",avx512f,avx512dq,avx512bw,avx512vl" more)
+#define VX_AVX2 VX_AVX2_WITH("")
+#define VX_AVX512 VX_AVX512_WITH("")
+// AVX-VNNI and AMX came with GCC 11 and Clang 12.
+#if __has_include(<avxvnniintrin.h>)
+#define VX_HAS_AMX 1
+#endif
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+#elif defined(__aarch64__)
+#ifdef __clang__
+#define VX_NEON_WITH(more) __attribute__((target(more)))
+#else
+#define VX_NEON_WITH(more) __attribute__((target("arch=armv8.2-a+" more)))
+#endif
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 #endif
 
 namespace vx::cpu {
 
-enum class Isa { baseline, neon, avx2, avx512, avx512bf16 };
-inline constexpr const char* kIsaNames[] = {"baseline", "neon", "avx2", "avx512", "avx512bf16"};
+// A set includes those of its family before it, except that AVX-512 does not include AVX-VNNI.
+enum class Isa {
+  baseline,
+  neon,
+  neondot,
+  neonbf16,
+  avx2,
+  avxvnni,
+  avx512,
+  avx512vnni,
+  avx512bf16,
+  amx
+};
+inline constexpr const char* kIsaNames[] = {"baseline",   "neon",    "neondot", "neonbf16",
+                                            "avx2",       "avxvnni", "avx512",  "avx512vnni",
+                                            "avx512bf16", "amx"};
 
 template <Isa I>
 using IsaTag = std::integral_constant<Isa, I>;
 
+#ifdef VX_HAS_AMX
+// Not every compiler that has these instructions has their names in `__builtin_cpu_supports`.
+inline bool has_avx_vnni() {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+}
+
+// Linux saves the tile registers only for a process that has asked.
+inline bool has_amx() {
+#ifdef __linux__
+  constexpr unsigned kBf16TilesInt8 = 1 << 22 | 1 << 24 | 1 << 25;
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & kBf16TilesInt8) == kBf16TilesInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+#else
+inline bool has_avx_vnni() { return false; }
+inline bool has_amx() { return false; }
+#endif
+
 // This processor's instruction sets, the best one last.
 VX_RARE std::vector<std::string> supported_isas() {
   std::vector<std::string> names{"baseline"};
+  [[maybe_unused]] const auto add = [&](Isa isa, bool present) {
+    if (present) names.push_back(kIsaNames[int(isa)]);
+    return present;
+  };
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("bmi2")) {
+  if (!add(Isa::avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                          __builtin_cpu_supports("bmi2"))) {
     return names;
   }
-  names.push_back("avx2");
-  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl")) {
-    names.push_back("avx512");
-    if (__builtin_cpu_supports("avx512bf16")) names.push_back("avx512bf16");
+  add(Isa::avxvnni, has_avx_vnni());
+  if (add(Isa::avx512, __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                           __builtin_cpu_supports("avx512vl")) &&
+      add(Isa::avx512vnni, __builtin_cpu_supports("avx512vnni")) &&
+      add(Isa::avx512bf16, __builtin_cpu_supports("avx512bf16"))) {
+    add(Isa::amx, has_amx());
   }
 #elif defined(__aarch64__)
-  names.push_back("neon");
+  add(Isa::neon, true);
+#if defined(__linux__)
+  constexpr unsigned long kDotProducts = 1 << 20, kBf16 = 1 << 14;
+  if (add(Isa::neondot, getauxval(AT_HWCAP) & kDotProducts)) {
+    add(Isa::neonbf16, getauxval(AT_HWCAP2) & kBf16);
+  }
+#elif defined(__ARM_FEATURE_DOTPROD)
+  add(Isa::neondot, true);
+#endif
 #endif
   return names;
 }
@@ -97,7 +166,7 @@ template <class F>
 void simd(const F& body) {
 #ifdef __x86_64__
   if (active_isa >= Isa::avx512) return run_avx512(body);
-  if (active_isa == Isa::avx2) return run_avx2(body);
+  if (active_isa >= Isa::avx2) return run_avx2(body);
 #endif
   run_baseline(body);
 }

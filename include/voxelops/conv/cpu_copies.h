@@ -1,0 +1,110 @@
+// Copies of small matrices that convert or transpose, in vector code.
+#pragma once
+
+#include <voxelops/conv/microkernel.h>
+
+namespace vx::cpu::conv {
+
+// Runs `body(row, column)` for every cell. Cells of one row must not depend on each other.
+template <class F>
+void for_cells(int64_t rows, int64_t columns, const F& body) {
+  simd([=](auto) {
+    with_constant<16>(columns, [&](auto constant) {
+      const int64_t width = constant;
+      for (int64_t r = 0; r < rows; ++r) {
+        _Pragma("omp simd") for (int64_t c = 0; c < width; ++c) body(r, c);
+      }
+    });
+  });
+}
+
+template <class From, class To>
+void copy_rows(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  for_cells(rows, columns,
+            [=](int64_t r, int64_t c) { to[r * to_stride + c] = To(from[r * from_stride + c]); });
+}
+
+// A reader gives the word at an address, or `four` words that lie `kUnit` elements apart.
+template <class W>
+struct Converted {
+  static constexpr int kUnit = 1;
+
+  template <class T>
+  VX_FN W operator()(const T* from) const {
+    return W(*from);
+  }
+#ifdef __x86_64__
+  VX_AVX2 static __m128 four(const float* from) { return _mm_loadu_ps(from); }
+  VX_AVX2 static __m128 four(const Half* from) { return _mm_cvtph_ps(_mm_loadu_si64(from)); }
+  VX_AVX2 static __m128 four(const BFloat16* from) {
+    return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadu_si64(from)));
+  }
+#endif
+};
+
+// Two bfloat16 channels, `gap` elements apart, in one word. With a `Unit` of 2 they are adjacent.
+template <int Unit>
+struct Paired {
+  static constexpr int kUnit = Unit;
+  int64_t gap;
+
+  VX_FN float operator()(const BFloat16* from) const {
+    return bit_cast<float>(from[0].bits | uint32_t(from[gap].bits) << 16);
+  }
+#ifdef __x86_64__
+  VX_AVX2 __m128 four(const BFloat16* from) const {
+    if (Unit == 2) return _mm_loadu_ps(reinterpret_cast<const float*>(from));
+    return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_loadu_si64(from), _mm_loadu_si64(from + gap)));
+  }
+#endif
+};
+
+#ifdef __x86_64__
+// There are at least 8 rows and 4 columns, so a last block can overlap the one before it.
+template <class Reader, class From>
+VX_AVX2 void transpose_blocks(Reader read, const From* from, int64_t from_stride, float* to,
+                              int64_t to_stride, int64_t rows, int64_t columns) {
+  for (int64_t top = 0; top < rows; top += 8) {
+    for (int64_t left = 0; left < columns; left += 4) {
+      const int64_t row = lesser(top, rows - 8), column = lesser(left, columns - 4);
+      __m256 lines[4];
+      VX_UNROLL
+      for (int r = 0; r < 4; ++r) {
+        const From* line = from + (row + r) * from_stride + column * Reader::kUnit;
+        lines[r] = _mm256_set_m128(read.four(line + 4 * from_stride), read.four(line));
+      }
+      const __m256 a = _mm256_unpacklo_ps(lines[0], lines[1]);
+      const __m256 b = _mm256_unpacklo_ps(lines[2], lines[3]);
+      const __m256 c = _mm256_unpackhi_ps(lines[0], lines[1]);
+      const __m256 d = _mm256_unpackhi_ps(lines[2], lines[3]);
+      float* corner = to + column * to_stride + row;
+      _mm256_storeu_ps(corner, _mm256_shuffle_ps(a, b, 0x44));
+      _mm256_storeu_ps(corner + to_stride, _mm256_shuffle_ps(a, b, 0xee));
+      _mm256_storeu_ps(corner + 2 * to_stride, _mm256_shuffle_ps(c, d, 0x44));
+      _mm256_storeu_ps(corner + 3 * to_stride, _mm256_shuffle_ps(c, d, 0xee));
+    }
+  }
+}
+#endif
+
+// to[c][r] = read(from[r][c])
+template <class Reader, class From, class To>
+void transpose(Reader read, const From* from, int64_t from_stride, To* to, int64_t to_stride,
+               int64_t rows, int64_t columns) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<To, float>) {
+    if (active_isa >= Isa::avx2 && rows >= 8 && columns >= 4) {
+      return transpose_blocks(read, from, from_stride, to, to_stride, rows, columns);
+    }
+  }
+#endif
+  for (int64_t c = 0; c < columns; ++c) {
+#pragma GCC unroll 4
+    for (int64_t r = 0; r < rows; ++r) {
+      to[c * to_stride + r] = To(read(from + r * from_stride + c * Reader::kUnit));
+    }
+  }
+}
+
+}  // namespace vx::cpu::conv

@@ -1,0 +1,154 @@
+// The loop nest of every convolution on the CPU: float or int8, training or frozen.
+#pragma once
+
+#include <voxelops/conv/cpu_panels.h>
+#include <voxelops/conv/cpu_plan.h>
+
+#include <functional>
+
+namespace vx::cpu::conv {
+
+// Writes a slab's matrices, for the given offsets at least.
+template <class W>
+using Packer = std::function<void(const Slab&, const std::vector<int64_t>& offsets, W* packed)>;
+
+// `with_element` for the dtypes that go with sums of type W.
+template <class W, class F>
+void with_element_for(DType dtype, const F& body) {
+  with_element(dtype, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (std::is_integral_v<W> || (std::is_same_v<W, Wide<T>> && !std::is_integral_v<T>)) {
+      body(element);
+    }
+  });
+}
+
+// The epilogue of one panel of some rows, a step at a time so that each loop vectorises.
+template <class W>
+void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width, const Slab& slab,
+                 int64_t first, int64_t count) {
+  using V = Wide<W>;
+  constexpr int64_t kCells = 2048;
+  alignas(64) V storage[kCells];
+  V* values = storage;
+  const Epilogue<V> e = epilogue;
+  const int64_t channel = slab.channel, stride = e.channels;
+  for (int64_t done = 0; done < count; done += kCells / width) {
+    const int64_t rows = lesser(kCells / width, count - done);
+    const int64_t corner = (first + done) * stride + channel;
+    for_cells(rows, slab.used, [=, from = sums + done * width](int64_t r, int64_t c) {
+      values[r * width + c] = e.affine(V(from[r * width + c]), channel + c);
+    });
+    if (e.residual) {
+      with_element_for<W>(e.residual_dtype, [&](auto element) {
+        const auto* from = static_cast<const decltype(element)*>(e.residual) + corner;
+        for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
+          values[r * width + c] += decoded<V>(from[r * stride + c], e.residual_step);
+        });
+      });
+    }
+    with_element_for<W>(e.out_dtype, [&](auto element) {
+      using T = decltype(element);
+      T* to = static_cast<T*>(e.out) + corner;
+      for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
+        to[r * stride + c] = encoded<T>(e.activation(values[r * width + c]), e.out_gain);
+      });
+    });
+  }
+}
+
+// How the work is cut into tasks, each a span of tiles by a run of panels. No cut changes a sum.
+struct Tasks {
+  int64_t spans, runs;
+
+  template <class W>
+  Tasks(const Context& ctx, const Plan& plan, const Panels<W>& panels, int64_t pairs) {
+    // Fewer products than this are not worth waking a thread for.
+    constexpr double kLeastProducts = 1 << 20;
+    const double products =
+        double(pairs + 8 * plan.volume) * panels.depth * panels.count * panels.width;
+    const int64_t wanted =
+        ctx.threads == 1 ? 1 : int64_t(std::clamp(products / kLeastProducts, 1., 4. * ctx.threads));
+    if (panels.is_large()) {
+      runs = panels.count;
+      spans = std::clamp(ceil_div(wanted, runs), ceil_div(plan.tiles, kSpan), plan.tiles);
+    } else {
+      spans = plan.tiles;
+      runs = lesser(ceil_div(wanted, spans), panels.count);
+    }
+  }
+};
+
+// `constant` is the weight if its packed form may be kept, and `key` tells its readings apart.
+template <class W>
+void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
+               const Packer<W>& pack, const void* constant, const Ints& key,
+               const Epilogue<Wide<W>>& epilogue) {
+  const int64_t width = panels.width, stride = panels.groups * panels.depth;
+  const int64_t slab_size = panels.slab_size(), size = panels.slabs() * slab_size;
+  const std::vector<int64_t> before = plan.pairs_before();
+  const W* packed = constant ? static_cast<const W*>(ctx.recall(constant, key)) : nullptr;
+  std::vector<int64_t> offsets;
+  offsets.reserve(plan.volume);
+  for (int64_t k = 0; !packed && k < plan.volume; ++k) {
+    if (constant || before[k] < before[k + 1]) offsets.push_back(k);
+  }
+  // A large weight would leave the cache before it is used, so each task packs its own slabs.
+  if (!packed && (constant || !panels.is_large())) {
+    W* fresh = constant ? static_cast<W*>(ctx.remember(constant, key, size * sizeof(W)))
+                        : ctx.scratch<W>(size);
+    const Split split(ctx, panels.slabs(), 1 + 2 * kGrain / slab_size);
+    parallel_ranges(ctx, split, [&](int64_t, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) pack(panels.slab(i), offsets, fresh + i * slab_size);
+    });
+    packed = fresh;
+  }
+
+  const MicroKernels<W>& set = panels.kernels;
+  const bool square = panels.groups == 1 && panels.depth * set.per_word == width && set.square[0];
+  const auto* kernels = square ? set.square : set.general;
+  const Tasks tasks(ctx, plan, panels, before.back());
+  const int64_t sums_size =
+      lesser(ceil_div(plan.tiles, tasks.spans) * kTileRows, plan.rows) * width;
+  const int64_t own_size = ceil_div(sums_size + (packed ? 0 : slab_size), 16) * 16;
+  W* own = ctx.scratch<W>((tasks.spans * tasks.runs > 1 ? ctx.threads : 1) * own_size);
+  parallel_tasks(ctx, tasks.spans * tasks.runs, [&](int64_t task, int worker) {
+    const int64_t span = task / tasks.runs, run = task % tasks.runs;
+    const int64_t first = plan.tiles * span / tasks.spans;
+    const int64_t last = plan.tiles * (span + 1) / tasks.spans;
+    W *own_sums = own + worker * own_size, *own_slab = own_sums + sums_size;
+    if (set.enter) set.enter();
+    for (int64_t index = panels.count * run / tasks.runs * panels.blocks;
+         index < panels.count * (run + 1) / tasks.runs * panels.blocks; ++index) {
+      const Slab slab = panels.slab(index);
+      if (!packed) pack(slab, offsets, own_slab);
+      const W* weights = packed ? packed + index * slab_size : own_slab;
+      const W* source = in + slab.group * panels.depth + slab.begin;
+      for (int64_t tile = first; tile < last; ++tile) {
+        const int64_t* lists = plan.lists(tile);
+        W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
+        if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
+        for (int64_t k = 0; k < plan.volume; ++k) {
+          if (lists[k] == lists[k + 1]) continue;
+          set.cover(lists[k + 1] - lists[k], [&](int height, int blocks, int pair) {
+            kernels[height - 1](source, stride, plan.words + lists[k] + pair, blocks, slab.steps,
+                                weights + k * panels.matrix_size(), sums);
+          });
+        }
+        if (slab.begin + slab.steps == panels.depth) {
+          finish_rows(epilogue, sums, width, slab, tile * kTileRows, plan.size(tile));
+        }
+      }
+    }
+    if (set.leave) set.leave();
+  });
+}
+
+// All that a packed weight depends on, besides its values.
+template <class W>
+Ints packing_key(const Matrices& m, const Panels<W>& panels) {
+  return ints(int(active_isa), m.groups, m.depth, m.columns, m.by_offset, m.by_input, m.by_output,
+              panels.kernels.per_word);
+}
+
+}  // namespace vx::cpu::conv
