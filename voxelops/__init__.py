@@ -29,6 +29,7 @@ from voxelops._ops.splat import points_to_volumes
 from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
 from voxelops._runtime.info import __version__, build_info
 from voxelops._sparse import SparseTensor, cat, collate
+from voxelops.nn._inference import freeze, quantize
 
 __all__ = [
     "HashTable",
@@ -49,6 +50,7 @@ __all__ = [
     "count_bits",
     "dynamic_scatter",
     "farthest_points",
+    "freeze",
     "gather",
     "gather_points",
     "group_points",
@@ -60,6 +62,7 @@ __all__ = [
     "nn",
     "points_in_boxes",
     "points_to_volumes",
+    "quantize",
     "roi_aware_pool",
     "roi_cells",
     "roi_point_pool",

@@ -138,12 +138,6 @@ def compare_sparse_layers():
         results.append([out, first, *map(theirs, rest)])
     torch.testing.assert_close(*results)
 
-    # Cylinder3D shares a key between kernel sizes, and mmcv then reads the first offsets' weights.
-    small, large = (mmcv.ops.SubMConv3d(3, 3, k, indice_key="k") for k in ((1, 3, 3), 3))
-    x = small(mmcv.ops.SparseConvTensor(features, coords.int(), [7, 8, 9], 2))
-    large.weight.data[0], large.bias.data = small.weight.data[0], small.bias.data
-    torch.testing.assert_close(large(x).features, small(x).features)
-
     # Its autograd functions reach `_ext`, here with pairs that have lost their map.
     calls = mmcv.ops.sparse_functional
     out, pairs, counts = mmcv.ops.sparse_ops.get_indice_pairs(coords.int(), 2, [7, 8, 9], 3, 2)
@@ -176,29 +170,12 @@ def compare_cuda_branches():
         ),
         torch.randn(4, 3),
     )
-    same_with_gradients(  # FCAF3D's background is -1
-        "cpu",
-        lambda x: focal_loss.FocalLoss()(x, torch.tensor([0, -1, 3, 1])),
-        lambda x: focal_loss.sigmoid_focal_loss(x, torch.tensor([0, 3, -1, 1])),
-        torch.randn(4, 3),
-    )
     shapes, function = torch.tensor([[2, 3], [1, 2]]), attention.MultiScaleDeformableAttnFunction
     same_with_gradients(
         "cpu",
         lambda x, *rest: function.apply(x, shapes, torch.tensor([0, 6]), *rest, 64),
         lambda x, *rest: attention.multi_scale_deformable_attn_pytorch(x, shapes, *rest),
         *(torch.rand(1, 8, 2, 4), torch.rand(1, 5, 2, 2, 3, 2), torch.rand(1, 5, 2, 2, 3)),
-    )
-
-
-def compare_refining_layers():
-    """H3DNet's head adds to their result in place, and must get the gradient of a plain sum."""
-    voxelops.compat.install()
-    from mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head import ConvModule
-
-    layer = ConvModule(3, 3, 1, conv_cfg={"type": "Conv1d"}, inplace=False)
-    same_with_gradients(
-        "cpu", lambda x: layer(x).add_(x), lambda x: layer.conv(x).relu() + x, torch.randn(2, 3, 5)
     )
 
 

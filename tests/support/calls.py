@@ -90,6 +90,23 @@ def sparse_conv(rng, n):
     }
 
 
+def frozen(rng, n):
+    def call(features, coords, shape):
+        x = vx.SparseTensor(features, coords, shape, 2)
+        with torch.no_grad():
+            return model.to(x.features.device)(x).features
+
+    shape, dtype, groups = (3, n + 1), pick(rng, *FLOATS), pick(rng, 1, 1, 2, 16)
+    first, second = (vx.nn.SubMConv2d(16, 16, 3, groups=groups) for _ in range(2))
+    model = vx.nn.SparseSequential(first, torch.nn.ReLU(), vx.nn.Residual(second)).to(dtype)
+    for parameter in model.parameters():
+        parameter.data = floats(rng, *parameter.shape, dtype=dtype)
+    sample = floats(rng, 2, 16, dtype=dtype), references.random_sites(rng, (2, 2), 2), (2, 2), 2
+    model = vx.quantize(model, [vx.SparseTensor(*sample)]) if rng.integers(2) else vx.freeze(model)
+    coords = references.random_sites(rng, shape, n)
+    return call, {"features": floats(rng, n, 16, dtype=dtype), "coords": coords, "shape": shape}
+
+
 def sparse_pool(rng, n):
     def call(features, **where):
         mapped = vx.kernel_map(**where)
@@ -319,9 +336,7 @@ def stacked(rng, n):
         triples, starts = ops.local_points(points, ends[0], queries, ends[1], radius, False, k, 2)
         spans = torch.stack([starts[:-1], starts.diff()], 1)
         nearest = ops.nearest_listed(points, queries[:, None], triples[:, 0], spans)
-        weights = queries[None, :, :1].expand(1, *rows.shape)
-        blend = ops.blend_channels(features[None], rows[None], weights, False)
-        return ops.group_channels(features, rows), blend, triples, nearest
+        return ops.group_channels(features, rows), triples, nearest
 
     arguments = {"points": floats(rng, n, 3), "queries": floats(rng, n // 2, 3), "radius": 0.4}
     cells = {
@@ -338,6 +353,7 @@ MAKERS = [
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
     *(sparse_toolkit, voxel_labels),
     stacked,
+    frozen,
 ]
 
 

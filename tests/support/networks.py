@@ -51,3 +51,42 @@ def second_backbone(library):
     convs.append(library.SparseConv3d(64, 128, (3, 1, 1), (2, 1, 1), bias=False))
     blocks = [(conv, torch.nn.BatchNorm1d(conv.out_channels), torch.nn.ReLU()) for conv in convs]
     return library.SparseSequential(*(layer for block in blocks for layer in block))
+
+
+class BasicBlock(nn.SparseModule):
+    """A residual block with its own `forward`, as detection libraries write them."""
+
+    def __init__(self, library, cin, cout):
+        super().__init__()
+        self.conv1, self.norm1 = library.SubMConv3d(cin, cout, 3), torch.nn.BatchNorm1d(cout)
+        self.conv2, self.norm2 = library.SubMConv3d(cout, cout, 3), torch.nn.BatchNorm1d(cout)
+        self.relu, self.downsample = torch.nn.ReLU(inplace=True), None
+
+    def forward(self, x):
+        identity = x.features
+        assert identity.dim() == 2
+        out = self.conv1(x)
+        out = self.conv2(out.with_features(self.relu(self.norm1(out.features))))
+        out = out.with_features(self.norm2(out.features))
+        if self.downsample is not None:
+            identity = self.downsample(x).features
+        return out.with_features(self.relu(out.features + identity))
+
+
+def residual_net(library):
+    """For `random_tensor`, with six convolutions."""
+    return library.SparseSequential(
+        *(library.SubMConv3d(4, 8, 3), torch.nn.BatchNorm1d(8), torch.nn.ReLU()),
+        BasicBlock(library, 8, 8),
+        library.SparseConv3d(8, 10, 3, 2, 1, bias=False),
+        nn.Residual(library.SubMConv3d(10, 18, 3), library.SubMConv3d(10, 18, 1)),
+    ).double()
+
+
+def trained(model):
+    """In float64 and eval mode, with normalisations that are not the identity."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm1d):
+            for values in (module.running_mean, module.running_var, *module.parameters()):
+                values.data.uniform_(0.2, 1)
+    return model.double().eval()

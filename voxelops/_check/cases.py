@@ -1,5 +1,6 @@
 """Calls that between them reach every native op, and each kind of convolution kernel."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ import torch
 from torch import Tensor
 
 import voxelops as vx
-from voxelops._ops import stacked
 
 
 class Case(NamedTuple):
@@ -92,6 +92,23 @@ def _convolutions(data: Inputs) -> Iterator[Case]:
     yield Case("sparse_avg_pool", lambda c, x: vx.sparse_avg_pool(x, mapped(c, "regular")), pooled)
 
 
+def _inference(data: Inputs) -> Iterator[Case]:
+    def run(model: torch.nn.Module, coords: Tensor, features: Tensor) -> Any:
+        x = vx.SparseTensor(features, coords, data.shape, 2)
+        return copy.deepcopy(model).to(features.device, features.dtype)(x).features
+
+    first, second = vx.nn.SubMConv3d(16, 40, 3), vx.nn.SubMConv3d(40, 40, 3)
+    model = vx.nn.SparseSequential(first, torch.nn.ReLU(), vx.nn.Residual(second)).float()
+    for parameter in model.parameters():
+        parameter.data = data.floats(*parameter.shape) / 8
+    features = data.floats(data.rows, 16)
+    int8 = vx.quantize(model, [vx.SparseTensor(features, data.coords, data.shape, 2)])
+    for name, made in (("freeze", vx.freeze(model)), ("quantize", int8)):
+        for dtype in ("float16", "float32"):
+            tensors = data.coords, features.to(getattr(torch, dtype))
+            yield Case(f"{name}, {dtype}", partial(run, made), tensors, backward=False)
+
+
 def _tables(data: Inputs) -> Iterator[Case]:
     def hash_table(keys: Tensor, values: Tensor) -> Any:
         table = vx.HashTable(keys.dtype, values.dtype, device=keys.device)
@@ -160,24 +177,6 @@ def _points(data: Inputs) -> Iterator[Case]:
     )
 
 
-def _stacked(data: Inputs) -> Iterator[Case]:
-    def searches(points: Tensor, queries: Tensor, coords: Tensor, table: Tensor) -> Any:
-        ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
-        triples, starts = stacked.local_points(points, ends[0], queries, ends[1], 0.7, True, 16, 2)
-        spans = torch.stack([starts[:-1], starts.diff()], 1)
-        nearest = stacked.nearest_listed(points, queries[:, None], triples[:, 0], spans)
-        return triples, nearest, stacked.voxel_query(points, queries, coords, table, 1, 0.9, 8)
-
-    n, few = data.rows // 2 + 3, data.rows // 40 + 2
-    features, rows = data.floats(2, n, 19), data.ints(-1, n, 2, few, 3)
-    yield Case("the drop-ins' grouping", stacked.group_channels, (features[0], rows[0]))
-    blend = partial(stacked.blend_channels, check=True)
-    yield Case("the drop-ins' interpolation", blend, (features, rows, data.floats(2, few, 3)))
-    table = data.ints(-1, n, 2, *data.shape).int()
-    tensors = data.floats(n, 3), data.floats(few, 3), data.coords[:few], table
-    yield Case("the drop-ins' searches", searches, tensors, backward=False)
-
-
 def _sparse_tensors(data: Inputs) -> Iterator[Case]:
     def toolkit(features: Tensor, coords: Tensor, keep: Tensor, positions: Tensor) -> Any:
         x = vx.SparseTensor(features, coords, data.shape, 2)
@@ -198,5 +197,5 @@ def _sparse_tensors(data: Inputs) -> Iterator[Case]:
 
 def all_cases(rows: int) -> Iterator[Case]:
     data = Inputs(rows)
-    for family in (_voxels, _convolutions, _sparse_tensors, _tables, _boxes, _points, _stacked):
+    for family in (_voxels, _convolutions, _inference, _sparse_tensors, _tables, _boxes, _points):
         yield from family(data)

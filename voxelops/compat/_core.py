@@ -15,6 +15,9 @@
 - `promise_rows` lets a normalisation follow a layer in a graph. `public` gives a class the path
   that pickles name.
 - `stacked` holds the native ops that exist only for OpenPCDet's and mmcv's stacked clouds.
+- A `Dialect` tells `freeze` about a library's tensors and convolutions, and `FOREIGN` lists those
+  for a peer's own classes. It looks through a class that `_only_unwraps` features for a base class
+  of torch's, or `_only_runs` the child of that name on them.
 """
 
 from voxelops._ops import stacked
@@ -41,9 +44,12 @@ from voxelops._sparse.tensor import addable
 from voxelops._sparse.union import add_on_union
 from voxelops.nn._base import checked_input, promise_rows
 from voxelops.nn._conv import check_channels, inverse_of
+from voxelops.nn._inference.dialects import FOREIGN, Dialect
 from voxelops.nn._norm import group_norm
 
 __all__ = [
+    "FOREIGN",
+    "Dialect",
     "DuplicateCoordinatesError",
     "Geometry",
     "Sites",

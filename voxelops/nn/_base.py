@@ -24,7 +24,7 @@ class SparseSequential(torch.nn.Sequential, SparseModule):
 
     def forward(self, input: Any) -> Any:
         for layer in self:
-            input = _run(layer, input)
+            input = run_layer(layer, input)
         return input
 
 
@@ -43,18 +43,18 @@ class Residual(SparseModule):
         self.body, self.shortcut = body, shortcut
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        y: SparseTensor = _run(self.body, checked_input(x, self))
-        skipped: SparseTensor = x if self.shortcut is None else _run(self.shortcut, x)
+        y: SparseTensor = run_layer(self.body, checked_input(x, self))
+        skipped: SparseTensor = x if self.shortcut is None else run_layer(self.shortcut, x)
         return y + skipped
 
 
-def _run(layer: torch.nn.Module, input: Any) -> Any:
-    if isinstance(input, SparseTensor) and not _takes_sparse(layer):
+def run_layer(layer: torch.nn.Module, input: Any) -> Any:
+    if isinstance(input, SparseTensor) and not takes_sparse(layer):
         return checked_input(input, layer).with_features(layer(input.features))
     return layer(input)
 
 
-def _takes_sparse(layer: torch.nn.Module) -> bool:
+def takes_sparse(layer: torch.nn.Module) -> bool:
     """A sparse layer, or a block that holds one."""
     if not layer._modules:
         return isinstance(layer, SparseModule)

@@ -1,6 +1,7 @@
 """Sparse convolution layers, with the arguments, weights and initialisation of `torch.nn`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,8 @@ from voxelops._runtime import checks
 from voxelops._sparse import SparseTensor, Step
 from voxelops._sparse.sites import require_same, reversed_map
 from voxelops.nn._base import SparseModule, checked_input, promise_rows, slide
+
+Convolve = Callable[[Tensor, KernelMap], Tensor]
 
 
 class _Conv(SparseModule):
@@ -68,6 +71,10 @@ class _Conv(SparseModule):
         for parameter in self.parameters(recurse=False):
             torch.nn.init.uniform_(parameter, -bound, bound)
 
+    @property
+    def _layout(self) -> str:
+        return "iok" if self._kind == "transposed" else "oik"
+
     def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_conv(features, self.weight, map, self.bias, self.groups)
 
@@ -77,7 +84,12 @@ class _Conv(SparseModule):
 
     def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
         """With `sites`, the outputs are that tensor's sites, in its order."""
-        return slide(self, checked_input(x, self, self.ndim), self._window(), self._convolve, sites)
+        return self._through(x, self._convolve, sites)
+
+    def _through(
+        self, x: SparseTensor, convolve: Convolve, sites: SparseTensor | None = None
+    ) -> SparseTensor:
+        return slide(self, checked_input(x, self, self.ndim), self._window(), convolve, sites)
 
     def extra_repr(self) -> str:
         return (
@@ -140,12 +152,13 @@ class _ConvTranspose(_Conv):
 class _InverseConv(_ConvTranspose):
     """Returns to the sites before the latest strided layer that is not yet undone.
 
-    The kernel size must be that layer's, and the other sizes are taken from it.
+    The kernel size must be that layer's, and the other sizes are taken from it. With `sites`, the
+    layer's own sizes serve if there is no layer to undo.
     """
 
-    def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
-        """With `sites`, the outputs are that tensor's. The layer's own sizes then serve if there
-        is no layer to undo."""
+    def _through(
+        self, x: SparseTensor, convolve: Convolve, sites: SparseTensor | None = None
+    ) -> SparseTensor:
         steps = checked_input(x, self, self.ndim)._steps
         if sites is not None:
             window = self._window()
@@ -153,17 +166,18 @@ class _InverseConv(_ConvTranspose):
                 _require_kernel(undone.kernel_size, self.kernel_size)
                 kind = "transposed" if undone.kind == "regular" else "regular"
                 window = Geometry(kind, *undone[1:5], (0,) * self.ndim)
-            return slide(self, x, window, self._convolve_back, sites)
+            return slide(self, x, window, lambda f, map: convolve(f, _as_transposed(map)), sites)
         if not steps:
             raise ValueError(f"{type(self).__name__} found no strided layer left to undo")
         step = x._steps[-1]
-        features = self._convolve(x.features, inverse_of(step, x, self.kernel_size))
+        features = convolve(x.features, inverse_of(step, x, self.kernel_size))
         return x._moved(promise_rows(self, features), step.before, x._steps[:-1])
 
-    def _convolve_back(self, features: Tensor, map: KernelMap) -> Tensor:
-        """The weight has the transposed layout, even where it undoes a transposed layer."""
-        ends = map.in_coords, map.in_shape, map.out_coords, map.out_shape
-        return self._convolve(features, map_of(map._table, *ends, map.kernel_size, True))
+
+def _as_transposed(map: KernelMap) -> KernelMap:
+    """An inverse layer's weight has that layout, even where it undoes a transposed layer."""
+    ends = map.in_coords, map.in_shape, map.out_coords, map.out_shape
+    return map_of(map._table, *ends, map.kernel_size, True)
 
 
 def inverse_of(step: Step, x: SparseTensor, kernel_size: tuple[int, ...]) -> KernelMap:

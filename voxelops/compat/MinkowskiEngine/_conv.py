@@ -1,19 +1,34 @@
 """MinkowskiEngine's convolutions. `kernel` is [K, Cin, Cout], with x as the fastest offset."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from voxelops.compat._core import Sizes, check_channels, checked_features, convolve
+from voxelops import KernelMap
+from voxelops.compat._core import Dialect, Sizes, check_channels, checked_features, convolve
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import KernelGenerator, Targets, WindowLayer
 
 
+class _Minkowski(Dialect):
+    tensor, weight, features = SparseTensor, "kernel", ("F", "features")
+
+    def groups(self, conv: Any) -> int:
+        return int(conv._groups)
+
+    def lines_up(self, other: Any, map: KernelMap, sparse: bool) -> bool:
+        if sparse:
+            return other._lattice.sites.coords is map.out_coords
+        return super().lines_up(other, map, sparse)
+
+
 class _Convolution(WindowLayer):
-    _groups = 1
+    _groups, _dialect = 1, _Minkowski()
 
     def __init__(
         self,
@@ -51,12 +66,19 @@ class _Convolution(WindowLayer):
 
     def forward(self, input: SparseTensor, coordinates: Targets = None) -> SparseTensor:
         """`coordinates` gives the output sites: as rows, or by a key or a tensor that has it."""
-        own = checked_rows(input, SparseTensor)._key
-        map, key = self._mapped(input, own if self.use_mm else coordinates)
+        return self._through(input, self._convolve, coordinates)
+
+    def _through(
+        self, x: SparseTensor, apply: Callable[[Tensor, KernelMap], Tensor], targets: Targets = None
+    ) -> SparseTensor:
+        own = checked_rows(x, SparseTensor)._key
+        map, key = self._mapped(x, own if self.use_mm else targets)
+        return x._like(apply(x.F, map), key)
+
+    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         bias = None if self.bias is None else self.bias.view(-1)
         sizes = self.in_channels, self.out_channels, self._groups
-        features = convolve(checked_features(input.F, map), self.kernel, bias, map, "kio", *sizes)
-        return input._like(features, key)
+        return convolve(checked_features(features, map), self.kernel, bias, map, "kio", *sizes)
 
     def extra_repr(self) -> str:
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"

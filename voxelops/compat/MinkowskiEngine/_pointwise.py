@@ -16,6 +16,7 @@ class MinkowskiBatchNorm(MinkowskiModuleBase):
     """`torch.nn.BatchNorm1d` on the features, kept as `bn`."""
 
     bn: Any
+    _only_runs = "bn"
 
     def __init__(
         self,
@@ -84,6 +85,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
 class _Activation(MinkowskiModuleBase):
     MODULE: ClassVar[type[torch.nn.Module]]
+    _only_runs = "module"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

@@ -76,11 +76,6 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
         "_pcdet.roipoint",
         ("RoIPointPool3dFunction",),
     ),
-    # Code of the zoos that would raise on a CPU, or with today's torch and NumPy.
-    "mmdet.models.losses.focal_loss": ("_mends", ("F",)),
-    "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": ("_mends", ("ConvModule",)),
-    "pcdet.datasets.augmentor.database_sampler": ("_mends", ("np",)),
-    "pcdet.models.backbones_2d.base_bev_backbone": ("_mends", ("np",)),
     "pointops": ("pointops", ALL),
     "torch_cluster": ("torch_cluster", ALL),
     "torch_geometric.nn.pool.voxel_grid": ("_geometric", ("voxel_grid",)),

@@ -1,6 +1,7 @@
 """spconv's convolution layers, whose weights are [Cout, *kernel, Cin]."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -83,33 +84,40 @@ class SparseConvolution(WindowLayer):
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
 
-    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+    @property
+    def _layout(self) -> str:
         # Checkpoints depend on it: a kernel of size 1 is read as [Cin, Cout], not transposed.
-        layout = "kio" if self.conv1x1 else "oki"
+        return "kio" if self.conv1x1 else "oki"
+
+    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         sizes = self.in_channels, self.out_channels, self.groups
         return convolve(
-            checked_features(features, map), self.weight, self.bias, map, layout, *sizes
+            checked_features(features, map), self.weight, self.bias, map, self._layout, *sizes
         )
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
+        out = self._through(input, self._convolve)
+        return out if add_input is None else out + add_input
+
+    def _through(
+        self, input: SparseConvTensor, apply: Callable[[Tensor, KernelMap], Tensor]
+    ) -> SparseConvTensor:
         checked_input(input, self, self.ndim)
         if self.conv1x1:
             sites = input._current_sites()
             map = identity_map(sites.coords, sites.shape)
-            out = input._moved(self._convolve(input.features, map), sites)
-        elif self.inverse:
+            return input._moved(apply(input.features, map), sites)
+        if self.inverse:
             data = input.find_indice_pair(self.indice_key)
             if data is None or data.is_subm:
                 raise ValueError(
                     f"no strided layer with indice_key {self.indice_key!r} came before"
                 )
             map = inverse_of(data.step, input, self._window.kernel_size)
-            out = spread(input, self._convolve(input.features, map), data.given)
-        else:
-            out = self._slide(input, self._convolve)
-        return out if add_input is None else out + add_input
+            return spread(input, apply(input.features, map), data.given)
+        return self._slide(input, apply)
 
     def extra_repr(self) -> str:
         return (

@@ -56,6 +56,8 @@ class SparseSequential(nn.SparseSequential, SparseModule):
 class _OnFeatures(nn.SparseModule):
     """Mixed in before a torch layer, which then takes sparse tensors too."""
 
+    _only_unwraps = True
+
     def forward(self, input: Any) -> Any:
         if isinstance(input, SparseConvTensor):
             return input.replace_feature(super().forward(input.features))

@@ -1,15 +1,21 @@
 """torchsparse's layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import Sizes, check_channels, geometry, group_norm
+from voxelops import KernelMap
+from voxelops.compat._core import Dialect, Sizes, check_channels, geometry, group_norm
 from voxelops.compat.torchsparse.nn import functional as functional
 from voxelops.compat.torchsparse.nn import utils as utils
+from voxelops.compat.torchsparse.nn._conv import convolved, through
 from voxelops.compat.torchsparse.tensor import SparseTensor
+
+
+class _TorchSparse(Dialect):
+    tensor, weight, features, replacers = SparseTensor, "kernel", ("feats", "F"), ("_like",)
 
 
 class Conv3d(torch.nn.Module):
@@ -17,6 +23,8 @@ class Conv3d(torch.nn.Module):
 
     A `transposed` one returns to the sites of the earlier tensor with the finer stride.
     """
+
+    _dialect = _TorchSparse()
 
     def __init__(
         self,
@@ -45,8 +53,18 @@ class Conv3d(torch.nn.Module):
             torch.nn.init.uniform_(parameter, -(fan**-0.5), fan**-0.5)
 
     def forward(self, input: SparseTensor) -> SparseTensor:
-        options = self.bias, self.stride, self.dilation, self.transposed
-        return functional.conv3d(input, self.kernel, self.kernel_size, *options)
+        return self._through(input, self._convolve)
+
+    def _through(
+        self, x: SparseTensor, apply: Callable[[Tensor, KernelMap], Tensor]
+    ) -> SparseTensor:
+        _, size, stride, *_ = geometry(
+            3, "regular", self.kernel_size, self.stride, 0, self.dilation
+        )
+        return through(x, apply, size, stride, self.transposed)
+
+    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+        return convolved(self.kernel, self.bias, features, map)
 
     def extra_repr(self) -> str:
         return (
@@ -56,6 +74,8 @@ class Conv3d(torch.nn.Module):
 
 
 class _OnFeatures(torch.nn.Module):
+    _only_unwraps = True
+
     def forward(self, input: SparseTensor) -> SparseTensor:
         return utils.fapply(input, super().forward)
 

@@ -1,6 +1,8 @@
 """torchsparse's convolution and its rules for output sites."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -88,20 +90,32 @@ def conv3d(
     transposed: bool = False,
 ) -> SparseTensor:
     """`weight` is [K, Cin, Cout]. Of rows with equal coordinates, only the first is read."""
-    if not isinstance(input, SparseTensor):
-        raise TypeError(f"input must be a SparseTensor, got {type(input).__name__}")
     _, size, stride, *_ = geometry(3, "regular", kernel_size, stride, 0, dilation)
     weight, volume = checks.tensor("weight", weight, checks.FLOATS), math.prod(size)
     if weight.ndim < 2 or math.prod(weight.shape[:-2]) != volume:
         raise ValueError(f"weight must have shape [{volume}, Cin, Cout], got {list(weight.shape)}")
 
-    def convolved(features: Tensor, map: KernelMap) -> Tensor:
-        channels = weight.shape[-2], weight.shape[-1]
-        return convolve(checked_features(features, map), weight, bias, map, "kio", *channels, 1)
+    return through(input, partial(convolved, weight, bias), size, stride, transposed)
 
+
+def convolved(weight: Tensor, bias: Tensor | None, features: Tensor, map: KernelMap) -> Tensor:
+    channels = weight.shape[-2], weight.shape[-1]
+    return convolve(checked_features(features, map), weight, bias, map, "kio", *channels, 1)
+
+
+def through(
+    input: SparseTensor,
+    apply: Callable[[Tensor, KernelMap], Tensor],
+    size: Ints,
+    stride: Ints,
+    transposed: bool,
+) -> SparseTensor:
+    """Runs `apply` over the map of such a convolution."""
+    if not isinstance(input, SparseTensor):
+        raise TypeError(f"input must be a SparseTensor, got {type(input).__name__}")
     input.cmaps.setdefault(input.stride, input.coords)
-    if max(volume, *stride) == 1:
-        return input._like(convolved(input.feats, identity_map(input.coords, (1, 1, 1))))
+    if max(*size, *stride) == 1:
+        return input._like(apply(input.feats, identity_map(input.coords, (1, 1, 1))))
     inputs = outputs = _level(input.coords, input.stride, input.kmaps)
     if transposed:
         finer = inputs.lattice.finer_stride(stride)
@@ -116,7 +130,7 @@ def conv3d(
     if inputs.merged is not None:
         checks.same_rows("feats", features, len(input.coords), "coords")
         features = gather(features, inputs.merged.first, check=False)
-    features = convolved(features, map)
+    features = apply(features, map)
     if outputs.merged is not None:
         features = gather(features, outputs.merged.inverse, check=False)
     out = input._like(features)
