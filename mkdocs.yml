@@ -36,6 +36,7 @@ nav:
       - boxes.md
       - points.md
       - pytorch.md
+      - c-library.md
   - Existing models:
       - moving-over.md
       - zoos.md

@@ -21,11 +21,18 @@ if chosen := os.environ.get("VOXELOPS_BACKENDS"):
     BACKENDS = chosen.split(",")
 
 
+@contextmanager
+def build_lock():
+    """Test processes share the build folder."""
+    BUILD.mkdir(exist_ok=True)
+    with open(BUILD / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def built(target):
     """The path of the target's module, whose folder also holds its objects and sources."""
-    BUILD.mkdir(exist_ok=True)
-    with open(BUILD / "lock", "w") as lock:  # test processes share the build folder
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with build_lock():
         return build(target, sanitize=SANITIZE)
 
 

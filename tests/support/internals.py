@@ -116,15 +116,24 @@ def call_the_cuda_module():
     host.module_for("cuda").count_bits(1, 0, 0, torch.zeros(0, dtype=torch.int32))
 
 
-def native_results(change):
-    """A context in which each native op on the CPU returns `change(its name, its results)`."""
-    module = host.modules["cpu"]
+def native_calls(call, device_type="cpu"):
+    """A context in which each native op is `call(its name, the real one, *its arguments)`.
+
+    The thread count, the device's index and the stream come before the op's own arguments.
+    """
+    module = host.module_for(device_type)
 
     class Changed:
         def __getattr__(self, name):
-            return lambda *args: change(name, getattr(module, name)(*args))
+            real = getattr(module, name)
+            return real if name == "capture_id" else lambda *args: call(name, real, *args)
 
-    return mock.patch.dict(host.modules, cpu=Changed())
+    return mock.patch.dict(host.modules, {device_type: Changed()})
+
+
+def native_results(change):
+    """A context in which each native op on the CPU returns `change(its name, its results)`."""
+    return native_calls(lambda name, real, *args: change(name, real(*args)))
 
 
 def check(entered, rows, only=None):

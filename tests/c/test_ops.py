@@ -1,0 +1,117 @@
+"""Every op of the C library has the bits of its Python kernel, and loses none of its memory."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from codegen.core.target import Target
+from tests.support import backends, calls, internals
+from tests.support.c_library import Allocator, Library, Refused
+
+pytestmark = pytest.mark.integration
+KINDS = sorted({name.partition("-")[0] for name in backends.BACKENDS})
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def tensors(values):
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def bits(values):
+    flat = [(t.dtype, t.shape, t.cpu().flatten().contiguous()) for t in tensors(values)]
+    return [(dtype, shape, t.view(torch.uint8).numpy().tobytes()) for dtype, shape, t in flat]
+
+
+def copies(values):
+    plain = {"memory_format": torch.contiguous_format}
+    return [v.detach().clone(**plain) if isinstance(v, torch.Tensor) else v for v in values]
+
+
+@functools.cache
+def kernel_calls(kind):
+    """What the sweeps' calls ask of the kernels: name, arguments before and after, and results."""
+    seen = []
+
+    def record(name, kernel, *given):
+        before = copies(given[3:])
+        results = kernel(*given)
+        listed = results if isinstance(results, tuple) else [results]
+        seen.append((name, before, bits(copies(given[3:])), bits(listed)))
+        return results
+
+    with backends.use_backend(f"{kind}-0") as device, internals.native_calls(record, device.type):
+        for maker, (seed, n) in itertools.product(calls.MAKERS, enumerate([0, 1, *[13] * 10])):
+            calls.run(*maker(np.random.default_rng(seed), n), device)
+    return seen
+
+
+@pytest.fixture
+def place(kind, library, tmp_path):
+    """The library for this kind of device, torch's name of that, and the context's fields."""
+    if kind != "cuda":
+        return library, "cpu", {"device_type": int(kind == "emulated"), "threads": 2}
+    stream = torch.cuda.current_stream().cuda_stream
+    return (
+        Library(tmp_path, [Target.CPU, Target.CUDA]),
+        "cuda",
+        {"device_type": 1, "stream": stream},
+    )
+
+
+@every_kind
+def test_every_op_has_pythons_bits(kind, place):
+    library, device, fields = place
+    for number, (op, before, after, expected) in enumerate(kernel_calls(kind)):
+        values = copies(before)
+        allocator = Allocator(device) if number % 4 or device == "cuda" else None
+        assert bits(library.run(op, library.args(op, *values), allocator, **fields)) == expected, op
+        assert bits(values) == after, op
+        assert allocator is None or allocator.is_settled(), op
+    assert {op for op, *_ in kernel_calls(kind)} == library.ops
+
+
+@every_kind
+def test_each_refused_allocation_is_a_status_with_nothing_lost(kind, place):
+    library, device, fields = place
+    for op, before in {op: before for op, before, *_ in kernel_calls(kind)}.items():
+        values, counter = copies(before), Allocator(device)
+        library.run(op, library.args(op, *values), counter, **fields)
+        for request in range(len(counter.purposes)):
+            values, allocator = copies(before), Allocator(device, refused=request)
+            context, results = library.context(allocator, **fields), library.struct(f"{op}_results")
+            with pytest.raises(Refused, match=r"OUT_OF_MEMORY.*could not allocate"):
+                library.call(op, context, library.args(op, *values), results)
+            assert allocator.is_settled(), op
+            assert not any(bytes(results)[8:]), op
+            assert bits(values) == bits(before), op
+
+
+@every_kind
+def test_a_cache_keeps_a_tables_plan(place):
+    library, device, fields = place
+    features, weight = (torch.randn(*shape, device=device) for shape in ((600, 8), (16, 8, 9)))
+    table = torch.randint(-1, 600, (700, 9), dtype=torch.int32, device=device)
+    values = features, weight, None, table, 16, "oik", 1, False, False, False
+    args, allocator = library.args("sparse_conv", *values), Allocator(device)
+    cached = library.constants["VOXELOPS_CACHED"]
+
+    def run(caller=allocator, **changes):
+        return bits(library.run("sparse_conv", args, caller, **fields | changes))
+
+    expected = run()
+    assert cached not in allocator.purposes
+    with library.cache() as args.table.cache:
+        # What a failed call derived is not kept.
+        failing = Allocator(device, refused=len(allocator.purposes) - 1)
+        with pytest.raises(Refused):
+            run(failing)
+        assert failing.is_settled()
+        assert [run(), run(), run()] == [expected] * 3
+        assert allocator.purposes.count(cached) == len(allocator.live) == 1
+        if fields["device_type"] and device == "cpu":
+            assert run(stream=8) == expected
+            assert allocator.purposes.count(cached) == 2
+    assert allocator.is_settled()
