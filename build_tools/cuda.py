@@ -68,6 +68,11 @@ def architectures() -> list[str]:
     return usable
 
 
+def has_card() -> bool:
+    """Whether this machine has a card that is new enough."""
+    return any(_number(entry) >= _OLDEST for entry in _local_cards().split())
+
+
 def known_architectures(nvcc: str) -> list[int]:
     """Those that this nvcc compiles for, as 86 for 8.6."""
     listed = subprocess.check_output([nvcc, "--list-gpu-arch"], text=True)

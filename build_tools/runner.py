@@ -67,10 +67,10 @@ def _run_in_sight(command: list[str]) -> None:
         assert running.stdout is not None
         stepped = False
         for line in running.stdout:
-            print(line, end="", flush=True)
             if line.startswith("["):
                 stepped = True
-                _show(f"voxelops: {line.strip()}")
+                _show(line.strip())
+            print(line, end="", flush=True)
     if stepped:
         _show("")
     if running.returncode:

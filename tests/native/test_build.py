@@ -36,6 +36,38 @@ def test_architectures_fall_back_to_the_card_and_then_the_default(monkeypatch, t
     ]
 
 
+@pytest.mark.parametrize(
+    ("script", "found"),
+    [("echo 8.9", True), ("echo 6.1", False), ("echo 6.1; echo 7.5", True), ("exit 6", False)],
+)
+def test_only_a_usable_card_counts(monkeypatch, tmp_path, script, found):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert not cuda.has_card()
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert cuda.has_card() == found
+
+
+@pytest.mark.integration
+def test_a_build_whose_output_is_kept_shows_its_steps_on_the_terminal(tmp_path):
+    (source := tmp_path / "family" / "Entries" / "unit.cc").parent.mkdir(parents=True)
+    source.write_text("int main() {}")
+    program = f"""
+import os, pathlib, sys
+from build_tools.runner import run_ninja
+os.setsid()
+os.open(sys.argv[1], os.O_RDWR)  # becomes this session's terminal
+source = pathlib.Path({str(source)!r})
+run_ninja(source.parents[2], dict(cc=["c++"], link=["c++"]), [source], "program")
+"""
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal):
+        kept = python("-c", program, os.ttyname(terminal)).stdout
+        os.set_blocking(screen, False)
+        for text in (kept, shown.read(4096).decode()):
+            assert f"[1/2] {tmp_path.name} family-unit.o" in text
+
+
 def test_a_card_newer_than_nvcc_gets_ptx():
     with pytest.warns(UserWarning, match="does not know compute capability 12.0"):
         assert cuda.within_reach(["8.6", "12.0"], [75, 86, 90]) == ["8.6", "9.0+PTX"]
