@@ -9,6 +9,11 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+hooks:
+  - docs/hooks.py
+exclude_docs: |
+  hooks.py
+  __pycache__/
 plugins:
   - search
   - mkdocstrings:
@@ -37,11 +42,13 @@ nav:
       - points.md
       - pytorch.md
       - c-library.md
+      - onnx.md
   - Existing models:
       - moving-over.md
       - zoos.md
   - Reference:
       - reference.md
+      - operators.md
       - glossary.md
       - performance.md
   - Working on it:

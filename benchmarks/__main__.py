@@ -22,6 +22,7 @@ SUITES = [
     "splat",
     "boxes",
     "points",
+    "deploy",
     "unet",
 ]
 DOCS = Path(__file__).resolve().parent.parent / "docs"

@@ -7,6 +7,7 @@ from pathlib import Path
 from build_tools import ROOT
 from build_tools.compile import install, installed_targets, write_sources
 from build_tools.library import install_library
+from build_tools.onnx import install_operators
 from codegen.core.target import Target
 
 
@@ -26,6 +27,7 @@ def main() -> None:
             print(f"wrote the generated sources to {args.sources}")
         else:
             install(installed_targets(), ROOT / "voxelops")
+            install_operators(installed_targets(), ROOT / "voxelops")
     except (OSError, subprocess.CalledProcessError) as error:
         parser.exit(1, f"error: {error}\n")
 

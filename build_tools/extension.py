@@ -6,6 +6,7 @@ from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
 from build_tools.compile import install, installed_targets
+from build_tools.onnx import install_operators
 
 
 def extensions() -> list[Extension]:
@@ -18,3 +19,4 @@ class BuildExtensions(build_ext):
         # A CPU-only build must not ship the CUDA module of an earlier one.
         Path(self.get_ext_fullpath("voxelops._cuda")).unlink(missing_ok=True)
         install(installed_targets(), package)
+        install_operators(installed_targets(), package)

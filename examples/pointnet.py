@@ -44,7 +44,7 @@ class PointMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows: Tensor = self.layers(x.flatten(0, -2))
-        return rows.view(*x.shape[:-1], -1)
+        return rows.view(*x.shape[:-1], rows.shape[1])
 
 
 class SetAbstraction(nn.Module):

@@ -1,35 +1,51 @@
 """The native ops of LiDAR and 3D perception for PyTorch."""
 
-from voxelops import _legacy as _legacy
-from voxelops import nn
-from voxelops._ops.boxes import (
-    box_iou,
-    box_iou_3d,
-    box_iou_rotated,
-    nms,
-    nms_rotated,
-    points_in_boxes,
-)
-from voxelops._ops.conv import sparse_conv
-from voxelops._ops.hash import HashTable
-from voxelops._ops.maps import KernelMap, kernel_map
-from voxelops._ops.points import (
-    ball_query,
-    chamfer_distance,
-    farthest_points,
-    group_points,
-    interpolate,
-    knn,
-)
-from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
-from voxelops._ops.roi import bev_pool, roi_aware_pool, roi_cells, roi_point_pool
-from voxelops._ops.scatter import gather, gather_points, scatter, scatter_softmax, segment_reduce
-from voxelops._ops.sort import count_bits, dynamic_scatter, serialize, sort_by_key, unique_coords
-from voxelops._ops.splat import points_to_volumes
-from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
-from voxelops._runtime.info import __version__, build_info
-from voxelops._sparse import SparseTensor, cat, collate
-from voxelops.nn._inference import freeze, quantize
+from voxelops import _deferral
+from voxelops import onnx as onnx
+
+if not _deferral.defer(globals()):
+    from voxelops import _legacy as _legacy
+    from voxelops import nn
+    from voxelops._ops.boxes import (
+        box_iou,
+        box_iou_3d,
+        box_iou_rotated,
+        nms,
+        nms_rotated,
+        points_in_boxes,
+    )
+    from voxelops._ops.conv import sparse_conv
+    from voxelops._ops.hash import HashTable
+    from voxelops._ops.maps import KernelMap, kernel_map
+    from voxelops._ops.points import (
+        ball_query,
+        chamfer_distance,
+        farthest_points,
+        group_points,
+        interpolate,
+        knn,
+    )
+    from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
+    from voxelops._ops.roi import bev_pool, roi_aware_pool, roi_cells, roi_point_pool
+    from voxelops._ops.scatter import (
+        gather,
+        gather_points,
+        scatter,
+        scatter_softmax,
+        segment_reduce,
+    )
+    from voxelops._ops.sort import (
+        count_bits,
+        dynamic_scatter,
+        serialize,
+        sort_by_key,
+        unique_coords,
+    )
+    from voxelops._ops.splat import points_to_volumes
+    from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
+    from voxelops._runtime.info import __version__, build_info
+    from voxelops._sparse import SparseTensor, cat, collate
+    from voxelops.nn._inference import freeze, quantize
 
 __all__ = [
     "HashTable",

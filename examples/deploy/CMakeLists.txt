@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.16)
+project(detect CXX)
+
+# Set CMAKE_PREFIX_PATH to where ONNX Runtime is. Its packages put the headers in different folders.
+find_path(ONNXRUNTIME_HEADERS onnxruntime_cxx_api.h
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime)
+
+add_executable(detect detect.cc)
+target_compile_features(detect PRIVATE cxx_std_17)
+target_include_directories(detect SYSTEM PRIVATE ${ONNXRUNTIME_HEADERS})
+target_link_libraries(detect PRIVATE ${ONNXRUNTIME_LIBRARY})

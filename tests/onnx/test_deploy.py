@@ -1,0 +1,81 @@
+"""`examples/deploy/`, and the declared interface, against ONNX Runtime's own headers and library.
+
+`VOXELOPS_ONNXRUNTIME` names the prefix under which those are installed.
+"""
+
+import importlib.util
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import voxelops
+from build_tools.compile import compiler
+from tests.support import ROOT, scans, sessions
+from tests.support.processes import python
+
+pytestmark = pytest.mark.integration
+PREFIX = os.environ.get("VOXELOPS_ONNXRUNTIME")
+needs_headers = pytest.mark.skipif(not PREFIX, reason="VOXELOPS_ONNXRUNTIME is not set")
+needs_detectors = pytest.mark.skipif(
+    not importlib.util.find_spec("mmdet3d") and os.environ.get("VOXELOPS_REQUIRE_DETECTORS") != "1",
+    reason="run .ci/install-detectors",
+)
+
+
+def export(folder, *commands):
+    """Runs the example for each model, in one process. Returns the lines of its comparisons."""
+    scans.scan("kitti.bin").numpy().tofile(scan := folder / "scan.bin")
+    lists = [[name, str(folder / f"{name}.onnx"), str(scan), *flags] for name, *flags in commands]
+    code = f"from examples.deploy.export import main\nfor argv in {lists}: main(argv)"
+    compared = re.findall(r"(.*) differ from torch by (.*)", python("-c", code).stdout)
+    assert all(float(error) <= 1e-4 for _, error in compared)
+    return [shapes for shapes, _ in compared]
+
+
+def test_the_unet_and_pointnet_match_torch(tmp_path):
+    count = len(scans.scan("kitti.bin"))
+    assert export(tmp_path, ["unet", "--freeze"], ["pointnet"]) == [
+        f"scan.bin: logits [{count}, 4]",
+        "an empty scan: logits [0, 4]",
+        f"scan.bin: logits [1, {count}, 3]",
+        "three scenes of 500 points: logits [3, 500, 3]",
+        "no scene: logits [0, 500, 3]",
+        "an empty scene: logits [1, 0, 3]",
+    ]
+
+
+@needs_detectors
+def test_the_detectors_match_torch_and_run_from_cpp(tmp_path):
+    lines = export(tmp_path, ["second"], ["pointpillars"])
+    counts = [int(re.search(r"boxes \[(\d+), 7\]", line)[1]) for line in lines]
+    assert [count > 0 for count in counts] == [True, False] * 2
+    if not PREFIX:
+        pytest.skip("the detectors match, but the program needs VOXELOPS_ONNXRUNTIME")
+
+    source, build = ROOT / "examples" / "deploy", tmp_path / "build"
+    subprocess.check_call(["cmake", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={PREFIX}"])
+    subprocess.check_call(["cmake", "--build", build])
+    (tmp_path / "empty.bin").touch()
+    (tmp_path / "cut.bin").write_bytes(bytes(17))
+    model, files = tmp_path / "pointpillars.onnx", ["scan.bin", "empty.bin", "cut.bin"]
+    command = [build / "detect", voxelops.onnx.library_path(), model, *files]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "cut.bin is not a whole number" in done.stderr) == (1, True)
+    first, _, *rows, last = done.stdout.splitlines()
+    assert first.startswith(f"scan.bin: {counts[2]} boxes")
+    assert last == "empty.bin: 0 boxes among 0 points"
+    boxes, scores, labels, _ = sessions.run(sessions.session(model), scans.scan("kitti.bin"))
+    expected = torch.cat([labels[:, None], scores[:, None], boxes], 1)
+    np.testing.assert_allclose(np.loadtxt(rows, ndmin=2), expected, rtol=1e-4, atol=0.006)
+
+
+@needs_headers
+def test_the_declared_interface_is_onnx_runtimes():
+    header, source = next(Path(PREFIX).rglob("onnxruntime_c_api.h")), Path(__file__).parent
+    flags = ["-std=c++17", "-fsyntax-only", "-w", f"-I{ROOT / 'include'}", f"-I{header.parent}"]
+    subprocess.run([*compiler(), *flags, source / "interface.cc"], check=True)

@@ -1,0 +1,94 @@
+"""ONNX Runtime's sessions, and graphs written by the manual's rules without the exporter."""
+
+import fcntl
+import functools
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import helper, numpy_helper
+
+import voxelops
+from build_tools import BUILD
+from build_tools.onnx import build_operators
+from codegen.core.target import Target
+
+DOMAIN = "ai.voxelops"
+
+
+@functools.cache
+def library(backend="cpu"):
+    """Under "emulated", CUDA's side of the library serves the CPU provider."""
+    if backend == "cpu":
+        return voxelops.onnx.library_path()
+    with open(BUILD / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return str(build_operators([Target.CPU, Target.EMULATED]))
+
+
+def session(model, path=None, threads=1, optimize=True, provider="CPUExecutionProvider"):
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(path or library()))
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.enable_mem_pattern = False
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options, providers=[provider])
+
+
+def run(opened, *tensors):
+    feeds = {i.name: t.numpy() for i, t in zip(opened.get_inputs(), tensors, strict=True)}
+    return [torch.from_numpy(result) for result in opened.run(None, feeds)]
+
+
+def element(dtype):
+    name = {torch.float32: "FLOAT", torch.float64: "DOUBLE"}.get(dtype, str(dtype)[6:].upper())
+    return getattr(onnx.TensorProto, name)
+
+
+def constant(name, tensor):
+    flat = tensor.detach().flatten().clone(memory_format=torch.contiguous_format)
+    raw = flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
+    return helper.make_tensor(name, element(tensor.dtype), tensor.shape, raw, raw=True)
+
+
+def typed(name, dtype):
+    return helper.make_tensor_value_info(name, element(dtype), None)
+
+
+def model_of(nodes, inputs, outputs, constants=(), inner=()):
+    graph = helper.make_graph(nodes, "graph", inputs, outputs, constants, value_info=inner)
+    versions = [helper.make_opsetid("", 18), helper.make_opsetid(DOMAIN, 1)]
+    return helper.make_model(graph, opset_imports=versions, ir_version=10)
+
+
+def one_node(schema, args, dtypes):
+    """A call of one of torch's operators, on constants. bfloat16 results come as float32."""
+    names, constants, attributes = [], [], {"version": 1}
+    for argument, value in zip(schema.arguments, args, strict=True):
+        kind = str(argument.type)
+        if kind in ("bool", "str"):
+            attributes[argument.name] = value
+            continue
+        names.append("" if value is None else argument.name)
+        if isinstance(value, torch.Tensor):
+            constants.append(constant(argument.name, value))
+        elif value is not None:
+            real = "float" in kind or isinstance(value, float)
+            numbers = np.array(value, np.float64 if real else np.int64)
+            constants.append(numpy_helper.from_array(numbers, argument.name))
+    results = [f"result{at}" for at in range(len(dtypes))]
+    name = schema.name.partition("::")[2]
+    nodes, outputs = [helper.make_node(name, names, results, domain=DOMAIN, **attributes)], []
+    inner = []
+    for result, dtype in zip(results, dtypes, strict=True):
+        if dtype == torch.bfloat16:
+            inner.append(typed(result, dtype))
+            nodes.append(
+                helper.make_node("Cast", [result], [f"{result}f"], to=element(torch.float32))
+            )
+            result, dtype = f"{result}f", torch.float32
+        outputs.append(typed(result, dtype))
+    return model_of(nodes, [], outputs, constants, inner)

@@ -1,0 +1,117 @@
+"""A model as a `torch.export` program whose numbers of rows stay open."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.export import Dim, ExportedProgram
+from torch.fx.experimental import _config
+from torch.overrides import TorchFunctionMode
+
+from voxelops._runtime import checks
+
+
+def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> list[list[int]]:
+    if not isinstance(args, tuple):
+        raise TypeError(f"args must be a tuple of tensors, got {type(args).__name__}")
+    for arg in args:
+        if not isinstance(arg, Tensor):
+            raise TypeError(f"args must be a tuple of tensors, got a {type(arg).__name__} in it")
+    if dynamic_axes is None:
+        return [[0][: arg.ndim] for arg in args]
+    if len(dynamic_axes) != len(args):
+        raise ValueError(
+            f"dynamic_axes must list axes for each of {len(args)} args, got {dynamic_axes!r}"
+        )
+    return [
+        [
+            checks.integer("dynamic_axes", axis, 0, arg.ndim - 1)
+            for axis in checks.integers("each entry of dynamic_axes", axes, None)
+        ]
+        for arg, axes in zip(args, dynamic_axes, strict=True)
+    ]
+
+
+def capture(
+    model: torch.nn.Module, args: tuple[Tensor, ...], axes: list[list[int]]
+) -> ExportedProgram:
+    # Copies, since torch would take one tensor given twice for one input.
+    args = tuple(arg.detach().clone(memory_format=torch.contiguous_format) for arg in args)
+    shapes: Any = torch.export.ShapesCollection()
+    for arg, dynamic in zip(args, axes, strict=True):
+        shapes[arg] = dict.fromkeys(dynamic, Dim.DYNAMIC)
+    # Or an example with one row would fix that number.
+    oblivious = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    with _evaluating(model), _symbolic_len(model), oblivious:
+        try:
+            with torch.no_grad(), _AnyRows():
+                return torch.export.export(
+                    model,
+                    args,
+                    dynamic_shapes=shapes,
+                    strict=False,
+                    prefer_deferred_runtime_asserts_over_guards=True,
+                )
+        except Exception as error:
+            reason = str(error).strip().partition("\n\n")[0]
+            raise NotImplementedError(
+                f"{type(model).__name__} cannot be exported{_place(error)}: {reason}"
+            ) from error
+
+
+def _place(error: Exception) -> str:
+    """The innermost line outside torch, and the caller's line that led there."""
+    here = Path(__file__).resolve()
+    inner = [str(Path(torch.__file__).parent), str(Path(contextlib.__file__).parent / "contextlib")]
+    frames = traceback.extract_tb(error.__traceback__)
+    frames[:] = [f for f in frames[1:] if f.line and not f.filename.startswith(tuple(inner))]
+    theirs = [frame for frame in frames if here.parents[1] not in Path(frame.filename).parents]
+    return "".join(f" at `{f.line}` ({f.filename}:{f.lineno})" for f in (theirs or frames)[-1:])
+
+
+@contextlib.contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
+
+
+@contextlib.contextmanager
+def _symbolic_len(model: torch.nn.Module) -> Iterator[None]:
+    """Python's `len` has to give a plain integer, so the model's files and ours get another."""
+    names = {str(cls.__module__) for module in model.modules() for cls in type(module).__mro__}
+    names |= {name for name in sys.modules if name.startswith("voxelops.")}
+    with contextlib.ExitStack() as stack:
+        for name in names - {"builtins", __name__}:
+            source = sys.modules.get(name)
+            if source and not name.startswith("torch.") and "len" not in vars(source):
+                stack.enter_context(mock.patch.object(source, "len", _length, create=True))
+        yield
+
+
+class _AnyRows(TorchFunctionMode):
+    """`batch_norm` branches on having no rows. The operator beneath it does not."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.batch_norm and not kwargs["training"]:
+            x, mean, variance = args
+            rest = kwargs["weight"], kwargs["bias"], mean, variance, 0.0, kwargs["eps"]
+            return torch.ops.aten._native_batch_norm_legit_no_training(x, *rest)[0]
+        return func(*args, **kwargs)
