@@ -22,14 +22,14 @@ def sparse_conv(
     """
     features = checked_features(features, map)
     weight = checks.tensor("weight", weight, checks.FLOATS)
-    groups = checks.integer("groups", groups, 1)
-    if weight.shape[2:] != map.kernel_size or weight.shape[0] % groups:
+    groups, shape = checks.integer("groups", groups, 1), [*weight.shape]
+    if tuple(shape[2:]) != map.kernel_size or shape[0] % groups:
         layout = "Cin, Cout / groups" if map.transposed else "Cout, Cin / groups"
         raise ValueError(
             f"weight must have shape [{layout}, {', '.join(f'{k}' for k in map.kernel_size)}] "
-            f"with groups={groups} dividing the first, got {list(weight.shape)}"
+            f"with groups={groups} dividing the first, got {shape}"
         )
-    first, second = weight.shape[0], weight.shape[1] * groups
+    first, second = shape[0], shape[1] * groups
     if map.transposed:
         return convolve(features, weight, bias, map, "iok", first, second, groups)
     return convolve(features, weight, bias, map, "oik", second, first, groups)
@@ -78,9 +78,11 @@ def operands(
             raise ValueError(f"bias must have {out_channels} entries, got {bias.shape[0]}")
     if torch._C._is_any_autocast_enabled():
         features, weight, bias = _autocast(features, weight, bias)
-    for name, value in (("weight", weight), ("bias", bias)):
-        if value is not None and value.dtype != features.dtype:
-            raise TypeError(f"{name} must be {features.dtype} like features, got {value.dtype}")
+    dtype = features.dtype
+    if weight.dtype != dtype:
+        raise TypeError(f"weight must be {dtype} like features, got {weight.dtype}")
+    if bias is not None and bias.dtype != dtype:
+        raise TypeError(f"bias must be {dtype} like features, got {bias.dtype}")
     if 1 < groups == in_channels < out_channels:
         # Depthwise with a channel multiplier is plain depthwise on repeated channels.
         features = features[:, :, None].expand(-1, -1, out_channels // groups).flatten(1)

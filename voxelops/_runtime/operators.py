@@ -19,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 library = torch.library.Library("voxelops", "FRAGMENT")
 _CUDAGRAPH_UNSAFE = [tag for tag in [getattr(torch.Tag, "cudagraph_unsafe", None)] if tag]
 
+_PLAIN = frozenset({Tensor, Parameter, type(None)})
+
 _is_compiling = torch.compiler.is_compiling
 _is_tracing = torch._C._get_tracing_state
 _is_transforming = torch._C._are_functorch_transforms_active
@@ -61,8 +63,7 @@ def operator(
             if _is_compiling() or _has_modes() or _is_profiling() or _is_transforming():
                 return dispatch(args)
             for at in tensors:
-                kind = type(args[at])
-                if kind is not Tensor and kind is not Parameter and args[at] is not None:
+                if type(args[at]) not in _PLAIN:
                     return dispatch(args)
             return dispatch(args) if args[0].is_meta else run(args)
 

@@ -46,9 +46,9 @@ class Sites:
     def mapped(self, window: Geometry, capacity: int | None = None) -> tuple[KernelMap, "Sites"]:
         """The window's map on these sites, and the sites of its outputs."""
         key = self._key(window, capacity)
-        if key not in self._maps:
-            self._maps[key] = self._built(window, capacity)
-        map, other = self._maps[key]
+        if (known := self._maps.get(key)) is None:
+            known = self._maps[key] = self._built(window, capacity)
+        map, other = known
         return map, self if other is None else other
 
     def _built(self, window: Geometry, capacity: int | None) -> tuple[KernelMap, "Sites | None"]:
@@ -94,20 +94,21 @@ class Sites:
         return map_of(table, *ends, window.kernel_size, transposed)
 
     def past_the_edge(self, window: Geometry) -> Tensor | None:
-        """How many sites only `ceil_mode` would reach, or None if that cannot be or be told.
+        """How many sites a regular window reaches only with `ceil_mode`; None if none can be told.
 
         The count is on its way to the host, and is there once `mapped` has made the window's map.
         """
-        if window.kind != "regular" or self.padded or not host.has_values(self.coords):
+        if max(window.stride) == 1 or self.padded or not host.has_values(self.coords):
             return None
-        if max(window.stride) == 1 or self._key(window) in self._maps:
+        if self._key(window) in self._maps:
             return None
-        shapes = window.out_shape(self.shape), window.ceiled().out_shape(self.shape)
         lost = None
-        for axis, sizes in enumerate(zip(*shapes, *window[1:5], strict=True), 1):
-            whole, ceiled, kernel, stride, padding, dilation = sizes
-            first = (whole - 1) * stride - padding + max(dilation * (kernel - 1) + 1, stride)
-            if whole < ceiled and first < self.shape[axis - 1]:
+        for axis, sizes in enumerate(zip(self.shape, *window[1:], strict=True), 1):
+            extent, kernel, stride, padding, dilation, overhang = sizes
+            span = dilation * (kernel - 1) + 1
+            last, spare = divmod(extent + 2 * padding - span, stride)
+            first = last * stride - padding + max(span, stride)
+            if spare and not overhang and first < extent:
                 beyond = self.coords[:, axis] >= first
                 lost = beyond if lost is None else lost | beyond
         return None if lost is None else host.sent(lost.count_nonzero())

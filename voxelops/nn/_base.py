@@ -81,6 +81,14 @@ def checked_input(x: SparseTensor, layer: torch.nn.Module, ndim: int | None = No
     return x
 
 
+def weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
+    """As attributes, parameters are only found after a failed lookup, which costs a microsecond."""
+    try:
+        return layer._parameters["weight"], layer._parameters["bias"]
+    except KeyError:  # pruned, parametrised or replicated
+        return layer.weight, layer.bias
+
+
 def promise_rows(layer: torch.nn.Module, features: Tensor) -> Tensor:
     """`BatchNorm1d` branches on having no rows, or one in training, and a graph cannot.
 
@@ -104,7 +112,7 @@ def slide(
     before, padding, steps, capacity = x._current_sites(), x._padding, x._steps, None
     if padding is not None and window.kind != "submanifold":
         capacity, padding = padding.take()
-    lost = before.past_the_edge(window)
+    lost = before.past_the_edge(window) if window.kind == "regular" else None
     map, after = before.mapped(window, capacity)
     if lost is not None and lost and layer not in _warned:
         _warned.add(layer)

@@ -12,7 +12,7 @@ from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry, map_of
 from voxelops._runtime import checks
 from voxelops._sparse import SparseTensor, Step
 from voxelops._sparse.sites import require_same, reversed_map
-from voxelops.nn._base import SparseModule, checked_input, promise_rows, slide
+from voxelops.nn._base import SparseModule, checked_input, promise_rows, slide, weight_and_bias
 
 Convolve = Callable[[Tensor, KernelMap], Tensor]
 
@@ -76,11 +76,19 @@ class _Conv(SparseModule):
         return "iok" if self._kind == "transposed" else "oik"
 
     def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
-        return sparse_conv(features, self.weight, map, self.bias, self.groups)
+        weight, bias = weight_and_bias(self)
+        return sparse_conv(features, weight, map, bias, self.groups)
 
     def _window(self) -> Geometry:
-        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
-        return Geometry(self._kind, *sizes).ceiled(self.ceil_mode)
+        window = Geometry(
+            self._kind,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.output_padding,
+        )
+        return window.ceiled() if self.ceil_mode else window
 
     def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
         """With `sites`, the outputs are that tensor's sites, in its order."""

@@ -64,7 +64,7 @@ class WindowLayer(SparseModule):
             self.register_load_state_dict_pre_hook(_count_is_optional)  # type: ignore[no-untyped-call]
 
     def get_max_num_voxels(self) -> Tensor | None:
-        return getattr(self, _COUNT, None)
+        return self._buffers.get(_COUNT)
 
     def _slide(
         self, x: SparseConvTensor, apply: Callable[[Tensor, KernelMap], Tensor], merge: str = "sum"
