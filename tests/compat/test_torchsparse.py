@@ -51,6 +51,7 @@ def kernel_of(size, stride):
         (2, (3, 3, 3), (2, 2, 2)),
     ],
 )
+@torch.backends.cudnn.flags(allow_tf32=False)
 def test_convolution_and_back(ts, device, start, size, stride):
     x, kernel = tensor(ts, device, start, count=120), kernel_of(size, start)
     x.cmaps[x.s] = x.C
