@@ -19,10 +19,13 @@ from benchmarks.zoo.scene import CROP, PROPOSALS, Subject
 
 ZOOS = {"mmdetection3d": "mmdetection3d", "OpenPCDet": "openpcdet", "Pointcept": "pointcept"}
 QUICK = ["VoteNet", "3DSSD", "PointNet++", "Part-A2", "PointRCNN"]
+BRIEF = 0.1
+"""Seconds in native ops up to which first calls' imports and page faults call for a second run."""
 
 
 def exercise(subject: Subject) -> None:
-    model = subject.model.eval()
+    model = subject.model
+    model.eval()  # ImVoteNet's returns nothing
     with torch.no_grad():
         if not all(result.isfinite().all() for result in subject.predict()):
             raise ArithmeticError("a prediction is not finite")
@@ -44,8 +47,11 @@ def report(zoo: Any, label: str, name: str, options: argparse.Namespace) -> None
     try:
         with redirect_stdout(sys.stderr):
             subject = zoo.build(name, not options.full)
-            with clock.divided() as spent:
-                exercise(subject)
+            for _ in range(2):
+                with clock.divided() as spent:
+                    exercise(subject)
+                if spent["ops"] > BRIEF:
+                    break
     except Exception as error:
         if options.verbose:
             traceback.print_exc()
@@ -69,6 +75,10 @@ def survey(label: str, checkout: Path | None, options: argparse.Namespace) -> No
     """Imports a zoo once, and gives each of its models a process."""
     zoo = importlib.import_module(f"benchmarks.zoo.{ZOOS[label]}")
     names = [name for name in zoo.MODELS if not options.models or name in options.models]
+    if not checkout:
+        for name in [name for name in names if name in zoo.IN_CHECKOUT]:
+            names.remove(name)
+            print(f"| {label} | {name} | not run: it needs --mmdetection3d | | | |", flush=True)
     if names:
         with redirect_stdout(sys.stderr):
             zoo.load(checkout)
@@ -84,6 +94,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="only these, as the table names them")
     parser.add_argument("--openpcdet", type=Path, help="a checkout, with nothing built")
     parser.add_argument("--pointcept", type=Path, help="a checkout, with nothing built")
+    parser.add_argument("--mmdetection3d", type=Path, help="a checkout, for its project TR3D")
     parser.add_argument("--no-mmdetection3d", action="store_true", help="leave the installed one")
     parser.add_argument("--quick", action="store_true", help=f"only {', '.join(QUICK)}")
     parser.add_argument("--full", action="store_true", help="keep the configs' sizes")
@@ -91,7 +102,8 @@ def main() -> None:
     options = parser.parse_args()
     options.models += QUICK * options.quick
     zoos = {} if options.no_mmdetection3d else {"mmdetection3d": None}
-    for label, checkout in (("OpenPCDet", options.openpcdet), ("Pointcept", options.pointcept)):
+    for label, module in ZOOS.items():
+        checkout = getattr(options, module)
         if checkout and not (checkout / "README.md").exists():
             parser.error(f"{checkout} is no checkout of {label}")
         zoos |= {label: checkout.resolve()} if checkout else {}

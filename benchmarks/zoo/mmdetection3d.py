@@ -1,6 +1,8 @@
-"""The installed mmdetection3d's models, from its shipped configs."""
+"""mmdetection3d's models, from the configs that it ships."""
 
 import importlib
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,20 +41,32 @@ MODELS = {
     "3DSSD": Model("3dssd/3dssd_4xb4_kitti-3d-car", points=16384),
     "MVXNet": Model(f"mvxnet/mvxnet_fpn_dv_second_secfpn_8xb2-{_KITTI}"),
     "VoteNet": Model("votenet/votenet_8xb16_sunrgbd-3d", 4, 20000, True),
+    "ImVoteNet": Model("imvotenet/imvotenet_stage2_8xb16_sunrgbd-3d", 4, 20000, True),
     "H3DNet": Model("h3dnet/h3dnet_8xb3_scannet-seg", 4, 8192, True),
     "Group-Free": Model("groupfree3d/groupfree3d_head-L6-O256_4xb8_scannet-seg", 3, 8192, True),
     "PointNet++": Model("pointnet2/pointnet2_ssg_2xb16-cosine-50e_s3dis-seg", 9, 4096, True),
     "PAConv": Model("paconv/paconv_ssg-cuda_8xb8-cosine-200e_s3dis-seg", 9, 4096, True),
     "DGCNN": Model("dgcnn/dgcnn_4xb32-cosine-100e_s3dis-seg_test-area5", 9, 4096, True),
     "Cylinder3D": Model("cylinder3d/cylinder3d_4xb4-3x_semantickitti"),
-    "MinkUNet-spconv": Model(f"minkunet/minkunet34_w32_spconv_{_SEMANTIC}", names_cuda=True),
+    **{
+        f"MinkUNet-{end}": Model(f"minkunet/minkunet34_w32_{end}_{_SEMANTIC}", names_cuda=True)
+        for end in ("spconv", "minkowski", "torchsparse")
+    },
+    "SPVCNN": Model("spvcnn/spvcnn_w32_8xb2-amp-15e_semantickitti", names_cuda=True),
+    "FCAF3D": Model("fcaf3d/fcaf3d_2xb8_sunrgbd-3d-10class", 6, indoor=True),
+    "TR3D": Model("projects/TR3D/configs/tr3d_1xb16_sunrgbd-3d-10class", 6, indoor=True),
 }
+IN_CHECKOUT = [name for name, row in MODELS.items() if row.config.startswith("projects/")]
+"""The installed package lacks these."""
 _IMAGE = (96, 320)
 # A camera that looks along x.
 _PROJECTION = [[160.0, -180, 0, 0], [48, 0, -180, 0], [1, 0, 0, 0], [0, 0, 0, 1]]
 
 
-def load(_checkout: None) -> None:
+def load(checkout: Path | None) -> None:
+    if checkout:
+        sys.path.append(str(checkout))  # for its projects alone
+        os.chdir(checkout)
     importlib.import_module("mmdet3d.models")
     importlib.import_module("mmengine").init_default_scope("mmdet3d")
 
@@ -95,6 +109,7 @@ def _sample(scene: Scene, indoor: bool, label: int, background: int) -> Any:
     if scene.points.shape[1] == 5:  # nuScenes, whose boxes have a velocity
         boxes = torch.nn.functional.pad(boxes, (0, 2))
     facts = {"box_type_3d": kind, "lidar2img": _PROJECTION, "img_shape": _IMAGE}
+    facts |= {"depth2img": [row[:3] for row in _PROJECTION[:3]], "ori_shape": _IMAGE}
     sample = structures.Det3DDataSample(metainfo=facts)
     sample.gt_instances_3d = InstanceData(
         bboxes_3d=kind(boxes, boxes.shape[1], origin=(0.5, 0.5, 0.5)),
@@ -112,8 +127,10 @@ def build(name: str, crop: bool) -> Subject:
 
     row = MODELS[name]
     voxelops.compat.install(cpu=row.names_cuda)
-    folder = Path(mmdet3d.__file__).parent / ".mim" / "configs"
+    folder = Path() if name in IN_CHECKOUT else Path(mmdet3d.__file__).parent / ".mim" / "configs"
     config = mmengine.Config.fromfile(folder / f"{row.config}.py").model
+    if "mode" in config.get("test_cfg", ()):
+        config.test_cfg.mode = "whole"  # the points are one block already
     if crop:
         _crop(config)
     model = mmdet3d.registry.MODELS.build(config)

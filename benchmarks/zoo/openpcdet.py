@@ -15,7 +15,7 @@ from benchmarks.zoo.scene import PROPOSALS, Subject, cropped, scenes
 MODELS = {
     "SECOND": "kitti_models/second",
     "PointPillars": "kitti_models/pointpillar",
-    "PillarNet": "kitti_models/pillarnet",
+    "PillarNet": "nuscenes_models/cbgs_pillar0075_res2d_centerpoint",
     "CenterPoint": "nuscenes_models/cbgs_voxel01_res3d_centerpoint",
     "CenterPoint-dynamic": "nuscenes_models/cbgs_dyn_pp_centerpoint",
     "VoxelNeXt": "nuscenes_models/cbgs_voxel0075_voxelnext",

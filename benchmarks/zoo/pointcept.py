@@ -13,6 +13,8 @@ from benchmarks.zoo.scene import Subject, scenes
 
 MODELS = {
     "SpUNet": "nuscenes/semseg-spunet-v1m1-0-base",
+    "MinkUNet": "semantic_kitti/semseg-minkunet34c-0-base",
+    "SPVCNN": "semantic_kitti/semseg-spvcnn-v1m1-0-base",
     "OA-CNNs": "scannet/semseg-oacnns-v1m1-0-base",
     "PTv1": "scannet/semseg-pt-v1-0-base",
     "PTv2": "nuscenes/semseg-pt-v2m2-0-base",

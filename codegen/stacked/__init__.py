@@ -1,8 +1,8 @@
-"""PV-RCNN's and Voxel R-CNN's ops on stacked clouds. Only the drop-ins call them."""
+"""The peers' layouts, and PV-RCNN's ops on stacked clouds. Only the drop-ins call them."""
 
 from codegen.core.family import Family
 from codegen.core.signature import op
-from codegen.core.types import INTEGERS, ITEMS
+from codegen.core.types import INTEGERS, ITEMS, REALS
 
 
 class Stacked(Family):
@@ -14,6 +14,13 @@ class Stacked(Family):
         "T out[m, c, k]",
         T=ITEMS,
         I=INTEGERS,
+    )
+
+    blend_channels = op(
+        "`out[b, c, m]` is the sum over j of `weights[b, m, j] * src[index[b, m, j], c]`.",
+        "T src[n, c], int32 index[b, m, k], T weights[b, m, k]",
+        "T out[b, c, m]",
+        T=REALS,
     )
 
     voxel_query = op(

@@ -1,6 +1,7 @@
 """What test_detectors.py runs in its own process, with the drop-ins switched on."""
 
 import importlib.util
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import voxelops.compat
 from tests.compat import detectors
 from tests.compat.audit import audited
 from tests.compat.comparing import same_with_gradients
-from tests.support.box_references import scene
+from tests.support.box_references import scene, shapely_area
 from tests.support.references import random_sites
 from tests.support.scans import scan
 
@@ -101,7 +102,16 @@ def ops_that_differ_through_mmcv():
 
     with pytest.raises(NotImplementedError, match="nms_match"):
         mmcv.ops.nms_match(torch.rand(3, 5), 0.5)
-    theirs, ours = _every_op(mmcv.ops), _every_op(voxelops.compat.mmcv)
+    from mmcv.ops import scatter_points, voxelize
+
+    assert voxelize.voxelization is voxelops.compat.mmcv.voxelization
+    with (
+        mock.patch.object(voxelize, "voxelization", voxelize._Voxelization.apply),
+        mock.patch.object(mmcv.ops, "voxelization", voxelize._Voxelization.apply),
+        mock.patch.object(scatter_points, "dynamic_scatter", scatter_points._DynamicScatter.apply),
+    ):
+        theirs = _every_op(mmcv.ops)
+    ours = _every_op(voxelops.compat.mmcv)
     differing = []
     for name in ours:
         try:
@@ -138,6 +148,12 @@ def compare_sparse_layers():
         results.append([out, first, *map(theirs, rest)])
     torch.testing.assert_close(*results)
 
+    # Cylinder3D shares a key between kernel sizes, and mmcv then reads the first offsets' weights.
+    small, large = (mmcv.ops.SubMConv3d(3, 3, k, indice_key="k") for k in ((1, 3, 3), 3))
+    x = small(mmcv.ops.SparseConvTensor(features, coords.int(), [7, 8, 9], 2))
+    large.weight.data[0], large.bias.data = small.weight.data[0], small.bias.data
+    torch.testing.assert_close(large(x).features, small(x).features)
+
     # Its autograd functions reach `_ext`, here with pairs that have lost their map.
     calls = mmcv.ops.sparse_functional
     out, pairs, counts = mmcv.ops.sparse_ops.get_indice_pairs(coords.int(), 2, [7, 8, 9], 3, 2)
@@ -170,6 +186,12 @@ def compare_cuda_branches():
         ),
         torch.randn(4, 3),
     )
+    same_with_gradients(  # FCAF3D's background is -1
+        "cpu",
+        lambda x: focal_loss.FocalLoss()(x, torch.tensor([0, -1, 3, 1])),
+        lambda x: focal_loss.sigmoid_focal_loss(x, torch.tensor([0, 3, -1, 1])),
+        torch.randn(4, 3),
+    )
     shapes, function = torch.tensor([[2, 3], [1, 2]]), attention.MultiScaleDeformableAttnFunction
     same_with_gradients(
         "cpu",
@@ -177,6 +199,34 @@ def compare_cuda_branches():
         lambda x, *rest: attention.multi_scale_deformable_attn_pytorch(x, shapes, *rest),
         *(torch.rand(1, 8, 2, 4), torch.rand(1, 5, 2, 2, 3, 2), torch.rand(1, 5, 2, 2, 3)),
     )
+
+
+def compare_refining_layers():
+    """H3DNet's head adds to their result in place, and must get the gradient of a plain sum."""
+    voxelops.compat.install()
+    from mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head import ConvModule
+
+    layer = ConvModule(3, 3, 1, conv_cfg={"type": "Conv1d"}, inplace=False)
+    same_with_gradients(
+        "cpu", lambda x: layer(x).add_(x), lambda x: layer.conv(x).relu() + x, torch.randn(2, 3, 5)
+    )
+
+
+def compare_polygons():
+    """TR3D's loss calls the steps of mmcv's rotated IoU, whose corners `_ext` sorts."""
+    voxelops.compat.install()
+    from mmcv.ops.diff_iou_rotated import box2corners, oriented_box_intersection_2d
+
+    def area(a, b):
+        return oriented_box_intersection_2d(box2corners(a[None]), box2corners(b[None]))[0][0]
+
+    a, b = torch.tensor(scene(200, 5, side=5)).double().split(100)
+    square, turned = [1, 2, 2, 2, 0], [1, 2, 2, 2, np.pi / 4]
+    others = torch.tensor([square, turned, [2, 2, 2, 2, 0], [1, 2, 1, 1, 0.3], [9, 9, 1, 1, 0]])
+    a, b = torch.cat([a, others[:1].expand(5, 5)]), torch.cat([b, others])
+    expected = torch.as_tensor(shapely_area(a.numpy(), b.numpy()))
+    assert (expected > 0).sum() > 20
+    torch.testing.assert_close(area(a, b), expected, rtol=1e-6, atol=1e-6)
 
 
 def compare_image_ops():

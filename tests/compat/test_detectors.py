@@ -58,6 +58,8 @@ def test_mmcv_lite_gains_the_ops(elsewhere):
     assert elsewhere(detector_checks.ops_that_differ_through_mmcv) == []
 
 
-@pytest.mark.parametrize("part", ["sparse_layers", "cuda_branches", "image_ops"])
+@pytest.mark.parametrize(
+    "part", ["sparse_layers", "cuda_branches", "refining_layers", "polygons", "image_ops"]
+)
 def test_the_rest_of_mmcv(elsewhere, part):
     elsewhere(getattr(detector_checks, f"compare_{part}"))

@@ -180,6 +180,9 @@ def test_the_zoos_extensions_are_served(python):
         assert pointops.knn_query is ours.pointops.knn_query
         from pcdet.ops.ingroup_inds import ingroup_inds_cuda
         from pcdet.version import __version__
+        from pcdet.models.backbones_2d.base_bev_backbone import stride
+        import numpy
+        assert stride(0.5) == 2 and not hasattr(numpy, "int")
         from mmcv.ops.roi_align import roi_align
         print(torch_scatter.scatter_std, ingroup_inds_cuda.forward.__name__, __version__, roi_align)
     """
@@ -187,6 +190,9 @@ def test_the_zoos_extensions_are_served(python):
         "torch_scatter/__init__.py": "segment_csr = scatter_std = 'theirs'",
         "torch_cluster/__init__.py": "raise OSError('no such symbol')",
         "pcdet/ops/ingroup_inds/__init__.py": "",
+        "pcdet/models/backbones_2d/base_bev_backbone.py": (
+            "import numpy as np; stride = lambda step: np.round(1 / step).astype(np.int)"
+        ),
         "mmcv/__init__.py": "",
         "mmcv/_ext.py": "",
         "mmcv/ops/roi_align.py": "roi_align = 'compiled'",

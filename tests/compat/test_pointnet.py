@@ -82,8 +82,10 @@ def test_grouping(device, name, shape):
         same_when_filled(device, *ways, rule, features)
 
 
-def test_three_interpolate(device):
-    features, index, weight = torch.randn(2, 5, 6), torch.randint(6, (2, 7, 3)), torch.rand(2, 7, 3)
+@pytest.mark.parametrize(("channels", "targets"), [(5, 7), (67, 70)])
+def test_three_interpolate(device, channels, targets):
+    features, weight = torch.randn(2, channels, 6), torch.rand(2, targets, 3)
+    index = torch.randint(6, weight.shape)
     links = on(device, index.int(), weight)
 
     def rule(x):
@@ -92,7 +94,10 @@ def test_three_interpolate(device):
     same_with_gradients(device, lambda x: mmcv.three_interpolate(x, *links), rule, features)
     for ways, sizes in (
         ((EXT.three_interpolate_forward, EXT.three_interpolate_backward), ()),
-        ((PCDET.three_interpolate_wrapper, PCDET.three_interpolate_grad_wrapper), (2, 5, 6, 7)),
+        (
+            (PCDET.three_interpolate_wrapper, PCDET.three_interpolate_grad_wrapper),
+            (2, channels, 6, targets),
+        ),
     ):
         ways = [lambda x, out, way=way, sizes=sizes: way(*sizes, x, *links, out) for way in ways]
         same_when_filled(device, *ways, rule, features)

@@ -336,7 +336,9 @@ def stacked(rng, n):
         triples, starts = ops.local_points(points, ends[0], queries, ends[1], radius, False, k, 2)
         spans = torch.stack([starts[:-1], starts.diff()], 1)
         nearest = ops.nearest_listed(points, queries[:, None], triples[:, 0], spans)
-        return ops.group_channels(features, rows), triples, nearest
+        weights = queries[None, :, :1].expand(1, *rows.shape)
+        blend = ops.blend_channels(features[None], rows[None], weights, False)
+        return ops.group_channels(features, rows), blend, triples, nearest
 
     arguments = {"points": floats(rng, n, 3), "queries": floats(rng, n // 2, 3), "radius": 0.4}
     cells = {

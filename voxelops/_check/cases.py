@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import voxelops as vx
+from voxelops._ops import stacked
 
 
 class Case(NamedTuple):
@@ -177,6 +178,24 @@ def _points(data: Inputs) -> Iterator[Case]:
     )
 
 
+def _stacked(data: Inputs) -> Iterator[Case]:
+    def searches(points: Tensor, queries: Tensor, coords: Tensor, table: Tensor) -> Any:
+        ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
+        triples, starts = stacked.local_points(points, ends[0], queries, ends[1], 0.7, True, 16, 2)
+        spans = torch.stack([starts[:-1], starts.diff()], 1)
+        nearest = stacked.nearest_listed(points, queries[:, None], triples[:, 0], spans)
+        return triples, nearest, stacked.voxel_query(points, queries, coords, table, 1, 0.9, 8)
+
+    n, few = data.rows // 2 + 3, data.rows // 40 + 2
+    features, rows = data.floats(2, n, 19), data.ints(-1, n, 2, few, 3)
+    yield Case("the drop-ins' grouping", stacked.group_channels, (features[0], rows[0]))
+    blend = partial(stacked.blend_channels, check=True)
+    yield Case("the drop-ins' interpolation", blend, (features, rows, data.floats(2, few, 3)))
+    table = data.ints(-1, n, 2, *data.shape).int()
+    tensors = data.floats(n, 3), data.floats(few, 3), data.coords[:few], table
+    yield Case("the drop-ins' searches", searches, tensors, backward=False)
+
+
 def _sparse_tensors(data: Inputs) -> Iterator[Case]:
     def toolkit(features: Tensor, coords: Tensor, keep: Tensor, positions: Tensor) -> Any:
         x = vx.SparseTensor(features, coords, data.shape, 2)
@@ -197,5 +216,6 @@ def _sparse_tensors(data: Inputs) -> Iterator[Case]:
 
 def all_cases(rows: int) -> Iterator[Case]:
     data = Inputs(rows)
-    for family in (_voxels, _convolutions, _inference, _sparse_tensors, _tables, _boxes, _points):
+    families = _voxels, _convolutions, _inference, _sparse_tensors, _tables, _boxes, _points
+    for family in (*families, _stacked):
         yield from family(data)

@@ -223,7 +223,7 @@ def _onto_src(call: Call, rows: Tensor, weights: Tensor | None) -> Tensor:
     return _kernels.weighted_scatter(rows, call.index, weights, call.shapes["src"][0], 1).squeeze(2)
 
 
-def _bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
+def bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
     """The tangent of `op(src, index, second, *rest)`."""
 
     @tangent(op)
@@ -268,6 +268,6 @@ def _(call: Call, grad: Tensor) -> Tensors:
     }
 
 
-_bilinear(_kernels.weighted_gather, "weights", "check")
-_bilinear(_kernels.weighted_scatter, "weights", "batches", "size")
-_bilinear(_kernels.row_products, "other")
+bilinear(_kernels.weighted_gather, "weights", "check")
+bilinear(_kernels.weighted_scatter, "weights", "batches", "size")
+bilinear(_kernels.row_products, "other")

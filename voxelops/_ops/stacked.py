@@ -7,6 +7,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.points import checked_number
+from voxelops._ops.scatter import bilinear, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear
 
@@ -27,12 +28,40 @@ def _(call: Call, grad: Tensor) -> Tensors:
 linear(_kernels.group_channels, "src")
 
 
+def blend_channels(features: Tensor, indices: Tensor, weights: Tensor, check: bool) -> Tensor:
+    """`group_points` with weights, from [B, N, C] to [B, C, M], with no transposing copy."""
+    features = checks.tensor("features", features, checks.FLOATS, "B, N, C")
+    indices = checks.tensor("indices", indices, checks.INTEGERS, "B, M, K")
+    weights = checks.tensor("weights", weights, checks.FLOATS, "B, M, K")
+    checks.same_device(features=features, indices=indices, weights=weights)
+    checks.same_rows("indices", indices, features.shape[0], "features")
+    rows = _kernels.batch_rows(indices.flatten(1), features.shape[1], check).view(indices.shape)
+    src = widened(features).flatten(0, 1)
+    return _kernels.blend_channels(src, rows, weights.to(src.dtype)).to(features.dtype)
+
+
+@gradient(_kernels.blend_channels, ("src", "index", "weights"))
+def _(call: Call, grad: Tensor) -> Tensors:
+    rows, index = grad.transpose(1, 2).contiguous().flatten(0, 1), call.index.flatten(0, 1)
+    found = {}
+    if call.needs["src"]:
+        found["src"] = _kernels.weighted_scatter(
+            rows, index, call.weights.flatten(0, 1), len(call.src), 1
+        ).squeeze(2)
+    if call.needs["weights"]:
+        found["weights"] = _kernels.row_products(call.src, index, rows).view_as(call.weights)
+    return found
+
+
+bilinear(_kernels.blend_channels, "weights")
+
+
 def voxel_query(
     points: Tensor,
     queries: Tensor,
     coords: Tensor,
     table: Tensor,
-    reach: Sequence[int],
+    reach: Sequence[int] | int,
     radius: float,
     k: int,
 ) -> Tensor:
@@ -55,7 +84,7 @@ def local_points(
     radius: float,
     ball: bool,
     limit: int,
-    grid: Sequence[int] = (1, 1, 1),
+    grid: Sequence[int] | int = (1, 1, 1),
     first: bool = False,
 ) -> tuple[Tensor, Tensor]:
     points, queries = _positions("points", points), _positions("queries", queries)

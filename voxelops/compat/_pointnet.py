@@ -123,7 +123,7 @@ def nearest_stack(
 def blend(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """[B, C, N] at [B, M, 3] gives the weighted sums, [B, C, M]. The weights get no gradient."""
     features = checks.tensor("features", features, checks.FLOATS, "B, C, N")
-    return blend_stack(features.transpose(1, 2), indices, weight).transpose(1, 2).contiguous()
+    return stacked.blend_channels(features.mT, indices, weight.detach(), not features.is_cuda)
 
 
 def blend_stack(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

@@ -45,6 +45,8 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
     if size is None:
         size = int(index.max()) + 1 if index.numel() else 0
     size = checks.integer("dim_size", size)
+    if dim == 0 and index.shape == src.shape[:1]:
+        return _Rows(src, index, size, 1, lambda rows, _: rows)
     shape = (*[1] * dim * (index.ndim == 1), *index.shape)
     shape = (*shape, *[1] * (src.ndim - len(shape)))
     if len(shape) > src.ndim or any(n not in (1, m) for n, m in zip(shape, src.shape, strict=True)):
@@ -141,11 +143,11 @@ def _extreme(
     if rows.lanes > 1:
         winners = winners // rows.lanes
     best, winners = rows.shaped(best, rows.size), rows.shaped(winners, rows.size)
-    lost = winners < 0
     if out is not None:
-        lost |= out >= best if reduce == "max" else out <= best
-        best = out.copy_(torch.where(lost, out, best))
-    return best, winners.masked_fill_(lost, src.shape[dim])
+        lost = (winners < 0) | (out >= best if reduce == "max" else out <= best)
+        best, winners = out.copy_(torch.where(lost, out, best)), winners.masked_fill(lost, -1)
+    # Without its sign, -1 is the largest index. This takes a third of the time of a mask.
+    return best, (winners & 2**63 - 1).clamp_(max=src.shape[dim])
 
 
 def scatter_max(

@@ -34,6 +34,55 @@ void group_channels(Context& ctx, const GroupChannelsOp<T, I>& op) {
       });
 }
 
+template <class T>
+void validate(const BlendChannelsOp<T>& op) {
+  require_rows("index", op.b * op.m * op.k);
+}
+
+// Sums `Side` channels from `channel` on for up to `Side` groups, and writes them transposed.
+template <int Side, class T>
+VX_FN void blend_tile(const BlendChannelsOp<T>& op, int64_t group, int count, int64_t channel,
+                      T* out) {
+  T tile[Side][Side];
+  const int width = int(lesser<int64_t>(Side, op.c - channel));
+  for (int i = 0; i < count; ++i) {
+    for (int c = 0; c < Side; ++c) tile[i][c] = 0;
+    for (int64_t at = (group + i) * op.k; at < (group + i + 1) * op.k; ++at) {
+      if (!within(op.index[at], op.n)) continue;
+      const T* row = op.src + op.index[at] * op.c + channel;
+      const T weight = op.weights[at];
+#ifndef VX_CUDA
+#pragma omp simd
+#endif
+      for (int c = 0; c < width; ++c) tile[i][c] += weight * row[c];
+    }
+  }
+  for (int c = 0; c < width; ++c) {
+    for (int i = 0; i < count; ++i) out[(channel + c) * op.m + i] = tile[i][c];
+  }
+}
+
+// A CPU's tile reads and writes whole cache lines. CUDA's threads read side by side.
+template <class T>
+void blend_channels(Context& ctx, const BlendChannelsOp<T>& op) {
+#ifdef VX_CUDA
+  constexpr int kSide = 1;
+#else
+  constexpr int kSide = 64;
+#endif
+  const Out<T> out = op.out(ctx);
+  if (!out) return;
+  const int64_t runs = ceil_div(op.m, kSide), chunks = ceil_div(op.c, kSide);
+  for_each(
+      ctx, op.b * chunks * runs,
+      VX_LAMBDA(int64_t i) {
+        const int64_t first = i / chunks % runs * kSide, cloud = i / chunks / runs;
+        blend_tile<kSide>(op, cloud * op.m + first, int(lesser<int64_t>(kSide, op.m - first)),
+                          i % chunks * kSide, out + cloud * op.c * op.m + first);
+      },
+      4);
+}
+
 inline void validate(const VoxelQueryOp& op) {
   require_range("reach", op.reach, 0, kMaxExtent);
   require_range("k", op.k, 0, kMaxRows);

@@ -55,11 +55,14 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
     "mmcv.ops.roi_align": ("mmcv._images", ("roi_align",)),
     "mmcv.ops.roiaware_pool3d": ("mmcv._pointnet", ("RoIAwarePool3dFunction",)),
     "mmcv.ops.roipoint_pool3d": ("mmcv._pointnet", ("RoIPointPool3dFunction",)),
+    "mmcv.ops.scatter_points": ("mmcv", ("dynamic_scatter",)),
     "mmcv.ops.sparse_functional": (
         "mmcv._sparse",
         ("indice_conv", "indice_inverse_conv", "indice_maxpool", "indice_subm_conv"),
     ),
     "mmcv.ops.three_interpolate": ("mmcv", ("three_interpolate",)),
+    "mmcv.ops.voxelize": ("mmcv", ("voxelization",)),
+    "mmdet3d.models.data_preprocessors.voxelize": ("mmcv", ("voxelization",)),
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": (
         "_pcdet.batch",
         ("gather_operation", "grouping_operation", "three_interpolate"),
@@ -76,6 +79,11 @@ OVERLAYS: dict[str, tuple[str | None, Sequence[str]]] = {
         "_pcdet.roipoint",
         ("RoIPointPool3dFunction",),
     ),
+    # Code of the zoos that would raise on a CPU, or with today's torch and NumPy.
+    "mmdet.models.losses.focal_loss": ("_mends", ("F",)),
+    "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": ("_mends", ("ConvModule",)),
+    "pcdet.datasets.augmentor.database_sampler": ("_mends", ("np",)),
+    "pcdet.models.backbones_2d.base_bev_backbone": ("_mends", ("np",)),
     "pointops": ("pointops", ALL),
     "torch_cluster": ("torch_cluster", ALL),
     "torch_geometric.nn.pool.voxel_grid": ("_geometric", ("voxel_grid",)),

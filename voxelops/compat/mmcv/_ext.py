@@ -1,5 +1,6 @@
 """The stand-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -77,6 +78,22 @@ def box_iou_rotated(
 ) -> None:
     mode = "iof" if mode_flag else "iou"
     ious.copy_(voxelops.box_iou_rotated(boxes1, boxes2, aligned=aligned, mode=mode).view_as(ious))
+
+
+@_op
+def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, _: Tensor) -> Tensor:
+    """[B, N, 9]: of 24 candidates about their mean, the distinct valid ones anticlockwise from the
+    x axis, the first again, and then one that is not valid, which the caller has zeroed."""
+    angles = torch.atan2(vertices[..., 1], vertices[..., 0]) % math.tau
+    reach = (vertices * mask[..., None]).abs().amax((-1, -2))[..., None, None]
+    close = torch.cdist(vertices, vertices, math.inf) <= 1e-5 * reach
+    kept = mask & ~(close & mask[..., None, :]).tril(-1).any(-1)
+    order = angles.masked_fill(~kept, math.inf).argsort(dim=-1, stable=True)[..., :9]
+    count = kept.sum(-1, keepdim=True).clamp(max=8)
+    spare = 8 + mask[..., 8:].byte().argmin(-1, keepdim=True)
+    slots = torch.arange(9, device=mask.device)
+    ring = order.scatter(-1, count, order[..., :1])
+    return torch.where((slots <= count) & (count > 2), ring, spare).int()
 
 
 @_op

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 import voxelops
 from voxelops.compat import _pointnet, _roi
-from voxelops.compat._core import Sizes, checks, public
+from voxelops.compat._core import Sizes, checks, public, stacked
 from voxelops.compat._extension import Applied
 from voxelops.compat.mmcv._boxes import centred
 
@@ -82,18 +82,18 @@ def assign_score_withk(
     checks.choice("aggregate", aggregate, ("sum", "avg", "max"))
     scores = checks.tensor("scores", scores, checks.FLOATS, "B, N1, K, M")
     point_features = checks.tensor("point_features", point_features, checks.FLOATS, "B, N0, M, O")
-    knn_idx = checks.tensor("knn_idx", knn_idx, checks.INTEGERS, "B, N1, K").long()
+    knn_idx = checks.tensor("knn_idx", knn_idx, checks.INTEGERS, "B, N1, K")
     _, size, kernels, _ = point_features.shape
-    rows = knn_idx[..., None] * kernels + torch.arange(kernels, device=knn_idx.device)
-    scores = scores * ((knn_idx >= 0) & (knn_idx < size))[..., None]
-    near, own = (
-        voxelops.group_points(features.flatten(1, 2), at, weights=scores, check=False)
-        for features, at in (
-            (point_features, rows),
-            (center_features, rows[:, :, :1].expand_as(rows)),
-        )
-    )
-    return (near - own).permute(0, 3, 1, 2).contiguous()
+    absent = (knn_idx < 0) | (knn_idx >= size)
+    points = knn_idx.int().masked_fill(absent, -1)
+    steps = torch.arange(kernels, dtype=torch.int32, device=knn_idx.device)
+
+    def blended(features: Tensor, at: Tensor) -> Tensor:
+        rows = steps.add(at.flatten(1)[..., None], alpha=kernels)
+        return stacked.blend_channels(features.flatten(1, 2), rows, scores.flatten(1, 2), False)
+
+    own = blended(center_features, torch.where(absent, -1, points[..., :1]))
+    return blended(point_features, points).sub_(own).unflatten(2, knn_idx.shape[1:])
 
 
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -61,12 +61,17 @@ def indice_conv(
     inverse: bool = False,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """`filters` are [*kernel, Cin, Cout], or what a frozen layer does in their place."""
+    """`filters` are [*kernel, Cin, Cout], or what a frozen layer does in their place.
+
+    Those past the offsets of `pairs` go unused. Cylinder3D's checkpoints depend on that: its layers
+    share an `indice_key` across kernel sizes.
+    """
     map = _map(pairs, counts, len(features), outputs, bool(inverse))
     if not isinstance(filters, Tensor):
         return filters(features, map)
     sizes = filters.shape[-2], filters.shape[-1], 1
-    return convolve(checked_features(features, map), filters, bias, map, "kio", *sizes)
+    used = filters.flatten(0, -3)[: len(pairs)]
+    return convolve(checked_features(features, map), used, bias, map, "kio", *sizes)
 
 
 indice_subm_conv = indice_conv
