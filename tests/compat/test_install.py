@@ -147,6 +147,8 @@ def test_cpu_runs_code_that_names_cuda(python):
                     torch.ones_like(layer(x), device=torch.device("cuda")),
                 ]
             torch.cuda.synchronize()
+            counts = torch.histc(torch.tensor([0, 2, 2, -1]).cuda(), bins=3, min=0, max=2)
+            assert counts.dtype == torch.int64 and counts.tolist() == [1, 0, 2]
             torch.save(x, file := io.BytesIO())
             parts.append(torch.load(io.BytesIO(file.getvalue()), map_location="cuda"))
             return sum(int(part.sum()) for part in parts)

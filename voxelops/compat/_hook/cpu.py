@@ -28,6 +28,9 @@ class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.cuda or func is Tensor.pin_memory:
             return args[0].cpu()
+        if func in (torch.histc, Tensor.histc) and args and not args[0].is_floating_point():
+            # Only CUDA counts whole numbers, as Pointcept's evaluation asks it to.
+            return func(args[0].double(), *args[1:], **kwargs or {}).to(args[0].dtype)
         if func in _TAKE_A_DEVICE_FIRST:
             at = int(func is Tensor.to)
             args = (*args[:at], *map(_on_cpu, args[at : at + 1]), *args[at + 1 :])
