@@ -163,7 +163,7 @@ def _ply(path: Path) -> tuple[Fields, int]:
 
 
 def _pcd(path: Path) -> tuple[Fields, int]:
-    from pypcd4 import PointCloud
+    from pypcd4.pypcd4 import PointCloud
 
     data = path.read_bytes()
     if b"DATA ascii" in data[:4096]:  # pypcd4 wants exactly one space between values

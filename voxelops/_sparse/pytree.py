@@ -23,7 +23,8 @@ def _is_real(value: Any) -> bool:
 
 
 def _flatten(x: SparseTensor) -> tuple[list[Any], list[Any]]:
-    leaves, sizes = [x.features, x.coords], [list(x.spatial_shape), x.batch_size]
+    leaves: list[Any] = [x.features, x.coords]
+    sizes = [list(x.spatial_shape), x.batch_size]
     if x._padding is not None:
         capacity = x._padding.capacity
         leaves.append(x._reports)

@@ -129,9 +129,10 @@ class CoordinateManager:
         return self._batch_size()
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
-        key = coords_key_or_tensor_strides
-        if not isinstance(key, CoordinateMapKey):
-            key = CoordinateMapKey(checks.integers("tensor_stride", key, self.D))
+        given = coords_key_or_tensor_strides
+        if not isinstance(given, CoordinateMapKey):
+            given = CoordinateMapKey(checks.integers("tensor_stride", given, self.D))
+        key: CoordinateMapKey = given
         if key not in self._coordinates:
             self._coordinates[key] = flip_axes(self._lattice(key).coords())
         return self._coordinates[key]

@@ -183,13 +183,13 @@ class SparseConvTensor(_Fields, SparseTensor):
         dense = SparseTensor.dense(distinct(self))
         return dense if channels_first else dense.movedim(1, -1).contiguous()
 
-    def __add__(self, other: SparseTensor | Tensor) -> "SparseConvTensor":
+    def __add__(self, other: SparseTensor | Tensor | float) -> "SparseConvTensor":
         """Row by row. `functional.sparse_add` adds tensors on different sites."""
         return self.replace_feature(self.features + _features_of(other))
 
     __radd__ = __add__
 
-    def __iadd__(self, other: SparseTensor | Tensor) -> "SparseConvTensor":
+    def __iadd__(self, other: SparseTensor | Tensor | float) -> "SparseConvTensor":
         self.features += _features_of(other)
         return self
 
@@ -200,7 +200,7 @@ class SparseConvTensor(_Fields, SparseTensor):
         vars(self).update(state)
 
 
-def _features_of(value: SparseTensor | Tensor) -> Tensor:
+def _features_of(value: SparseTensor | Tensor | float) -> Tensor | float:
     return value.features if isinstance(value, SparseTensor) else value
 
 

@@ -75,7 +75,8 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
     cells = checks.tensor("coords", coords, None, "N, 3 or 4").detach()[:, :3].T / scale
     upper = cells - cells.floor()
     x, y, z = torch.stack([1 - upper, upper], 1)
-    weights = (x[:, None, None] * y[:, None] * z).flatten(0, 2).masked_fill(idx_query == -1, 0)
+    weights: Tensor = (x[:, None, None] * y[:, None] * z).flatten(0, 2)
+    weights = weights.masked_fill(idx_query == -1, 0)
     return weights / (weights.sum(0) + 1e-8)
 
 
