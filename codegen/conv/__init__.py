@@ -23,8 +23,9 @@ class Conv(Family):
     `mirrored` says that the reverse table is this one, flipped, which only gradients use. `tf32`
     allows float32 operands to be rounded to 10 bits, where that is faster.
 
-    Frozen ops end as `conv/epilogue.h` says. `affine` is its scale and bias, and `activation` its
-    slope and bounds. An int8 tensor counts multiples of its `step`.
+    Frozen ops multiply each sum by `affine[0]`, and add `affine[1]` and `residual`. `activation` is
+    the slope below zero and the two bounds of a clamp: (1, -inf, inf) for none, and (0, 0, inf) for
+    ReLU. An int8 tensor counts multiples of its `step`.
     """
 
     sparse_conv = op(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -87,6 +88,28 @@ def test_each_refused_allocation_is_a_status_with_nothing_lost(kind, place):
             assert allocator.is_settled(), op
             assert not any(bytes(results)[8:]), op
             assert bits(values) == bits(before), op
+
+
+@every_kind
+def test_caches_on_every_input_change_no_result(kind, place):
+    library, device, fields = place
+    filled = set()
+    for op, before, after, expected in kernel_calls(kind):
+        if "conv" not in op:
+            continue
+        values, allocator = copies(before), Allocator(device)
+        args = library.args(op, *values)
+        with ExitStack() as caches:
+            for (name, _), value in zip(args._fields_[1:], values, strict=True):
+                if isinstance(value, torch.Tensor):
+                    getattr(args, name).cache = caches.enter_context(library.cache())
+            for _ in range(2):
+                assert bits(library.run(op, args, allocator, **fields)) == expected, op
+            if len(allocator.live) == 2:  # the plan and the packed weight, once each
+                filled.add(op)
+        assert bits(values) == after, op
+        assert allocator.is_settled(), op
+    assert {"frozen_conv", "int8_conv"} <= filled
 
 
 @every_kind
