@@ -177,6 +177,7 @@ def counting(points, norm):
     [
         (Model(lambda points: torch.special.zeta(points, points)), "special_zeta|prims.zeta"),
         (Model(lambda points: None), "returns no tensor"),
+        (Model(lambda points: points.view(2, 40)), r"(?s)points.*shape\[0\].*dynamic_axes"),
         (Model(inserting), "insert"),
         (Model(branching), r"points.sum\(\) > 0.*test_export.py"),
         (Model(counting, torch.nn.BatchNorm1d(1)), "changes its buffer layers.0.num_batches"),

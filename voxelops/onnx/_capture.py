@@ -60,6 +60,8 @@ def capture(
                 )
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
+            if "inferred a static shape" in reason:
+                reason += "\nAn axis whose length is meant to be fixed stays out of dynamic_axes."
             raise NotImplementedError(
                 f"{type(model).__name__} cannot be exported{_place(error)}: {reason}"
             ) from error
