@@ -9,4 +9,7 @@ find_library(ONNXRUNTIME_LIBRARY onnxruntime)
 add_executable(detect detect.cc)
 target_compile_features(detect PRIVATE cxx_std_17)
 target_include_directories(detect SYSTEM PRIVATE ${ONNXRUNTIME_HEADERS})
+# conda-forge's build needs the newer C++ runtime that lies beside it.
+get_filename_component(ONNXRUNTIME_FOLDER ${ONNXRUNTIME_LIBRARY} DIRECTORY)
+target_link_directories(detect PRIVATE ${ONNXRUNTIME_FOLDER})
 target_link_libraries(detect PRIVATE ${ONNXRUNTIME_LIBRARY})

@@ -96,6 +96,7 @@ struct Function<Slot, Result(Arguments...)> {
   F(GetDimensions, 62, Status*(const TypeAndShape*, int64_t*, size_t))                             \
   F(GetTensorTypeAndShape, 65, Status*(const Value*, TypeAndShape**))                              \
   F(MemoryInfoGetId, 72, Status*(const MemoryInfo*, int*))                                         \
+  F(AllocatorAlloc, 75, Status*(Allocator*, size_t, void**))                                       \
   F(AllocatorFree, 76, Status*(Allocator*, void*))                                                 \
   F(AllocatorGetInfo, 77, Status*(const Allocator*, const MemoryInfo**))                           \
   F(KernelInfoGetAttribute_int64, 86, Status*(const KernelInfo*, const char*, int64_t*))           \

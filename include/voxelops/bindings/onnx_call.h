@@ -273,8 +273,12 @@ class Call final : public Context, cpu::Pool {
     // The allocator's own alignment depends on how ONNX Runtime was built.
     constexpr uintptr_t kAlignment = 64;
     if (bytes < 0) throw std::bad_alloc();
-    void* block = ort::get<void*>(ort::KernelContext_GetScratchBuffer, context_, node_.memory,
-                                  size_t(bytes) + kAlignment);
+    const size_t size = size_t(bytes) + kAlignment;
+    // Only a scratch buffer is tied to the stream, and older releases crash on one without a
+    // stream.
+    void* block = node_.on_cuda ? ort::get<void*>(ort::KernelContext_GetScratchBuffer, context_,
+                                                  node_.memory, size)
+                                : ort::get<void*>(ort::AllocatorAlloc, node_.allocator.get(), size);
     if (!block) throw std::bad_alloc();
     const auto release = [block, allocator = node_.allocator](void*) {
       ort::ReleaseStatus(ort::AllocatorFree(allocator.get(), block));
