@@ -49,7 +49,7 @@ class Avx2(Isa):
     condition = "defined(__x86_64__)"
     attribute = "VX_AVX2 "
     vector_bytes = 32
-    blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 6}
+    blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 6, 4: 3}
 
     def _call(self, operation: str, *arguments: str) -> str:
         suffix = "ps" if self.single else "pd"
@@ -136,36 +136,44 @@ class NeonDot(Neon):
 
 
 class Avx2Int(Avx2):
-    """Channels are widened to 16 bits, because the product of bytes, `maddubs`, saturates."""
+    """Channels are widened to 16 bits, because the product of bytes, `maddubs`, saturates.
+
+    Values are vectors of int32. In the intrinsics' own type, GCC keeps two copies of each sum.
+    """
 
     per_word = 2
+    blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 6, 4: 2}  # a product needs a register too
+
+    def _on(self, operation: str, *vectors: str) -> str:
+        cast = (f"__m{8 * self.vector_bytes}i({vector})" for vector in vectors)
+        return self._call(operation, *cast)
 
     def _call(self, operation: str, *arguments: str) -> str:
-        return f"_mm{8 * self.vector_bytes}_{operation}({', '.join(arguments)})"
-
-    def _vector(self, address: str) -> str:
-        return f"(__m{8 * self.vector_bytes}i*)({address})"
+        return f"__v{self.lanes}si(_mm{8 * self.vector_bytes}_{operation}({', '.join(arguments)}))"
 
     def broadcast(self, value: str) -> str:
         return self._call("set1_epi32", value)
 
     def load(self, address: str) -> str:
-        return self._call(f"loadu_si{8 * self.vector_bytes}", self._vector(address))
+        bits = 8 * self.vector_bytes
+        return self._call(f"loadu_si{bits}", f"(const __m{bits}i*)({address})")
 
     def store(self, address: str, value: str) -> str:
-        return self._call(f"storeu_si{8 * self.vector_bytes}", self._vector(address), value)
+        bits = 8 * self.vector_bytes
+        return f"_mm{bits}_storeu_si{bits}((__m{bits}i*)({address}), __m{bits}i({value}))"
 
     def add(self, a: str, b: str) -> str:
-        return self._call("add_epi32", a, b)
+        return f"{a} + {b}"
 
     def multiply_add(self, a: str, b: str, total: str) -> str:
-        return f"VX_PINNED({self.add(total, self._call('madd_epi16', a, b))})"
+        return f"VX_PINNED({self.add(total, self._on('madd_epi16', a, b))})"
 
 
 class AvxVnni(Avx2Int):
     name = "avxvnni"
     condition = "defined(VX_HAS_AMX)"
     attribute = 'VX_AVX2_WITH(",avxvnni") '
+    blocks = Avx2.blocks
     per_word = 4
     biased = True
 
@@ -174,11 +182,11 @@ class AvxVnni(Avx2Int):
         return "active_isa == Isa::avxvnni"
 
     def multiply_add(self, a: str, b: str, total: str) -> str:
-        return f"VX_PINNED({self._call('dpbusd_avx_epi32', total, a, b)})"
+        return f"VX_PINNED({self._on('dpbusd_avx_epi32', total, a, b)})"
 
 
 class Avx512Int(Avx2Int, Avx512):
-    pass
+    blocks = Avx512.blocks
 
 
 class Avx512Vnni(Avx512Int):
@@ -188,7 +196,7 @@ class Avx512Vnni(Avx512Int):
     biased = True
 
     def multiply_add(self, a: str, b: str, total: str) -> str:
-        return f"VX_PINNED({self._call('dpbusd_epi32', total, a, b)})"
+        return f"VX_PINNED({self._on('dpbusd_epi32', total, a, b)})"
 
 
 # The best first: a processor runs the first set that it has.

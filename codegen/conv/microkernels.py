@@ -45,6 +45,18 @@ class Block:
         """The expression that moves on to the next block."""
         raise NotImplementedError
 
+    def _products(self) -> Iterator[str]:
+        """The operands of the shorter side stay in registers, and the others pass by."""
+        isa, rows, vectors = self.isa, range(self.rows), range(self.vectors)
+        loads = {f"a{r}": isa.broadcast(self.scalar(r)) for r in rows}
+        loads |= {f"b{v}": isa.load(f"line + {v * isa.lanes}") for v in vectors}
+        cells = [(r, v) for r in rows for v in vectors]
+        for r, v in cells if self.rows >= self.vectors else sorted(cells, key=lambda cell: cell[1]):
+            for name in (f"b{v}", f"a{r}"):
+                if name in loads:
+                    yield f"const auto {name} = {loads.pop(name)};"
+            yield f"sum{r}_{v} = {isa.multiply_add(f'a{r}', f'b{v}', f'sum{r}_{v}')};"
+
     def lines(self) -> Iterator[str]:
         isa, scalar = self.isa, self.isa.scalar
         columns = [(v, v * isa.lanes) for v in range(self.vectors)]
@@ -61,12 +73,7 @@ class Block:
         yield f'    _Pragma("GCC unroll {16 if self.square else 2}")'
         yield "    for (int64_t step = 0; step < steps; ++step) {"
         yield from (f"      {line}" for line in self.step())
-        for v, at in columns:
-            yield f"      const auto b{v} = {isa.load(f'line + {at}')};"
-        for r in range(self.rows):
-            yield f"      const auto a{r} = {isa.broadcast(self.scalar(r))};"
-            for v, _ in columns:
-                yield f"      sum{r}_{v} = {isa.multiply_add(f'a{r}', f'b{v}', f'sum{r}_{v}')};"
+        yield from (f"      {line}" for line in self._products())
         yield "    }"
         for r in range(self.rows):
             yield f"    {scalar}* out{r} = {self.destination(r)};"
@@ -119,9 +126,10 @@ class Gradient(Block):
         return f"in += {self.rows}, sums += {self.rows * self.width}"
 
 
-def _blocks(isa: Isa) -> dict[int, int]:
-    """float64 gets one shape, which keeps the build short."""
-    return dict(isa.blocks) if isa.single else {2: min(isa.blocks[2], 6)}
+def _blocks(isa: Isa, kind: type[Block]) -> dict[int, int]:
+    """float64 gets one shape, which keeps the build short. Only forward blocks may be flat."""
+    shapes = isa.blocks if isa.single else {2: min(isa.blocks[2], 6)}
+    return {width: rows for width, rows in shapes.items() if kind is Forward or rows >= width}
 
 
 def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: bool = False) -> str:
@@ -131,7 +139,7 @@ def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: boo
     for isa in isas:
         kernels.append(f"#if {isa.condition}")
         listing += [f"#if {isa.condition}", f"  if ({isa.is_active}) return {{"]
-        for vectors, most in _blocks(isa).items():
+        for vectors, most in _blocks(isa, kind).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most}, {isa.per_word},")
             listing.append(f"     {str(isa.biased).lower()},")
             # Address arithmetic only shows beside the short loops of narrow layers.

@@ -61,6 +61,9 @@ Register add(const Register& a, const Register& b) {
   return each_lane<T>([&](int i) { return a.get<T>(i) + b.get<T>(i); });
 }
 
+// Only vectors of integers are added this way.
+inline Register operator+(const Register& a, const Register& b) { return add<uint32_t>(a, b); }
+
 template <class T>
 Register fused(const Register& a, const Register& b, const Register& c) {
   return each_lane<T>([&](int i) { return std::fma(a.get<T>(i), b.get<T>(i), c.get<T>(i)); });
@@ -127,6 +130,8 @@ VX_AVX2 inline __m256i byte_dot(__m256i sum, __m256i a, __m256i b) {
 }  // namespace model
 
 #define __m512bh model::Register
+#define __m512i model::Register
+#define __v16si model::Register
 #define _mm512_loadu_ps model::load
 #define _mm512_loadu_pd model::load
 #define _mm512_loadu_si512 model::load
@@ -138,7 +143,6 @@ VX_AVX2 inline __m256i byte_dot(__m256i sum, __m256i a, __m256i b) {
 #define _mm512_set1_epi32 model::broadcast<int32_t>
 #define _mm512_add_ps model::add<float>
 #define _mm512_add_pd model::add<double>
-#define _mm512_add_epi32 model::add<uint32_t>
 #define _mm512_fmadd_ps model::fused<float>
 #define _mm512_fmadd_pd model::fused<double>
 #define _mm512_madd_epi16(a, b) model::dot<int32_t, int16_t, int16_t>({}, a, b)

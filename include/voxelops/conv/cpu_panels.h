@@ -36,7 +36,7 @@ struct Panels {
         per_group(ceil_div(columns, width)),
         count(groups * per_group),
         depth(ceil_div(matrices.depth, kernels.per_word)),
-        block(lesser<int64_t>(depth, width > 32 ? kMaxSteps / 2 : kMaxSteps)),
+        block(lesser<int64_t>(depth, width > 16 ? kMaxSteps / 2 : kMaxSteps)),
         blocks(ceil_div(depth, block)) {}
 
   int64_t slabs() const { return count * blocks; }
