@@ -1,6 +1,7 @@
 """What test_detectors.py runs in its own process, with the drop-ins switched on."""
 
 import importlib.util
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.compat import detectors
 from tests.compat.audit import audited
 from tests.compat.comparing import same_with_gradients
 from tests.support.box_references import scene, shapely_area
+from tests.support.networks import trained
 from tests.support.references import random_sites
 from tests.support.scans import scan
 
@@ -249,3 +251,60 @@ def compare_image_ops():
     layer = mmcv.ops.ModulatedDeformConv2d(4, 6, 3, 2, deform_groups=2)
     expected = torch.conv2d(shifted / 2, layer.weight, layer.bias.data.normal_(), 2)
     torch.testing.assert_close(layer(image, down, torch.full((1, 18, 2, 2), 0.5)), expected)
+
+
+def _assert_freezes(model, run, folded):
+    """`run(model)` gives a tensor. Every normalisation must be folded."""
+    expected, frozen = run(trained(model)), pickle.loads(pickle.dumps(voxelops.freeze(model)))
+    with torch.profiler.profile() as profile:
+        torch.testing.assert_close(run(frozen), expected)
+    assert "aten::batch_norm" not in {event.name for event in profile.events()}
+    assert folded in repr(frozen)
+    int8 = voxelops.quantize(_Runs(model, run), [None]).model
+    assert 0 < (run(int8) - expected).norm() < 0.03 * expected.norm()
+
+
+class _Runs(torch.nn.Module):
+    def __init__(self, model, run):
+        super().__init__()
+        self.model, self.run = model, run
+
+    def forward(self, _):
+        return self.run(self.model)
+
+
+def compare_frozen_encoder():
+    voxelops.compat.install()
+    import mmengine
+    from mmdet3d.models.middle_encoders import SparseEncoder
+
+    mmengine.init_default_scope("mmdet3d")
+    shape, widths = [25, 16, 16], ((8, 8, 16), (16, 16, 16), (16, 16, 24), (24, 24))
+    paddings = ((0, 0, 1), (0, 0, 1), (0, 0, (0, 1, 1)), (0, 0))
+    options = {"base_channels": 8, "encoder_channels": widths, "encoder_paddings": paddings}
+    model = SparseEncoder(4, shape, block_type="basicblock", **options)
+    coords = random_sites(np.random.default_rng(0), shape, 300).int()
+    features = torch.randn(300, 4).double()
+    _assert_freezes(model, lambda m: m(features, coords, 2), "+ residual + relu")
+
+
+def compare_frozen_mmcv_layers():
+    voxelops.compat.install()
+    from mmcv import ops
+
+    def block(conv):
+        return conv, torch.nn.BatchNorm1d(conv.out_channels), torch.nn.ReLU()
+
+    model = ops.SparseSequential(
+        *block(ops.SubMConv3d(8, 9, 3)),
+        *block(ops.SparseConv3d(9, 10, 3, 2, 1, bias=False, indice_key="down")),
+        *block(ops.SparseConv3d(10, 8, 1)),
+        *block(ops.SparseInverseConv3d(8, 4, 3, "down")),
+    )
+    coords = random_sites(np.random.default_rng(0), [7, 8, 9], 90).int()
+    features = torch.randn(90, 8).double()
+
+    def run(model):
+        return model(ops.SparseConvTensor(features, coords, [7, 8, 9], 2)).dense()
+
+    _assert_freezes(model, run, "folded: 9 + 10 + 11")

@@ -63,3 +63,8 @@ def test_mmcv_lite_gains_the_ops(elsewhere):
 )
 def test_the_rest_of_mmcv(elsewhere, part):
     elsewhere(getattr(detector_checks, f"compare_{part}"))
+
+
+@pytest.mark.parametrize("part", ["encoder", "mmcv_layers"])
+def test_frozen_and_int8_copies(elsewhere, part):
+    elsewhere(getattr(detector_checks, f"compare_frozen_{part}"))

@@ -29,6 +29,7 @@ def torch_ops(call):
     return {event.name for event in profile.events()}
 
 
+@pytest.mark.filterwarnings("ignore:.* sites at the edge")
 @pytest.mark.parametrize("library", [nn, spconv])
 @pytest.mark.parametrize("network", [unet, residual_net])
 def test_results(device, library, network):
@@ -125,6 +126,39 @@ def catches_errors(self, x):
         return self.conv(x)
 
 
+def changes_the_input_before_the_sum(self, x):
+    y = self.conv(x)
+    F.relu(x.features, inplace=True)
+    return y + x
+
+
+def normalises_the_shortcut(self, x):
+    return self.conv(x) + x.with_features(self.norm(x.features))
+
+
+def sets_features(self, x):
+    y = z = self.conv(x)
+    y.features = self.norm(y.features)
+    return z
+
+
+def sets_its_inputs_features(self, x):
+    x.features = self.norm(x.features)
+    return self.conv(x)
+
+
+def adds_into_a_kept_value(self, x):
+    y = self.conv(x)
+    total = y.features
+    total += self.conv(x).features
+    return y + y.with_features(total)
+
+
+def takes_sites(self, x):
+    y = self.wider(self.wider(x), sites=x)
+    return voxelops.cat([x, y.with_features(self.norm(y.features)) + x])
+
+
 def takes_a_sequence_apart(self, x):
     return self.layers[:2](self.layers[0](x))
 
@@ -134,7 +168,8 @@ def takes_a_sequence_apart(self, x):
     [
         *(reads_twice, changes_in_place, adds_into_its_input, shares_a_layer, adds_on_other_sites),
         *(broadcasts, looks_at_data, looks_at_types, counts_calls, catches_errors),
-        takes_a_sequence_apart,
+        *(changes_the_input_before_the_sum, normalises_the_shortcut, sets_features, takes_sites),
+        *(sets_its_inputs_features, adds_into_a_kept_value, takes_a_sequence_apart),
     ],
 )
 def test_awkward_blocks(forward):
@@ -148,6 +183,35 @@ def test_awkward_blocks(forward):
         twin = copy.deepcopy(x)
         assert_same(frozen(x), block(twin))
         assert_same(x, twin)
+
+
+class UNet(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        shortcut = torch.nn.Sequential(torch.nn.Linear(16, 8), BatchNorm1d(8))
+        self.down, self.up = nn.SparseConv3d(8, 8, 3, 2, 1), nn.SparseConvTranspose3d(8, 8, 3, 2, 1)
+        self.norm, self.merge = BatchNorm1d(8), nn.Residual(nn.SubMConv3d(16, 8, 3), shortcut)
+        self.head = torch.nn.Linear(8, 3)
+
+    def forward(self, x):
+        y = self.up(self.down(x), sites=x)
+        y = y.with_features(F.relu(self.norm(y.features)))
+        return self.head(self.merge(voxelops.cat([x, y])).features.relu())
+
+
+def test_a_forward_with_sites_a_concatenation_and_a_head(device):
+    model, x = trained(UNet()).to(device), random_tensor(device, channels=8)
+    frozen, int8, expected = voxelops.freeze(model), voxelops.quantize(model, [x]), model(x)
+    assert_close(frozen(x), expected)
+    assert (int8(x) - expected).norm() < 0.02 * expected.norm()
+    folded = ["folded: up + norm + relu", "folded: merge.body + residual + relu"]
+    assert frozen.extra_repr().splitlines() == folded
+    assert int8.extra_repr().splitlines() == ["folded: down, to int8", *folded]
+
+
+def test_a_wrong_keyword_is_refused():
+    with pytest.raises(TypeError, match="other"):
+        voxelops.freeze(residual_net(nn))(other=random_tensor("cpu"))
 
 
 def test_duplicates_in_the_drop_in():
@@ -194,6 +258,14 @@ def test_padded(device):
     assert frozen(SparseTensor(*rows, x.spatial_shape, 2, capacity=3)).overflow
 
 
+@pytest.mark.parametrize("int8", [False, True])
+def test_padded_never_waits(count_syncs, int8):
+    model, x = trained(residual_net(nn)).float(), random_tensor("cpu", count=20).to(torch.float32)
+    frozen = voxelops.quantize(model, [x]) if int8 else voxelops.freeze(model)
+    padded = SparseTensor(x.features, x.coords, x.spatial_shape, 2, capacity=70)
+    assert count_syncs(lambda: frozen(padded)) == 0
+
+
 def test_autocast():
     model, x = trained(residual_net(nn)).float(), random_tensor("cpu").to(torch.float32)
     with torch.autocast("cpu"):
@@ -202,7 +274,9 @@ def test_autocast():
 
 def exported(model, x):
     rows, file = {0: torch.export.Dim("rows")}, io.BytesIO()
-    torch.export.save(torch.export.export(model, (x,), dynamic_shapes=[[rows, rows]]), file)
+    program = torch.export.export(model, (x,), dynamic_shapes=[[rows, rows]])
+    program.example_inputs = None  # torch's warning about unpickling them has a bad format
+    torch.export.save(program, file)
     return torch.export.load(io.BytesIO(file.getvalue())).module()
 
 
@@ -235,9 +309,13 @@ def test_weights_are_packed_once_by_every_route(route, int8):
     assert len(packed) == first == (0 if route is compiled else 4)
 
 
-def test_a_change_of_instruction_set_packs_again(isa):
+def test_another_instruction_set_packs_again(isa):
     model, x = trained(residual_net(nn)).float(), random_tensor("cpu").to(torch.float32)
     frozen = voxelops.freeze(model)
+    unused = len(pickle.dumps(frozen))
     assert_same(frozen(x), model(x))
+    stored = pickle.dumps(frozen)
+    assert len(stored) == unused
     internals.use_isa("baseline")
     assert_same(frozen(x), model(x))
+    assert_same(pickle.loads(stored)(x), model(x))

@@ -126,6 +126,17 @@ def _gradients(features, coords, boxes, points):
     )
 
 
+def _inference(frozen, int8, features, coords):
+    x = vx.SparseTensor(features.detach().repeat(1, 4), coords, SHAPE, 2)
+    return frozen(x).features, int8(x).features
+
+
+def _copies():
+    layer, (features, coords) = nn.SubMConv2d(8, 2, 3), _sites(np.random.default_rng(0), 9)
+    x = vx.SparseTensor(features.repeat(1, 4), coords, SHAPE, 2)
+    return vx.freeze(layer), vx.quantize(layer, [x])
+
+
 def _cloud(rng, n):
     return [_floats(rng, 3 * n, 4, low=-0.2, high=3.5)]
 
@@ -146,6 +157,7 @@ def programs():
         "lookup": (Program(partial(_lookup, _filled_table())), _sites),
         "boxes": (Program(_boxes), _scene),
         "splat": (Program(_splat), lambda rng, n: [_floats(rng, n, 3), _floats(rng, n, 2)]),
+        "inference": (Program(_inference, *_copies()), _sites),
         "gradients": (
             Program(_gradients),
             lambda rng, n: [*_sites(rng, n), _scene(rng, n)[0], _floats(rng, n, 3)],

@@ -4,13 +4,22 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import KernelMap
 from voxelops.nn._inference.classes import is_plain
 from voxelops.nn._inference.layers import LINEAR, Ending, FrozenConvolution
-from voxelops.nn._inference.steps import Add, Layer, Step, Whole, activation_of, is_norm
+from voxelops.nn._inference.steps import (
+    Add,
+    Layer,
+    Step,
+    Whole,
+    activation_of,
+    is_norm,
+    torch_class,
+)
 
 
 class Fused:
@@ -84,24 +93,30 @@ class Fused:
 
 
 def fused(steps: list[Step], result: int) -> dict[int, Step]:
-    """The steps by the value that each makes. Nothing changes its order."""
+    """The steps in their order, by the value that each makes."""
     uses = Counter([result, *(value for step in steps for value in step.inputs)])
     made: dict[int, Step] = {}
     for value, step in enumerate(steps, 1):
-        run, last = step.run, made.get(value - 1)
+        run = step.run
         if (
             type(run) is Whole
             and isinstance(run.module, FrozenConvolution)
             and is_plain(run.module)
         ):
-            step = Step(Fused(run.module, len(step.inputs) > 1), step.inputs)
-        elif last and uses[value - 1] == 1:
-            # A sum in place may be folded only if nothing else sees the value that it changes.
-            first = step.inputs[0]
-            unseen = uses[first] == 1 and first in made and isinstance(made[first].run, Fused)
-            if joined := _joined(last, step, value - 1, unseen):
-                del made[value - 1]
+            made[value] = Step(Fused(run.module, len(step.inputs) > 1), step.inputs)
+            continue
+        # Results of convolutions that nothing else sees, so that a sum may also be in place.
+        private = [v for v in step.inputs if uses[v] == 1 and v and type(made[v].run) is Fused]
+        for between in sorted(private, reverse=True):
+            # The convolution now runs after these.
+            passed = [later.run for v, later in made.items() if v > between]
+            unseen = step.inputs[0] in private
+            if all(map(_changes_nothing, passed)) and (
+                joined := _joined(made[between], step, between, unseen)
+            ):
+                del made[between]
                 step = joined
+                break
         made[value] = step
     for value, step in made.items():
         if value != result:
@@ -109,9 +124,15 @@ def fused(steps: list[Step], result: int) -> dict[int, Step]:
     return made
 
 
+def _changes_nothing(run: Any) -> bool:
+    """For the steps of a residual block's shortcut."""
+    plain = type(run) is Layer and torch_class(run.module) is not None
+    return plain and isinstance(run.module, (torch.nn.Linear, torch.nn.BatchNorm1d))
+
+
 def _joined(last: Step, step: Step, between: int, unseen: bool) -> Step | None:
     host, run = last.run, step.run
-    if not isinstance(host, Fused) or host.activate or between not in step.inputs:
+    if not isinstance(host, Fused) or host.activate:
         return None
     if activation := activation_of(run):
         host.activate, host.activation = run, activation
@@ -139,7 +160,7 @@ def _keep_in_int8(maker: Any, value: int, made: dict[int, Step]) -> None:
         for at, used in enumerate(inputs)
         if used == value
     ]
-    if not all(isinstance(run, Fused) and run.conv.is_int8 for run, _ in [(maker, 0), *users]):
+    if not all(isinstance(run, Fused) and run.conv._is_int8 for run, _ in [(maker, 0), *users]):
         return
     readers = [run.conv for run, at in users if at == 0]
     if len({conv._step for conv in readers}) != 1:

@@ -40,7 +40,7 @@ class Fold:
             scale = scale if norm.weight is None else scale * norm.weight.to(scale)
             bias = (bias - norm.running_mean.to(scale)) * scale
             bias = bias if norm.bias is None else bias + norm.bias.to(scale)
-        if conv.is_int8:
+        if conv._is_int8:
             scale = scale * conv.weight_steps * conv._step
         affine = torch.stack([scale, bias])
         self.affine = affine if conv._weight.dtype == torch.float64 else affine.float()
@@ -92,12 +92,12 @@ class FrozenConvolution(Frozen):
         return weight
 
     @property
-    def is_int8(self) -> bool:
+    def _is_int8(self) -> bool:
         return "weight_steps" in self._buffers
 
     def _derive(self) -> None:
         self._reading = self._dialect.layout(self), self._dialect.groups(self)
-        if self.is_int8 and not self.input_step.is_meta:
+        if self._is_int8 and not self.input_step.is_meta:
             self._step = float(self.input_step)
         if not self._weight.is_inference():
             # `Module.to` changes a parameter through `.data`.
@@ -107,7 +107,7 @@ class FrozenConvolution(Frozen):
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
         """The steps follow to another device, but keep their precision."""
-        exact = [self.weight_steps, self.input_step] if self.is_int8 else []
+        exact = [self.weight_steps, self.input_step] if self._is_int8 else []
         return super()._apply(
             lambda t: t.to(fn(t).device) if any(t is kept for kept in exact) else fn(t), recurse
         )
@@ -121,7 +121,7 @@ class FrozenConvolution(Frozen):
         return fold
 
     def _out_dtype(self, features: Tensor) -> torch.dtype:
-        dtype = self._like.dtype if self.is_int8 else self._weight.dtype
+        dtype = self._like.dtype if self._is_int8 else self._weight.dtype
         kind = features.device.type
         if torch._C._is_any_autocast_enabled() and dtype != torch.float64 and kind != "meta":
             return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
@@ -138,7 +138,7 @@ class FrozenConvolution(Frozen):
             features = checked_features(features, map)
         fold, activation, residual, residual_step, out_step = ending
         layout, groups = self._reading
-        if not self.is_int8:
+        if not self._is_int8:
             sizes = self.in_channels, self.out_channels, groups
             features, weight, _, groups = operands(features, self._weight, None, *sizes)
             reading = map._table, layout, groups, activation, allows_tf32(features)
@@ -155,7 +155,9 @@ class FrozenConvolution(Frozen):
         )
 
     def extra_repr(self) -> str:
-        return ", ".join(filter(None, [super().extra_repr(), "int8" if self.is_int8 else "frozen"]))
+        return ", ".join(
+            filter(None, [super().extra_repr(), "int8" if self._is_int8 else "frozen"])
+        )
 
 
 def freezable(module: Module) -> Dialect | None:

@@ -164,7 +164,7 @@ class _Self(_StandIn):
         value = getattr(module, name, self)
         if isinstance(value, Module) and module._modules.get(name) is value:
             return _Self(trace, value)
-        if type(value) not in _PLAIN:
+        if any(type(item) not in _PLAIN for item in (value if type(value) is tuple else [value])):
             raise UnreadableError
         trace.settings.append((module, name, value))
         return value

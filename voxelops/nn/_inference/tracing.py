@@ -76,6 +76,8 @@ class Trace:
             return self.add(Layer(self.dialect, module), x)
         if self.dialect.takes_sparse(module):
             return self.whole(module, x, strict)
+        if torch_class(module) is torch.nn.Sequential and all(map(_is_known, module.children())):
+            return self.on_features(module, x)
         if strict:
             raise UnreadableError
         return self.add(Layer(self.dialect, module), x, same_sites=False)
