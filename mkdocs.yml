@@ -37,6 +37,7 @@ nav:
       - convolution.md
       - networks.md
       - capacity.md
+      - inference.md
       - tables.md
       - boxes.md
       - points.md

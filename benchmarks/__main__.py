@@ -17,6 +17,7 @@ SUITES = [
     "voxels",
     "maps",
     "conv",
+    "inference",
     "tiny",
     "tables",
     "splat",

@@ -74,7 +74,7 @@ def _bfloat16_case(
     return Case(f"{label}, bfloat16", ours, "our float32", single, floor, target)
 
 
-def _backbone_flops(model: Any, voxels: Any, batch_size: int) -> int:
+def backbone_flops(model: Any, voxels: Any, batch_size: int) -> int:
     coords, shape, flops = voxels.coords, SHAPE, 0
     for conv in list(model)[::3]:
         kind = "submanifold" if isinstance(conv, voxelops.nn.SubMConv3d) else "regular"
@@ -96,10 +96,10 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
     drop_in = second_backbone(compat, keys=True)
     drop_in.load_state_dict(twin.state_dict())
     model, twin = model.to(device, dtype), twin.to(device, dtype)
-    flops = _backbone_flops(model, voxels, batch_size)
+    flops = backbone_flops(model, voxels, batch_size)
     for train, label, targets in [
         (False, "forward", (1.8, 3)),
-        (True, "training step", (1.6, 2.7)),
+        (True, "training step", (3, 2.7)),
     ]:
         ours = partial(run_backbone, model, voxelops.SparseTensor, voxels, batch_size, train)
         theirs = partial(run_backbone, twin, peer.SparseConvTensor, voxels, batch_size, train)

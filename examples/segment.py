@@ -98,6 +98,10 @@ def train(model: torch.nn.Module, scans: Sequence[Sample], steps: int) -> None:
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
 
 
+def predict(model: torch.nn.Module, scans: Sequence[Sample]) -> list[Tensor]:
+    return [model(scan.tensor()).features.argmax(1) for scan in scans]
+
+
 def ious(predicted: Tensor, truth: Tensor, names: Sequence[str]) -> Mapping[str, float]:
     """Over the voxels that have a label, for the classes among them."""
     predicted, truth = predicted[truth >= 0], truth[truth >= 0]
@@ -149,11 +153,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     torch.manual_seed(0)
     model = unet(scans[0].means.shape[1] - 1, len(names))
     train(model, training, args.steps)
-    with torch.inference_mode():
-        outputs = [model.eval()(scan.tensor()).features.argmax(1) for scan in held_out]
-    scores = ious(torch.cat(outputs), torch.cat([scan.labels for scan in held_out]), names)
+    outputs, truth = (
+        predict(voxelops.freeze(model), held_out),
+        torch.cat([s.labels for s in held_out]),
+    )
+    scores = ious(torch.cat(outputs), truth, names)
     print(f"held-out mean IoU {sum(scores.values()) / len(scores):.3f}:", end=" ")
     print(", ".join(f"{name} {score:.3f}" for name, score in scores.items()))
+    int8 = voxelops.quantize(model, (scan.tensor() for scan in training[:8]))
+    scores = ious(torch.cat(predict(int8, held_out)), truth, names)
+    print(f"in int8, mean IoU {sum(scores.values()) / len(scores):.3f}")
     draw(held_out[0], outputs[0], args.out, names)
     print(f"saved {args.out}")
 

@@ -52,7 +52,9 @@ def test_scan_refuses_bad_files(tmp_path, picture, name, message):
 
 def test_segmentation_learns(picture):
     output = python("-m", "examples.segment", "--steps=40", "--scans=4", "--out", picture).stdout
-    assert float(re.search(r"mean IoU ([\d.]+)", output)[1]) > 0.5
+    floats, int8 = map(float, re.findall(r"mean IoU ([\d.]+)", output))
+    assert floats > 0.5
+    assert int8 > floats - 0.01
     assert is_png(picture)
 
 
