@@ -12,6 +12,7 @@ import voxelops
 from tests.support import ROOT, memory, networks, sessions
 from tests.support.processes import python
 from voxelops import nn
+from voxelops.compat import iou3d_nms_utils, mmcv
 
 pytestmark = pytest.mark.integration
 GRID = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 16, 16, 8))
@@ -133,6 +134,20 @@ def test_sizes_that_the_graph_computes_reach_the_ops(path):
         assert_agree(session, model, *map(cloud, counts))
 
 
+def test_the_drop_ins_suppress_any_number_of_boxes(path):
+    def function(points):
+        points = points[points[:, 3] > 0.5]
+        boxes = torch.cat([points[:, :3], points[:, :3] * 0 + 2, points[:, 3:]], 1)
+        tied = (points[:, 3] * 8).floor()
+        best = iou3d_nms_utils.nms_gpu(boxes, tied, 0.3, pre_maxsize=50)
+        return *best, mmcv.nms_rotated(boxes[:, [0, 1, 3, 4, 6]], tied, 0.3)[0][:, :5]
+
+    session = exported(Model(function), (cloud(100),), path)
+    assert [value.name for value in session.get_outputs()] == ["output_0", "output_2"]
+    for points in (cloud(400), cloud(20), cloud(0)):
+        torch.testing.assert_close(sessions.run(session, points), function(points)[::2])
+
+
 def test_other_axes_may_be_dynamic(path):
     model = Model(lambda points: voxelops.knn(points, points[:, :4], 3))
     session = exported(model, (torch.rand(2, 30, 3),), path, dynamic_axes=[[1]])
@@ -178,6 +193,7 @@ def counting(points, norm):
         (Model(lambda points: torch.special.zeta(points, points)), "special_zeta|prims.zeta"),
         (Model(lambda points: None), "returns no tensor"),
         (Model(lambda points: points.view(2, 40)), r"(?s)points.*shape\[0\].*dynamic_axes"),
+        (Model(lambda points: (points, 3)), "only tensors, got 3"),
         (Model(inserting), "insert"),
         (Model(branching), r"points.sum\(\) > 0.*test_export.py"),
         (Model(counting, torch.nn.BatchNorm1d(1)), "changes its buffer layers.0.num_batches"),

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
 from voxelops._runtime import checks
@@ -60,6 +61,8 @@ def capture(
                 )
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
+            if isinstance(error, GuardOnDataDependentSymNode):
+                reason = f"Python needs a number there that only the data can tell. {reason}"
             if "inferred a static shape" in reason:
                 reason += "\nAn axis whose length is meant to be fixed stays out of dynamic_axes."
             raise NotImplementedError(

@@ -9,12 +9,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.export.graph_signature import TensorArgument
+from torch.export.graph_signature import ConstantArgument, TensorArgument
 from torch.utils import _pytree
 
 try:
@@ -58,8 +57,7 @@ def write(
 
 
 def _convert(name: str, program: ExportedProgram) -> ir.Model:
-    if not any(isinstance(s.arg, TensorArgument) for s in program.graph_signature.output_specs):
-        raise NotImplementedError(f"{name} cannot be exported: it returns no tensor")
+    _check_results(name, program)
     _assumptions.keep_assumptions(program)
     try:
         with _quietly():
@@ -87,15 +85,31 @@ def _convert(name: str, program: ExportedProgram) -> ir.Model:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """torch warns that torchvision is missing, and about its own use of its own classes."""
-    logger = logging.getLogger("torch.onnx._internal.exporter._registration")
-    with mock.patch.object(logger, "disabled", True), warnings.catch_warnings():
+    """torch warns that torchvision is missing, of a None, and about its own use of its classes."""
+    logger = logging.getLogger("torch.onnx._internal.exporter")
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         yield
 
 
+def _check_results(name: str, program: ExportedProgram) -> None:
+    """A None among them is left out, as drop-ins often return one."""
+    given = [spec.arg for spec in program.graph_signature.output_specs]
+    given = [arg for arg in given if getattr(arg, "value", arg) is not None]
+    if not given:
+        raise NotImplementedError(f"{name} cannot be exported: it returns no tensor")
+    for arg in given:
+        if not isinstance(arg, TensorArgument):
+            found = repr(arg.value) if isinstance(arg, ConstantArgument) else "a size"
+            raise NotImplementedError(
+                f"{name} cannot be exported: it must return only tensors, got {found}"
+            )
+
+
 def _translations(name: str, program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
-    table = dict(_assumptions.TRANSLATIONS)
+    table = {**_assumptions.TRANSLATIONS, torch.ops.aten.sort.stable: _operators.stable_sort}
     for op, function in vars(_kernels).items():
         if getattr(function, "__module__", None) == _kernels.__name__:
             packet = getattr(torch.ops.voxelops, op)

@@ -35,6 +35,15 @@ def node(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], result
     return made.outputs[0] if results == 1 else made.outputs
 
 
+def stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    """`torch.onnx` lacks it, and the drop-ins need it. `TopK` breaks ties by the lower index."""
+    axis, keys = dim % len(x.shape), x
+    if x.dtype.is_floating_point():
+        keys = op.Where(op.IsNaN(x), _constant(np.inf, x.dtype), x)
+    _, order = op.TopK(keys, op.Shape(x, start=axis, end=axis + 1), axis=axis, largest=descending)
+    return op.GatherElements(x, order, axis=axis), order
+
+
 def _numbers(value: Any, kind: str) -> Any:
     """An int64 or float64 scalar or list. Sizes that the graph computes are values already."""
     real = "float" in kind or (kind == "number" and isinstance(value, float))

@@ -119,7 +119,7 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
     """As in mmcv, `labels` do not keep classes apart, and no boxes give None for the indices."""
-    if len(dets) == 0:
+    if not torch.compiler.is_compiling() and len(dets) == 0:
         return dets, None
     return _detections(dets, scores, _rotated(dets, scores, None, iou_threshold, clockwise))
 
