@@ -16,7 +16,7 @@ from benchmarks.workloads import WORKLOADS
 M_MMAP_THRESHOLD = -3
 
 
-def _mebibytes(field: str) -> float:
+def mebibytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
@@ -39,9 +39,9 @@ def main() -> None:
     for name, step in steps.items():
         step(True)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before = _mebibytes("VmRSS")
+        before = mebibytes("VmRSS")
         step(True)
-        print(f"{name}: {_mebibytes('VmHWM') - before:,.0f} MiB", flush=True)
+        print(f"{name}: {mebibytes('VmHWM') - before:,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The main job against dense torch, with nothing but an installed voxelops: for checking wheels."""
 
+import ctypes
+
 import torch
 
 import voxelops
@@ -16,4 +18,5 @@ for layer in (voxelops.nn.SubMConv3d(4, 24, 3, 1, 1), voxelops.nn.SparseConv3d(4
     leaves = x.features, layer.weight
     grads = [torch.autograd.grad(out.square().mean(), leaves) for out in (y.features, expected)]
     torch.testing.assert_close(*grads, rtol=1e-3, atol=1e-4)
+assert ctypes.CDLL(voxelops.onnx.library_path()).RegisterCustomOps
 print("ok", f"torch {torch.__version__}", voxelops.build_info())

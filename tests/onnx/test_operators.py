@@ -4,6 +4,7 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from onnx import helper
@@ -33,7 +34,9 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         results = func(*args, **kwargs or {})
         if func.namespace == "voxelops" and not func._schema.is_mutable:
-            copies = tree_map_only(torch.Tensor, torch.clone, (args, tree_leaves(results)))
+            copies = tree_map_only(
+                torch.Tensor, lambda t: t.cpu().clone(), (args, tree_leaves(results))
+            )
             self.seen.append((func._schema, *copies))
         return results
 
@@ -48,11 +51,11 @@ def record(function, *args):
 def recorded(backend, rows, seeds):
     """Each maker's calls of the ops, with their results. Of equal dtypes, only the first."""
     found = {}
-    with backends.use_backend(backend):
+    with backends.use_backend(backend) as device:
         for maker in calls.MAKERS:
             for seed in range(seeds):
                 call = maker(np.random.default_rng(seed), rows)
-                for schema, args, results in record(calls.run, *call, "cpu"):
+                for schema, args, results in record(calls.run, *call, device):
                     kinds = (str(getattr(arg, "dtype", type(arg))) for arg in args)
                     found.setdefault((schema.name, *kinds), (schema, args, results))
     return list(found.values())
@@ -78,6 +81,17 @@ def test_every_op_gives_torchs_bits(backend, rows, seeds):
     for schema, args, results in made:
         found = sessions.run(opened(graph(schema, args, results), path=path))
         assert_same_bits(schema, found, results)
+
+
+@pytest.mark.skipif(
+    not backends.GPU or "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
+    reason="needs a GPU and onnxruntime-gpu",
+)
+def test_every_op_gives_torchs_bits_under_the_cuda_provider():
+    for schema, args, results in recorded("cuda", 200, 8):
+        session = opened(graph(schema, args, results), provider="CUDAExecutionProvider")
+        assert session.get_providers()[0] == "CUDAExecutionProvider"
+        assert_same_bits(schema, sessions.run(session), results)
 
 
 def test_those_calls_reach_every_op_that_changes_no_argument():

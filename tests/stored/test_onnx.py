@@ -8,6 +8,8 @@ import torch
 
 from tests.stored import releases
 from tests.stored.write_onnx import signatures
+
+pytest.importorskip("onnxruntime")
 from tests.support import sessions
 
 pytestmark = pytest.mark.integration
