@@ -3,7 +3,7 @@
 import enum
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from voxelops.compat._core import Sites, checks, public
 from voxelops.compat._lattice import Ints, Lattice, Merged, flip_axes
 
+T = TypeVar("T")
 named = public("voxelops.compat.MinkowskiEngine")
 
 
@@ -129,10 +130,9 @@ class CoordinateManager:
         return self._batch_size()
 
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
-        given = coords_key_or_tensor_strides
-        if not isinstance(given, CoordinateMapKey):
-            given = CoordinateMapKey(checks.integers("tensor_stride", given, self.D))
-        key: CoordinateMapKey = given
+        key = coords_key_or_tensor_strides
+        if not isinstance(key, CoordinateMapKey):
+            key = CoordinateMapKey(checks.integers("tensor_stride", key, self.D))
         if key not in self._coordinates:
             self._coordinates[key] = flip_axes(self._lattice(key).coords())
         return self._coordinates[key]
@@ -141,7 +141,7 @@ class CoordinateManager:
         return _found(self._fields, coords_key_or_tensor_strides)
 
     def _lattice(self, key: CoordinateMapKey) -> Lattice:
-        return _found(self._lattices, key)  # type: ignore[no-any-return]
+        return _found(self._lattices, key)
 
     def _add(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
         key = _unused(self._lattices, lattice.stride[::-1], string_id)
@@ -195,7 +195,7 @@ def _unused(taken: dict[CoordinateMapKey, Any], stride: Ints, name: str) -> Coor
     return next(key for name in names if (key := CoordinateMapKey(stride, name)) not in taken)
 
 
-def _found(known: dict[CoordinateMapKey, Any], key: CoordinateMapKey) -> Any:
+def _found(known: dict[CoordinateMapKey, T], key: CoordinateMapKey) -> T:
     if not isinstance(key, CoordinateMapKey):
         raise TypeError(f"the key must be a CoordinateMapKey, got {type(key).__name__}")
     if key not in known:
