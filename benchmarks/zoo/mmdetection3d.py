@@ -60,7 +60,7 @@ IN_CHECKOUT = [name for name, row in MODELS.items() if row.config.startswith("pr
 """The installed package lacks these."""
 _IMAGE = (96, 320)
 # A camera that looks along x.
-_PROJECTION = [[160.0, -180, 0, 0], [48, 0, -180, 0], [1, 0, 0, 0], [0, 0, 0, 1]]
+_PROJECTION: list[list[float]] = [[160.0, -180, 0, 0], [48, 0, -180, 0], [1, 0, 0, 0], [0, 0, 0, 1]]
 
 
 def load(checkout: Path | None) -> None:

@@ -93,7 +93,7 @@ def assign_score_withk(
         return stacked.blend_channels(features.flatten(1, 2), rows, scores.flatten(1, 2), False)
 
     own = blended(center_features, torch.where(absent, -1, points[..., :1]))
-    return blended(point_features, points).sub_(own).unflatten(2, knn_idx.shape[1:])
+    return blended(point_features, points).sub_(own).view(*own.shape[:2], *knn_idx.shape[1:])
 
 
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
