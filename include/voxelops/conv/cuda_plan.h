@@ -110,8 +110,9 @@ inline Plan plan_of(Context& ctx, In<int32_t> table, int64_t inputs) {
   const void* known = ctx.recall(table, key);
   plan.place(known ? known : ctx.remember(table, key, plan.bytes()));
   if (!known) {
-    launch<WritePlan::kThreads>(ctx, ceil_div(table.dim(0), WritePlan::kSpan),
-                                WritePlan{table, inputs, plan});
+    // There are few blocks, and the compiler spills if it makes room for several at once.
+    launch<WritePlan::kThreads, 1>(ctx, ceil_div(table.dim(0), WritePlan::kSpan),
+                                   WritePlan{table, inputs, plan});
   }
   return plan;
 }
