@@ -227,6 +227,9 @@ def test_later_edits_are_followed():
         lambda m: m.norm1.register_forward_hook(lambda _, __, out: -out),
         lambda m: setattr(m, "relu", torch.nn.Tanh()),
         lambda m: setattr(m, "downsample", nn.SparseSequential(torch.nn.Tanh())),
+        lambda m: m.norm2.running_mean.add_(1),
+        lambda m: m.conv1.bias.detach().mul_(2),
+        lambda m: m.conv2.weight.detach().neg_(),
         lambda m: m.load_state_dict({name: t + 1 for name, t in m.state_dict().items()}),
     ]
     for edit in edits:
@@ -307,6 +310,16 @@ def test_weights_are_packed_once_by_every_route(route, int8):
         other(y)
     # Two of the six weights are too small to be worth keeping.
     assert len(packed) == first == (0 if route is compiled else 4)
+
+
+def test_tied_weights_and_voxel_counts_cause_no_packing():
+    first, second = (spconv.SparseConv3d(8, 8, 3, record_voxel_count=True) for _ in range(2))
+    second.weight, x = first.weight, random_tensor("cpu", channels=8, library=spconv)
+    frozen = voxelops.freeze(spconv.SparseSequential(first, second).double())
+    frozen(x)
+    with internals.weights_packed() as packed:
+        frozen(x)
+    assert packed == []
 
 
 def test_another_instruction_set_packs_again(isa):

@@ -100,6 +100,28 @@ def test_state_dicts_carry_the_calibration():
     assert torch.equal(second(x).features, first(x).features)
 
 
+def test_a_calibration_that_is_copied_in_is_followed():
+    x = random_tensor("cpu")
+    first, second = (voxelops.quantize(trained(residual_net(nn)), [x]) for _ in range(2))
+    second(x)
+    for name, values in second.state_dict().items():
+        values.copy_(first.state_dict()[name])
+    assert torch.equal(second(x).features, first(x).features)
+
+
+def test_weights_of_the_other_kind_are_refused():
+    x, conv = random_tensor("cpu", channels=8), nn.SubMConv3d(8, 8, 3).double()
+    frozen, int8 = voxelops.freeze(conv), voxelops.quantize(conv, [x])
+    for model, other in [(frozen, int8), (int8, frozen)]:
+        before = model(x).features
+        with pytest.raises(RuntimeError, match="weight must be torch"):
+            model.load_state_dict(other.state_dict(), strict=False)
+        assert torch.equal(model(x).features, before)
+
+
 def test_no_batches():
     with pytest.raises(ValueError, match="batches must hold"):
         voxelops.quantize(residual_net(nn), [])
+    for batch in (random_tensor("cpu"), torch.ones(3, 4)):
+        with pytest.raises(TypeError, match="batches must be a list"):
+            voxelops.quantize(residual_net(nn), batch)

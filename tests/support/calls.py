@@ -92,9 +92,9 @@ def sparse_conv(rng, n):
 
 def frozen(rng, n):
     def call(features, coords, shape):
-        x = vx.SparseTensor(features, coords, shape, 2)
-        with torch.no_grad():
-            return model.to(x.features.device)(x).features
+        x = vx.SparseTensor(features.detach(), coords, shape, 2)
+        like = features.dtype if features.dtype in FLOATS else dtype
+        return model.to(features.device, like)(x).features
 
     shape, dtype, groups = (3, n + 1), pick(rng, *FLOATS), pick(rng, 1, 1, 2, 16)
     first, second = (vx.nn.SubMConv2d(16, 16, 3, groups=groups) for _ in range(2))

@@ -103,6 +103,8 @@ def value_error(maker, a):
         bad = any(len(set(rows)) < len(rows) for rows in used)
     elif maker is calls.sparse_tensor:
         bad = any(_bad_sites(a[name], a["shape"], 2) for name in ("coords", "other"))
+    elif maker is calls.frozen:
+        bad = _bad_sites(a["coords"], a["shape"], 2)
     elif a.get("grid_sizes") is not None:
         bad = _outside(a["grid_sizes"], 0, np.array(a["shape"]) + 1)
     else:

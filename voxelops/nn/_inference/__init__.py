@@ -33,6 +33,12 @@ def quantize(model: Module, batches: Iterable[Any]) -> Module:
     `model(batch)` is called for each of `batches`, to find the range of each convolution's input.
     Those that no batch reaches, and those with under 8 inputs for each output, stay as they are.
     """
+    if isinstance(batches, Tensor) or not (
+        isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+    ):
+        raise TypeError(
+            f"batches must be a list or iterable of inputs, got {type(batches).__name__}"
+        )
     model = _copied(model)
     dialects = {layer: dialect for layer in model.modules() if (dialect := freezable(layer))}
     ranges: dict[Module, float] = {}

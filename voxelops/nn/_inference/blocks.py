@@ -23,6 +23,7 @@ class Plan:
             for value, (run, inputs) in made.items()
         ]
         self.result, self.settings = result, trace.settings
+        self.convs = [run.conv for run, _ in made.values() if isinstance(run, Fused)]
         self.tensor = trace.dialect.tensor
         self.inner = list(dict.fromkeys(trace.modules))
         holders = [block, *(module for module in self.inner if module._modules)]
@@ -42,6 +43,8 @@ class Plan:
         return all(getattr(module, name) == value for module, name, value in self.settings)
 
     def run(self, x: Any) -> Any:
+        for conv in self.convs:
+            conv._follow_edits()
         values = {0: x}
         for value, run, inputs, spent in self.steps:
             values[value] = run(*[values[used] for used in inputs])

@@ -1,6 +1,5 @@
 """A frozen module is an instance of a subclass of its own class, which is made when needed."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -64,10 +63,14 @@ def _after_loading(module: Frozen, _keys: Any) -> None:
     module._refresh()
 
 
-@functools.cache
+_subclasses: dict[tuple[type[Frozen], type[Module]], type[Frozen]] = {}
+
+
 def _subclass(kind: type[Frozen], original: type[Module]) -> type[Frozen]:
-    members = {"_original": original, "__module__": original.__module__, **kind._members(original)}
-    return type(original.__name__, (kind, original), members)
+    if (bases := (kind, original)) not in _subclasses:
+        own = {"_original": original, "__module__": original.__module__}
+        _subclasses[bases] = type(original.__name__, bases, own | kind._members(original))
+    return _subclasses[bases]
 
 
 def blank(kind: type[Frozen], original: type[Module]) -> Module:

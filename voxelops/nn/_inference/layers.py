@@ -61,7 +61,7 @@ class FrozenConvolution(Frozen):
     is rounded to multiples of `input_step`.
     """
 
-    _derived = ("_folds", "_step", "_reading")
+    _derived = ("_folds", "_step", "_reading", "_sources", "_versions")
     _dialect: Dialect
     _reading: tuple[str, int]
     """The weight's layout and groups."""
@@ -74,6 +74,9 @@ class FrozenConvolution(Frozen):
     _like: Tensor
     """Empty. It has the float dtype that the model was last given."""
     _folds: list[Fold]
+    _sources: list[Tensor]
+    """What the folds and the step were derived from, at these `_versions`."""
+    _versions: list[int]
     _step = 1.0
 
     @classmethod
@@ -104,6 +107,35 @@ class FrozenConvolution(Frozen):
             torch.autograd.graph.increment_version(self._weight)
         for fold in vars(self).setdefault("_folds", [Fold(None)]):
             fold.derive(self)
+        self._note_sources()
+
+    def _note_sources(self) -> None:
+        held = [self.bias, *([self.weight_steps, self.input_step] if self._is_int8 else [])]
+        for norm in (fold.norm for fold in self._folds if fold.norm is not None):
+            held += [norm.weight, norm.bias, norm.running_mean, norm.running_var]
+        self._sources = [t for t in held if t is not None and not t.is_inference()]
+        self._versions = [t._version for t in self._sources]
+
+    def _follow_edits(self) -> None:
+        """Some loaders, such as mmengine's, copy into parameters and call no hook."""
+        if torch.compiler.is_compiling():
+            return
+        if self._versions != [t._version for t in self._sources]:
+            self._refresh()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """torch would convert the weight, which ruins it."""
+        key, errors = prefix + self._dialect.weight, rest[-1]
+        if (
+            isinstance(given := state.get(key), Tensor)
+            and given.is_floating_point() == self._is_int8
+        ):
+            errors.append(
+                f"{key} must be {self._weight.dtype}, got {given.dtype}; load float weights into "
+                "the original model, and int8 ones into its quantized copy"
+            )
+        else:
+            super()._load_from_state_dict(state, prefix, *rest)
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
         """The steps follow to another device, but keep their precision."""
@@ -118,6 +150,7 @@ class FrozenConvolution(Frozen):
         if fold is None:
             self._folds.append(fold := Fold(norm))
         fold.derive(self)
+        self._note_sources()
         return fold
 
     def _out_dtype(self, features: Tensor) -> torch.dtype:
@@ -128,6 +161,7 @@ class FrozenConvolution(Frozen):
         return dtype
 
     def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+        self._follow_edits()
         return self._finished(features, map, Ending(self._folds[0]))
 
     def _finished(

@@ -95,7 +95,7 @@ class _Sparse(_StandIn):
         dialect = _parts(self)[0].dialect
         return [*dialect.features, *dialect.replacers]
 
-    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+    def __getattr__(self, name: str) -> Any:
         trace, (x, features) = _parts(self)
         if name in trace.dialect.features:
             return _Features(trace, features)
@@ -154,7 +154,7 @@ def _leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False)
 class _Self(_StandIn):
     """A module: its children, plain settings, methods and properties."""
 
-    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+    def __getattr__(self, name: str) -> Any:
         trace, module = _parts(self)
         member = getattr(original_class(module), name, None)
         if isinstance(member, property) and member.fget is not None:
