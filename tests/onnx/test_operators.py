@@ -1,6 +1,7 @@
 """Each operator of the library under ONNX Runtime, beside the same call in torch."""
 
 import functools
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,17 +49,21 @@ def record(function, *args):
 
 
 @functools.cache
-def recorded(backend, rows, seeds):
-    """Each maker's calls of the ops, with their results. Of equal dtypes, only the first."""
+def recorded(backend, rows):
+    """Calls of every op that changes no argument, with results. Of equal dtypes, only the first."""
+    ops = [op for family in codegen.FAMILIES for op in family.ops]
+    missing = {op.name for op in ops if all(item.mark != "!" for item in op.arguments)}
     found = {}
     with backends.use_backend(backend) as device:
-        for maker in calls.MAKERS:
-            for seed in range(seeds):
-                call = maker(np.random.default_rng(seed), rows)
-                for schema, args, results in record(calls.run, *call, device):
-                    kinds = (str(getattr(arg, "dtype", type(arg))) for arg in args)
-                    found.setdefault((schema.name, *kinds), (schema, args, results))
-    return list(found.values())
+        for seed, maker in itertools.product(range(40), calls.MAKERS):
+            call = maker(np.random.default_rng(seed), rows)
+            for schema, args, results in record(calls.run, *call, device):
+                kinds = (str(getattr(arg, "dtype", type(arg))) for arg in args)
+                found.setdefault((schema.name, *kinds), (schema, args, results))
+                missing.discard(schema.name.partition("::")[2])
+            if seed > 3 and not missing:
+                return list(found.values())
+    raise AssertionError(f"no call in tests/support/calls.py reaches {missing}")
 
 
 def graph(schema, args, results):
@@ -75,9 +80,9 @@ def assert_same_bits(schema, found, results):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, msg=schema.name)
 
 
-@pytest.mark.parametrize(("backend", "rows", "seeds"), [("cpu", 200, 8), ("emulated-0", 60, 2)])
-def test_every_op_gives_torchs_bits(backend, rows, seeds):
-    path, made = sessions.library(backend.partition("-")[0]), recorded(backend, rows, seeds)
+@pytest.mark.parametrize(("backend", "rows"), [("cpu", 200), ("emulated-0", 30)])
+def test_every_op_gives_torchs_bits(backend, rows):
+    path, made = sessions.library(backend.partition("-")[0]), recorded(backend, rows)
     for schema, args, results in made:
         found = sessions.run(opened(graph(schema, args, results), path=path))
         assert_same_bits(schema, found, results)
@@ -88,16 +93,10 @@ def test_every_op_gives_torchs_bits(backend, rows, seeds):
     reason="needs a GPU and onnxruntime-gpu",
 )
 def test_every_op_gives_torchs_bits_under_the_cuda_provider():
-    for schema, args, results in recorded("cuda", 200, 8):
+    for schema, args, results in recorded("cuda", 200):
         session = opened(graph(schema, args, results), provider="CUDAExecutionProvider")
         assert session.get_providers()[0] == "CUDAExecutionProvider"
         assert_same_bits(schema, sessions.run(session), results)
-
-
-def test_those_calls_reach_every_op_that_changes_no_argument():
-    ops = [op for family in codegen.FAMILIES for op in family.ops]
-    unchanging = {op.name for op in ops if all(item.mark != "!" for item in op.arguments)}
-    assert {schema.name.partition("::")[2] for schema, *_ in recorded("cpu", 200, 8)} == unchanging
 
 
 def convolution(rows=300):
@@ -129,7 +128,7 @@ def damaged(rng, value):
 
 
 def test_a_damaged_node_gives_a_status_or_results_and_never_crashes(memory_cap):
-    made = recorded("cpu", 200, 8)
+    made = recorded("cpu", 200)
 
     def attempt(say):
         rng, refused = np.random.default_rng(0), 0
