@@ -24,10 +24,10 @@ void pack_slab(const T* weight, const Matrices& m, const Panels<W>& panels, cons
   } else if (std::abs(m.by_offset) == 1 && m.by_output > 1 &&
              4 * int64_t(offsets.size()) > m.volume) {
     const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
-    for (int64_t c = 0; c < slab.steps; ++c) {
-      transpose(across, from(lowest) + c * by_word, m.by_output, packed + lowest * size + c * width,
-                m.by_offset * size, used, m.volume);
-    }
+    for_strips(m, slab, [&](int64_t c, int64_t j, int64_t count) {
+      transpose(across, from(lowest) + c * by_word + j * m.by_output, m.by_output,
+                packed + lowest * size + c * width + j, m.by_offset * size, count, m.volume);
+    });
   } else if (m.by_output == 1) {
     for (const int64_t k : offsets) {
       for_cells(slab.steps, used,

@@ -26,11 +26,10 @@ void unpack(const W* sums, const Panels<W>& panels, const Slab& slab, const Matr
   };
   if (std::abs(m.by_offset) == 1 && m.volume > 1) {
     const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
-    for (int64_t c = 0; c < slab.steps; ++c) {
-      transpose(Converted<W>(), sums + lowest * size + c * width, m.by_offset * size, to(lowest, c),
-                m.by_output, m.volume, used);
-    }
-    return;
+    return for_strips(m, slab, [&](int64_t c, int64_t j, int64_t count) {
+      transpose(Converted<W>(), sums + lowest * size + c * width + j, m.by_offset * size,
+                to(lowest, c) + j * m.by_output, m.by_output, m.volume, count);
+    });
   }
   for (int64_t k = 0; k < m.volume; ++k) {
     if (m.by_output == 1) {

@@ -58,6 +58,16 @@ struct Panels {
   bool is_large() const { return slabs() * slab_size() * int64_t(sizeof(W)) > kLargeBytes; }
 };
 
+// Runs `body(word, first column, columns)` over a slab, for a weight whose offsets are contiguous.
+// Columns that lie far apart go eight at a time, or the processor loses track of their streams.
+template <class F>
+void for_strips(const Matrices& m, const Slab& slab, const F& body) {
+  for (int64_t j = 0, count; j < slab.used; j += count) {
+    count = m.by_output > m.by_input && slab.used - j >= 16 ? 8 : slab.used - j;
+    for (int64_t c = 0; c < slab.steps; ++c) body(c, j, count);
+  }
+}
+
 // The features as [row][group][word], where a word is one or more channels of type Lane.
 template <class W, class Lane, class T>
 const W* as_words(Context& ctx, In<T> features, const Panels<W>& panels) {

@@ -1,0 +1,73 @@
+"""Weights that the CPU cuts into slabs, in each library's layout. Whole numbers keep sums exact."""
+
+import pytest
+import torch
+
+import voxelops
+import voxelops.compat.spconv.pytorch as spconv
+from voxelops import SparseTensor, nn
+from voxelops.compat import MinkowskiEngine as ME  # noqa: N814
+
+# Each library's layer, its tensor, and the axes that put its weight in the order [K, Cin, Cout].
+LIBRARIES = {
+    "native": (nn.SubMConv1d, SparseTensor, (2, 1, 0)),
+    "spconv": (spconv.SubMConv1d, spconv.SparseConvTensor, (1, 2, 0)),
+    "minkowski": (
+        lambda *sizes, bias: ME.MinkowskiConvolution(*sizes, dimension=1),
+        lambda features, coords, *_: ME.SparseTensor(features, coords),
+        (0, 1, 2),
+    ),
+}
+
+
+def convolved(features, cells, matrices):
+    reach = len(matrices) // 2
+    line = features.new_zeros(int(cells.max()) + len(matrices), features.shape[1])
+    line = line.index_put([cells + reach], features)
+    return sum(line[cells + k] @ matrix for k, matrix in enumerate(matrices))
+
+
+def run(library, rows, size, cin, cout, dtype, draw):
+    """The layer's result and gradients, then the frozen layer's result; and their references."""
+    torch.manual_seed(0)
+    make, tensor, axes = LIBRARIES[library]
+    layer, cells = make(cin, cout, size, bias=False).to(dtype), torch.randperm(2 * rows)[:rows]
+    (weight,) = layer.parameters()
+    weight.data = draw(weight.shape).to(dtype)
+    features, grad = draw((rows, cin)).to(dtype).requires_grad_(), draw((rows, cout)).to(dtype)
+    x = tensor(features, torch.stack([0 * cells, cells], 1).int(), [2 * rows], 1)
+    out = layer(x).features
+    ours = out, *torch.autograd.grad(out, [features, weight], grad)
+    plain = [t.detach().float().requires_grad_() for t in (features, weight)]
+    expected = convolved(plain[0], cells, plain[1].permute(axes))
+    theirs = expected, *torch.autograd.grad(expected, plain, grad.float()), expected
+    return [*ours, voxelops.freeze(layer)(x).features], theirs
+
+
+def assert_exact(*arguments):
+    ours, theirs = run(*arguments, lambda shape: torch.randint(-3, 4, shape))
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert torch.equal(actual, expected.to(actual.dtype))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("rows", "cin", "cout"), [(2, 130, 117), (300, 192, 89)])
+def test_every_layout_and_instruction_set(isa, library, dtype, rows, cin, cout):
+    assert_exact(library, rows, 11, cin, cout, dtype)
+
+
+@pytest.mark.parametrize("rows", [4500, 17_000])
+def test_several_spans_and_chunks_of_rows(threads, rows):
+    threads(2)
+    assert_exact("native", rows, 3, 220, 200, torch.float32)
+
+
+@pytest.mark.parametrize(("rows", "cin", "cout"), [(40, 64, 64), (700, 150, 140), (700, 900, 16)])
+def test_same_bits_for_all_threads(threads, rows, cin, cout):
+    results = []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(run("native", rows, 9, cin, cout, torch.float32, torch.randn)[0])
+    for other in results[1:]:
+        assert all(map(torch.equal, other, results[0]))
