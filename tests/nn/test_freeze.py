@@ -253,11 +253,13 @@ def test_the_original_is_untouched():
         voxelops.freeze(len)
 
 
-def test_padded(device):
+@pytest.mark.parametrize("int8", [False, True])
+def test_padded(device, int8):
     model, x = trained(residual_net(nn)).to(device), random_tensor(device)
     rows = F.pad(x.features, (0, 0, 0, 5), value=torch.nan), F.pad(x.coords, (0, 0, 0, 5), value=-1)
-    frozen = voxelops.freeze(model)
-    assert_same(frozen(SparseTensor(*rows, x.spatial_shape, 2, capacity=200)).trimmed(), model(x))
+    frozen = voxelops.quantize(model, [x]) if int8 else voxelops.freeze(model)
+    padded = frozen(SparseTensor(*rows, x.spatial_shape, 2, capacity=200))
+    assert_same(padded.trimmed(), frozen(x), rtol=0, atol=0)
     assert frozen(SparseTensor(*rows, x.spatial_shape, 2, capacity=3)).overflow
 
 

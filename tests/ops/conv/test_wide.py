@@ -6,7 +6,7 @@ import torch
 import voxelops
 import voxelops.compat.spconv.pytorch as spconv
 from voxelops import SparseTensor, nn
-from voxelops.compat import MinkowskiEngine as ME  # noqa: N814
+from voxelops.compat import MinkowskiEngine as ME
 
 # Each library's layer, its tensor, and the axes that put its weight in the order [K, Cin, Cout].
 LIBRARIES = {
