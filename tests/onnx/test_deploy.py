@@ -21,10 +21,7 @@ from tests.support.processes import python
 pytestmark = pytest.mark.integration
 PREFIX = os.environ.get("VOXELOPS_ONNXRUNTIME")
 needs_headers = pytest.mark.skipif(not PREFIX, reason="VOXELOPS_ONNXRUNTIME is not set")
-needs_detectors = pytest.mark.skipif(
-    not importlib.util.find_spec("mmdet3d") and os.environ.get("VOXELOPS_REQUIRE_DETECTORS") != "1",
-    reason="run .ci/install-detectors",
-)
+DETECTS = importlib.util.find_spec("mmdet3d") or os.environ.get("VOXELOPS_REQUIRE_DETECTORS") == "1"
 
 
 def export(folder, *commands):
@@ -37,9 +34,11 @@ def export(folder, *commands):
     return [shapes for shapes, _ in compared]
 
 
-def test_the_unet_and_pointnet_match_torch(tmp_path):
+def test_the_models_match_torch_and_a_detector_runs_from_cpp(tmp_path):
+    detectors = [["second"], ["pointpillars"]] if DETECTS else []
+    lines = export(tmp_path, ["unet", "--freeze"], ["pointnet"], *detectors)
     count = len(scans.scan("kitti.bin"))
-    assert export(tmp_path, ["unet", "--freeze"], ["pointnet"]) == [
+    assert lines[:6] == [
         f"scan.bin: logits [{count}, 4]",
         "an empty scan: logits [0, 4]",
         f"scan.bin: logits [1, {count}, 3]",
@@ -47,12 +46,9 @@ def test_the_unet_and_pointnet_match_torch(tmp_path):
         "no scene: logits [0, 500, 3]",
         "an empty scene: logits [1, 0, 3]",
     ]
-
-
-@needs_detectors
-def test_the_detectors_match_torch_and_run_from_cpp(tmp_path):
-    lines = export(tmp_path, ["second"], ["pointpillars"])
-    counts = [int(re.search(r"boxes \[(\d+), 7\]", line)[1]) for line in lines]
+    if not DETECTS:
+        pytest.skip("the others match, but the detectors need .ci/install-detectors")
+    counts = [int(re.search(r"boxes \[(\d+), 7\]", line)[1]) for line in lines[6:]]
     assert [count > 0 for count in counts] == [True, False] * 2
     if not PREFIX:
         pytest.skip("the detectors match, but the program needs VOXELOPS_ONNXRUNTIME")

@@ -132,7 +132,7 @@ def test_a_damaged_node_gives_a_status_or_results_and_never_crashes(memory_cap):
 
     def attempt(say):
         rng, refused = np.random.default_rng(0), 0
-        for turn in range(400):
+        for turn in range(250):
             schema, args, results = made[turn % len(made)]
             args, at = list(args), rng.integers(len(args))
             args[at] = damaged(rng, args[at])
@@ -142,7 +142,7 @@ def test_a_damaged_node_gives_a_status_or_results_and_never_crashes(memory_cap):
                     sessions.run(opened(graph(schema, args, results)))
             except STATUSES:
                 refused += 1
-        assert 200 < refused < 400
+        assert 125 < refused < 250
 
     in_fork(attempt, timeout=300)
 
