@@ -68,7 +68,7 @@ template <class T>
 void convolve_floats(Context& ctx, const FrozenConvolution<T>& conv, const T* constant) {
   using W = Wide<T>;
   const Matrices& m = conv.matrices;
-  const Plan plan(ctx, conv.table, conv.features.dim(0));
+  const Plan plan(ctx, conv.table, conv.features.dim(0), conv.features.dim(1) * sizeof(W));
   const Panels<W> panels(forward_kernels<T>(m.depth), m);
   const auto run = [&](const W* in, auto along, auto across) {
     const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, W* packed) {

@@ -44,7 +44,7 @@ template <class T>
 void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
   using W = Wide<T>;
   const In<T> features = job.features, grad = job.grad;
-  const Plan plan(ctx, job.table, features.dim(0));
+  const Plan plan(ctx, job.table, features.dim(0), features.dim(1) * sizeof(W));
   const Panels<W> panels(gradient_kernels<W>(), job.matrices);
   const int64_t width = panels.width, volume = plan.volume, slabs = panels.slabs();
   const int64_t slab_size = panels.slab_size(), size = slabs * slab_size;
@@ -58,8 +58,14 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
     const int64_t* lists = plan.lists(tile);
     const W* source = in + slab.group * panels.depth + slab.begin;
     W* rows = staging + worker * kTileRows * width;
-    copy_rows(grad + tile * kTileRows * grad.dim(1) + slab.channel, grad.dim(1), rows, width,
-              plan.size(tile), slab.used);
+    if (slab.channel == 0 && slab.begin == 0) {
+      plan.prefetch(tile, in, features.dim(1));
+      plan.prefetch(tile, grad.data, grad.dim(1));
+    }
+    for_cells(plan.size(tile), slab.used,
+              [=, from = grad + slab.channel, stride = grad.dim(1)](int64_t r, int64_t c) {
+                rows[r * width + c] = W(from[plan.row(tile * kTileRows + r) * stride + c]);
+              });
     for (int64_t k = first; k < last; ++k) {
       if (lists[k] == lists[k + 1]) continue;
       panels.kernels.cover(slab.steps, [&](int height, int blocks, int64_t c) {
@@ -73,7 +79,7 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
   // The chunks of rows follow from the sizes alone. How threads share out the slabs and offsets
   // changes no sum.
   const int64_t chunks = std::clamp<int64_t>(lesser(plan.tiles / 32, (1 << 22) / size), 1, 32);
-  if (chunks == 1 && panels.is_large() && slabs >= ctx.threads) {
+  if (chunks == 1 && panels.is_large(plan.order) && slabs >= ctx.threads) {
     // A slab is finished while it is still in the cache.
     W* own = ctx.scratch<W>(ctx.threads * slab_size);
     return parallel_tasks(ctx, slabs, [&](int64_t index, int worker) {
@@ -99,7 +105,8 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
   }
   parallel_tasks(ctx, chunks * parts, [&](int64_t task, int worker) {
     const int64_t chunk = task / parts, part = task % parts;
-    const int64_t end = plan.tiles * (chunk + 1) / chunks, span = panels.is_large() ? kSpan : 1;
+    const int64_t end = plan.tiles * (chunk + 1) / chunks,
+                  span = panels.is_large(plan.order) ? kSpan : 1;
     for (int64_t begin = plan.tiles * chunk / chunks; begin < end; begin += span) {
       for (int64_t index = 0; index < slabs; ++index) {
         for (int64_t tile = begin; tile < lesser(begin + span, end); ++tile) {

@@ -28,7 +28,7 @@ inline void pack_int8_slab(const int8_t* weight, const Matrices& m, const Panels
 
 inline void convolve_frozen(Context& ctx, const FrozenConvolution<int8_t>& conv) {
   const Matrices& m = conv.matrices;
-  const Plan plan(ctx, conv.table, conv.features.dim(0));
+  const Plan plan(ctx, conv.table, conv.features.dim(0), conv.features.dim(1));
   const auto tiles = amx_kernels<int32_t>(m.depth);
   const Panels<int32_t> panels(tiles.empty() ? int8_kernels() : tiles, m);
   const int per_word = panels.kernels.per_word;

@@ -55,7 +55,10 @@ struct Panels {
   // other's cache set.
   int64_t matrix_size() const { return (block + 1) * width; }
   int64_t slab_size() const { return volume * matrix_size(); }
-  bool is_large() const { return slabs() * slab_size() * int64_t(sizeof(W)) > kLargeBytes; }
+  // Scattered rows cost more to fetch again than weights do.
+  bool is_large(bool scattered) const {
+    return slabs() * slab_size() * int64_t(sizeof(W)) > kLargeBytes * (scattered ? 8 : 1);
+  }
 };
 
 // Runs `body(word, first column, columns)` over a slab, for a weight whose offsets are contiguous.

@@ -2,6 +2,7 @@
 // offset.
 #pragma once
 
+#include <voxelops/conv/cpu_patches.h>
 #include <voxelops/conv/microkernel.h>
 #include <numeric>
 
@@ -15,10 +16,13 @@ class Plan {
  public:
   int64_t rows, volume, tiles;
   const int64_t* words;
+  const int32_t* order = nullptr;  // the rows, tile by tile, unless they are in their own order
 
-  Plan(Context& ctx, In<int32_t> table, int64_t inputs)
+  // `row_bytes` is the size of an input row.
+  Plan(Context& ctx, In<int32_t> table, int64_t inputs, int64_t row_bytes)
       : rows(table.dim(0)), volume(table.dim(1)), tiles(ceil_div(rows, kTileRows)) {
-    const Ints key = ints(rows, volume, inputs);
+    if (is_scattered(table, inputs, row_bytes)) order = patches(ctx, table);
+    const Ints key = ints(rows, volume, inputs, order != nullptr);
     words = static_cast<const int64_t*>(ctx.recall(table, key));
     if (words) return;
     const std::vector<int64_t> starts = tile_starts(ctx, table, inputs);
@@ -30,7 +34,17 @@ class Plan {
   }
 
   int64_t size(int64_t tile) const { return lesser(kTileRows, rows - tile * kTileRows); }
+  int64_t row(int64_t place) const { return order ? order[place] : place; }
   const int64_t* lists(int64_t tile) const { return words + tile * (volume + 1); }
+
+  // Asks for a tile's rows of a matrix all at once, if they are scattered.
+  template <class T>
+  void prefetch(int64_t tile, const T* matrix, int64_t columns) const {
+    for (int64_t r = 0; order && r < size(tile); ++r) {
+      const T* line = matrix + order[tile * kTileRows + r] * columns;
+      for (int64_t c = 0; c < columns; c += 64 / sizeof(T)) __builtin_prefetch(line + c, 0, 2);
+    }
+  }
 
   // The number of pairs before each offset, then of all.
   std::vector<int64_t> pairs_before() const {
@@ -42,16 +56,26 @@ class Plan {
   }
 
  private:
+  const int32_t* patches(Context& ctx, In<int32_t> table) const {
+    const Ints key = ints(rows, volume);
+    if (const void* known = ctx.recall(table, key)) return static_cast<const int32_t*>(known);
+    auto* fresh = static_cast<int32_t*>(ctx.remember(table, key, rows * sizeof(int32_t)));
+    order_by_patches(ctx, table, kTileRows, fresh);
+    return fresh;
+  }
+
   // Where each tile's lists begin, then the plan's size.
   std::vector<int64_t> tile_starts(Context& ctx, In<int32_t> table, int64_t inputs) const {
     std::vector<int64_t> starts(tiles + 1, tiles * (volume + 1));
     for_each(
         ctx, tiles,
         [=, sizes = starts.data() + 1](int64_t tile) {
-          const int32_t* entries = table + tile * kTileRows * volume;
-          const int64_t count = size(tile) * volume;
+          const int64_t runs = order ? size(tile) : 1, count = size(tile) / runs * volume;
           int32_t live = 0;
-          for (int64_t j = 0; j < count; ++j) live += uint32_t(entries[j]) < uint32_t(inputs);
+          for (int64_t run = 0; run < runs; ++run) {
+            const int32_t* entries = table + row(tile * kTileRows + run) * volume;
+            for (int64_t j = 0; j < count; ++j) live += uint32_t(entries[j]) < uint32_t(inputs);
+          }
           sizes[tile] = live + kSparePairs;
         },
         16);
@@ -63,9 +87,15 @@ class Plan {
                   int64_t* out) const {
     const int64_t offsets = volume, count = size(tile);
     int64_t* starts = out + tile * (offsets + 1);
+    const int32_t* entries = table + tile * kTileRows * offsets;
+    std::vector<int32_t> gathered(order ? count * offsets : 0);
+    for (int64_t r = 0; order && r < count; ++r) {
+      std::copy_n(table + row(tile * kTileRows + r) * offsets, offsets, &gathered[r * offsets]);
+    }
+    if (order) entries = gathered.data();
     for (int64_t k = 0; k < offsets; ++k) {
       starts[k] = at;
-      const int32_t* column = table + tile * kTileRows * offsets + k;
+      const int32_t* column = entries + k;
 #pragma GCC unroll 4
       for (int64_t r = 0; r < count; ++r) {
         const int32_t input = column[r * offsets];

@@ -26,32 +26,34 @@ void with_element_for(DType dtype, const F& body) {
 // The epilogue of one panel of some rows, a step at a time so that each loop vectorises.
 template <class W>
 void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width, const Slab& slab,
-                 int64_t first, int64_t count) {
+                 const Plan& plan, int64_t tile) {
   using V = Wide<W>;
   constexpr int64_t kCells = 2048;
   alignas(64) V storage[kCells];
   V* values = storage;
   const Epilogue<V> e = epilogue;
-  const int64_t channel = slab.channel, stride = e.channels;
+  const int64_t channel = slab.channel, count = plan.size(tile);
+  int64_t starts[kTileRows];
+  for (int64_t r = 0; r < count; ++r) starts[r] = plan.row(tile * kTileRows + r) * e.channels;
   for (int64_t done = 0; done < count; done += kCells / width) {
     const int64_t rows = lesser(kCells / width, count - done);
-    const int64_t corner = (first + done) * stride + channel;
+    const int64_t* start = starts + done;
     for_cells(rows, slab.used, [=, from = sums + done * width](int64_t r, int64_t c) {
       values[r * width + c] = e.affine(V(from[r * width + c]), channel + c);
     });
     if (e.residual) {
       with_element_for<W>(e.residual_dtype, [&](auto element) {
-        const auto* from = static_cast<const decltype(element)*>(e.residual) + corner;
+        const auto* from = static_cast<const decltype(element)*>(e.residual) + channel;
         for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
-          values[r * width + c] += decoded<V>(from[r * stride + c], e.residual_step);
+          values[r * width + c] += decoded<V>(from[start[r] + c], e.residual_step);
         });
       });
     }
     with_element_for<W>(e.out_dtype, [&](auto element) {
       using T = decltype(element);
-      T* to = static_cast<T*>(e.out) + corner;
+      T* to = static_cast<T*>(e.out) + channel;
       for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
-        to[r * stride + c] = encoded<T>(e.activation(values[r * width + c]), e.out_gain);
+        to[start[r] + c] = encoded<T>(e.activation(values[r * width + c]), e.out_gain);
       });
     });
   }
@@ -69,7 +71,7 @@ struct Tasks {
         double(pairs + 8 * plan.volume) * panels.depth * panels.count * panels.width;
     const int64_t wanted =
         ctx.threads == 1 ? 1 : int64_t(std::clamp(products / kLeastProducts, 1., 4. * ctx.threads));
-    if (panels.is_large()) {
+    if (panels.is_large(plan.order)) {
       runs = panels.count;
       spans = std::clamp(ceil_div(wanted, runs), ceil_div(plan.tiles, kSpan), plan.tiles);
     } else {
@@ -94,7 +96,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
     if (constant || before[k] < before[k + 1]) offsets.push_back(k);
   }
   // A large weight would leave the cache before it is used, so each task packs its own slabs.
-  if (!packed && (constant || !panels.is_large())) {
+  if (!packed && (constant || !panels.is_large(plan.order))) {
     W* fresh = constant ? static_cast<W*>(ctx.remember(constant, key, size * sizeof(W)))
                         : ctx.scratch<W>(size);
     const Split split(ctx, panels.slabs(), 1 + 2 * kGrain / slab_size);
@@ -127,6 +129,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
       for (int64_t tile = first; tile < last; ++tile) {
         const int64_t* lists = plan.lists(tile);
         W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
+        if (index == 0) plan.prefetch(tile, in, stride);
         if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
         for (int64_t k = 0; k < plan.volume; ++k) {
           if (lists[k] == lists[k + 1]) continue;
@@ -136,7 +139,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
           });
         }
         if (slab.begin + slab.steps == panels.depth) {
-          finish_rows(epilogue, sums, width, slab, tile * kTileRows, plan.size(tile));
+          finish_rows(epilogue, sums, width, slab, plan, tile);
         }
       }
     }
