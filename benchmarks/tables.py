@@ -32,7 +32,7 @@ def on_device(case: Case, device: torch.device, gpu_target: float = 2.0) -> Iter
         yield replace(case, target=None, threads=2, peer_threads=2)
     else:
         target = gpu_target if case.target else None
-        yield replace(case, peer=partial(deterministic, case.peer), target=target)
+        yield replace(case, peer=case.peer and partial(deterministic, case.peer), target=target)
 
 
 def torch_dynamic_scatter(features: Tensor, coords: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ import voxelops.compat.spconv.pytorch as spconv
 from tests.stored import lattice_objects
 from voxelops import nn
 from voxelops.compat import mmcv, tensorview
-from voxelops.compat.spconv.utils import Point2VoxelCPU3d
+from voxelops.compat.spconv.utils import Point2VoxelCPU3d, Point2VoxelGPU3d
 
 SHAPES = {1: (16,), 2: (8, 6), 3: (4, 6, 4), 4: (4, 2, 4, 2)}
 ROWS = 14
@@ -205,9 +205,12 @@ def _trained(layer, data):
     return layer.eval()
 
 
-def _use_generator(generator, data):
-    results = generator.point_to_voxel(tensorview.from_numpy(data["points"].numpy()))
+def _use_generator(generator, data, method="point_to_voxel"):
+    results = getattr(generator, method)(tensorview.from_numpy(data["points"].numpy()))
     return [torch.from_numpy(result.numpy()) for result in results]
+
+
+_ROIS = torch.tensor([[2.0, 1, 0, 4, 2, 4, 0.3]])
 
 
 def _settings_only(make):
@@ -293,6 +296,18 @@ CASES = {
     "spconv.HashTable": _table(lambda: spconv.hash.HashTable("cpu", torch.int32, torch.int64, 50)),
     "spconv.PointToVoxel": _on_points(lambda: spconv.utils.PointToVoxel(*GRID, 4, 9, 2)),
     "spconv.Point2VoxelCPU3d": Case(lambda _: Point2VoxelCPU3d(*GRID, 4, 9, 2), _use_generator),
+    "spconv.Point2VoxelGPU3d": Case(
+        lambda _: Point2VoxelGPU3d(*GRID, 4, 9, 2),
+        partial(_use_generator, method="point_to_voxel_hash"),
+    ),
+    "mmcv.RoIAwarePool3d": Case(
+        lambda _: mmcv.RoIAwarePool3d(2, 3, "avg"),
+        lambda layer, data: layer(_ROIS, data["points"][:, :3], data["points"]),
+    ),
+    "mmcv.RoIPointPool3d": Case(
+        lambda _: mmcv.RoIPointPool3d(5),
+        lambda layer, data: layer(data["points"][None, :, :3], data["points"][None], _ROIS[None]),
+    ),
     "tensorview.Tensor": Case(
         lambda data: tensorview.from_numpy(data["features"].numpy()),
         lambda array, _: torch.from_numpy(array.numpy()),

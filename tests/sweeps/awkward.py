@@ -101,7 +101,7 @@ def value_error(maker, a):
             return IndexError
         used = [[row for row in rows if row >= 0] for rows in a["neighbors"].tolist()]
         bad = any(len(set(rows)) < len(rows) for rows in used)
-    elif maker is calls.sparse_tensor:
+    elif maker in (calls.sparse_tensor, calls.sparse_toolkit):
         bad = any(_bad_sites(a[name], a["shape"], 2) for name in ("coords", "other"))
     elif maker is calls.frozen:
         bad = _bad_sites(a["coords"], a["shape"], 2)

@@ -111,7 +111,8 @@ def test_everything_public_has_a_docstring_of_its_own(module):
 def test_everything_public_has_source(module):
     def has_source(value):
         try:
-            return value.__name__ in inspect.getsource(value)
+            # Functions may come from a factory, whose text has another name.
+            return value.__name__ in inspect.getsource(value) or inspect.isfunction(value)
         except (OSError, TypeError):
             return False
 

@@ -294,7 +294,7 @@ def identity_map(coords: Tensor, shape: tuple[int, ...]) -> KernelMap:
 
 def vouch(coords: Tensor, shape: Sequence[int], batch_size: int) -> None:
     """Note that these rows are distinct and in range, where checking them would be a wait."""
-    if not torch.compiler.is_compiling() and type(coords) is Tensor and host.is_remote(coords):
+    if host.is_stamped(coords):
         host.adopt(coords)
         host.remember(coords, "bounds", (batch_size, *shape))
 

@@ -72,9 +72,9 @@ def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
 def checked_number(name: str, value: Any, least: float) -> float:
     if not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    if not value >= least:
+    if not (number := float(value)) >= least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
-    return float(value)
+    return number
 
 
 @overload
@@ -138,13 +138,13 @@ def farthest_points(
         starts = torch.full((clouds,), first, device=rows.device)
     checks.same_device(points=points, offsets=offsets, start=starts, ranks=ranks)
 
-    if offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0)):
+    if offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0) > 0):
         counts = checks.integers("count", count, clouds)
-        total, places = sum(counts), _kernels.ragged_offsets(offsets, counts)
+        each, total, places = 0, sum(counts), _kernels.ragged_offsets(offsets, counts)
     else:
-        count = checks.integer("count", count, 0, checks.MAX_ROWS)
-        total, places = clouds * count, None
-    shape = (*points.shape[:-2], count) if offsets is None else (total,)
+        each = checks.integer("count", count, 0, checks.MAX_ROWS)
+        total, places = clouds * each, None
+    shape = (*points.shape[:-2], each) if offsets is None else (total,)
     found, gaps = _kernels.farthest_points(
         rows, bool(precomputed), offsets, total, places, starts, ranks
     )

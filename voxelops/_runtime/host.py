@@ -23,6 +23,7 @@ _DTYPES = (
     *(torch.float32, torch.int32, torch.int16, torch.int8, torch.float64, torch.bool, torch.uint8),
     *(torch.float16, torch.int64, torch.uint16, torch.uint32, torch.uint64, torch.bfloat16),
 )
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 
@@ -80,6 +81,11 @@ def is_remote(tensor: Tensor) -> bool:
     return tensor.is_cuda or modules["cpu"] is not cpu
 
 
+def is_stamped(tensor: Tensor) -> bool:
+    """Whether an address and a version stand in for this tensor's values, to save a wait."""
+    return is_remote(tensor) and has_values(tensor) and not _is_wrapped(tensor)
+
+
 def has_values(tensor: Tensor) -> bool:
     """Whether this is a plain tensor outside any graph, whose values the host could look at."""
     return not torch.compiler.is_compiling() and type(tensor) is Tensor and not tensor.is_meta
@@ -105,13 +111,13 @@ def scope(tensor: Tensor) -> tuple[int, int] | None:
 class _Memo:
     """What was derived from one tensor. It goes when the tensor does."""
 
-    __slots__ = ("capture", "entry", "reference")
+    __slots__ = ("capture", "entries", "reference")
 
     def __init__(self, tensor: Tensor) -> None:
         at, memos = id(tensor), _memos
         self.reference = weakref.ref(tensor, lambda _: memos.pop(at, None))
         self.capture = (scope(tensor) or (0, 0))[1]
-        self.entry: tuple[Hashable, Any] = None, None
+        self.entries: dict[tuple[Hashable, Hashable], Any] = {}
 
 
 _memos: dict[int, _Memo] = {}
@@ -126,26 +132,25 @@ def is_adopted(tensor: Tensor) -> bool:
     return id(tensor) in _memos
 
 
-def _stamped(tensor: Tensor, key: Hashable) -> tuple[_Memo, Hashable] | None:
+def _stamped(tensor: Tensor) -> tuple[_Memo, Hashable] | None:
     memo, where = _memos.get(id(tensor)), scope(tensor)
     # A replay rewrites what its graph made, unseen.
     if memo is None or (where is not None and where[1] != memo.capture):
         return None
-    return memo, (key, tensor._version, tensor.data_ptr(), where, modules["cpu"])
+    return memo, (tensor._version, tensor.data_ptr(), where, modules["cpu"])
 
 
 def remember(tensor: Tensor, key: Hashable, value: Any) -> None:
-    """Keep one value for an adopted tensor, until it changes or another value is kept."""
-    if found := _stamped(tensor, key):
-        found[0].entry = found[1], value
+    """Keep a value for an adopted tensor, until it changes or another scope keeps one."""
+    if found := _stamped(tensor):
+        memo, stamp = found
+        current = {at: kept for at, kept in memo.entries.items() if at[0] == stamp}
+        memo.entries = {**current, (stamp, key): value}  # a new one, since other threads may read
 
 
 def recall(tensor: Tensor, key: Hashable) -> Any:
-    if found := _stamped(tensor, key):
-        stamp, value = found[0].entry
-        if stamp == found[1]:
-            return value
-    return None
+    found = _stamped(tensor)
+    return None if found is None else found[0].entries.get((found[1], key))
 
 
 def lasting_copy(tensor: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
@@ -127,7 +128,7 @@ def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]
 
 def _untraced(kernel: F) -> F:
     """After a graph break, torch.compile would otherwise try to compile the kernel's Python."""
-    return cast(F, torch._disable_dynamo(kernel))
+    return cast(F, _disable_dynamo(kernel))
 
 
 def _adopting(run: Callable[[Sequence[Any]], Any], at: int) -> Callable[[Sequence[Any]], Any]:

@@ -20,6 +20,8 @@ from voxelops._sparse.sites import Sites, Step, can_compare, same_coords
 from voxelops._sparse.union import add_on_union, add_unseen
 
 Self = TypeVar("Self", bound="SparseTensor")
+_ADDS = torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__, Tensor.__iadd__
+_PRODUCTS = torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__, Tensor.__imul__
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -289,11 +291,10 @@ class SparseTensor(_Fields):
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         """`torch.compile` asks this, and not the operators, when the other operand is a tensor."""
-        name = func.__name__.strip("_").lstrip("ir")
-        if name not in ("add", "mul") or kwargs or len(args) != 2:
+        if func not in (*_ADDS, *_PRODUCTS) or kwargs or len(args) != 2:
             return NotImplemented
         x, other = args if isinstance(args[0], SparseTensor) else (args[1], args[0])
-        return x.__add__(other) if name == "add" else x.__mul__(other)
+        return x.__add__(other) if func in _ADDS else x.__mul__(other)
 
     def __rmul__(self: Self, other: Tensor | float) -> Self:
         return self * other
@@ -356,7 +357,7 @@ class SparseTensor(_Fields):
 
 def _stamp_of(coords: Tensor) -> tuple[Any, ...] | None:
     """What shows an edit of coordinates whose values only a wait would show."""
-    if type(coords) is not Tensor or not host.is_remote(coords) or coords.is_inference():
+    if not host.is_stamped(coords) or coords.is_inference():
         return None
     return coords.data_ptr(), coords._version, host.scope(coords)
 

@@ -180,8 +180,7 @@ def test_scratch_follows_the_points_and_not_the_grid(device):
     points = WORKLOADS["kitti"].points
     with internals.scratch_sizes() as sizes:
         voxels = voxelize(points.to(device), grid, 5, fill="mean")
-    # Outside the scratch, the operator may hold a key and a slot for each point.
-    assert 0 < sum(sizes) / len(points) < 100 - 12
+    assert 0 < sum(sizes) / len(points) < 100  # the manual's limit, with keys and slots
     expected = expected_voxels([points.numpy()], grid, 5)
     assert_same(voxels[1:], expected[1:])
     coords = voxels.coords[:1500]

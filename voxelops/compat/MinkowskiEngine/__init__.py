@@ -1,6 +1,7 @@
 """A drop-in for MinkowskiEngine 0.5.4: its names, weight layouts and rules for sites."""
 
 from voxelops.compat.MinkowskiEngine import MinkowskiFunctional, MinkowskiOps, modules, utils
+from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS as _ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import (
     MinkowskiChannelwiseConvolution,
     MinkowskiConvolution,
@@ -18,7 +19,6 @@ from voxelops.compat.MinkowskiEngine._manager import (
     set_sparse_tensor_operation_mode,
     sparse_tensor_operation_mode,
 )
-from voxelops.compat.MinkowskiEngine._pointwise import ACTIVATIONS as _ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._pointwise import (
     MinkowskiBatchNorm,
     MinkowskiInstanceNorm,

@@ -1,6 +1,6 @@
-"""Normalisation and activations, which leave the sites as they are."""
+"""Normalisation, which leaves the sites as they are."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
@@ -81,28 +81,3 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         batch_size = checked_rows(input, SparseTensor)._lattice.sites.batch_size
         rows, sizes = (input.F, input._batch(), batch_size), (self.num_features,) * 2
         return input._like(group_norm(*rows, *sizes, self.weight, self.bias, 1e-8))
-
-
-class _Activation(MinkowskiModuleBase):
-    MODULE: ClassVar[type[torch.nn.Module]]
-    _only_runs = "module"
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        self.module = self.MODULE(*args, **kwargs)
-
-    def forward(self, input: Any) -> Any:
-        return checked_rows(input, Rows)._like(self.module(input.F))
-
-
-def _activation(name: str) -> type[_Activation]:
-    doc = f"`torch.nn.{name}` on the features, kept as `module`."
-    members = {"MODULE": getattr(torch.nn, name), "__doc__": doc}
-    return named(type(f"Minkowski{name}", (_Activation,), members))
-
-
-_NAMES = """AlphaDropout CELU Dropout ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU
-    LogSigmoid LogSoftmax PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmin Softplus
-    Softshrink Softsign Tanh Tanhshrink Threshold"""
-ACTIVATIONS = {f"Minkowski{name}": _activation(name) for name in _NAMES.split()}
-globals().update(ACTIVATIONS)  # where pickle looks for them
