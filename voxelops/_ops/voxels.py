@@ -285,5 +285,5 @@ def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     elif call.means:
         grad = grad / counts.clamp(min=1)
     row = call.voxel * grad.shape[1] + call.slot if call.dense else call.voxel
-    rows = grad.flatten(0, 1) if call.dense else grad.sum(1)
+    rows = grad.reshape(-1, grad.shape[2]) if call.dense else grad.sum(1)
     return {"points": _kernels.gather(rows, torch.where(call.slot >= 0, row, -1), 0, None, False)}
