@@ -117,7 +117,8 @@ void strided(Context& ctx, const MapJob& job, const AllocateMap& allocate) {
   const SiteIndex<K, D> index(blank, job);
   K* list = ctx.scratch<K>(most);
   int32_t* last = index.findings + kFindings;
-  for_each(
+  // Left to itself, ptxas spills in both kernels to fit a fifth block.
+  for_each<4>(
       ctx, n, VX_LAMBDA(int64_t i) {
         if (index.add(i) == KeySet<K>::kNone) return;
         fan.visit(index.coords + i * (D + 1), true, [&](K key, uint32_t, bool valid) {
@@ -132,7 +133,6 @@ void strided(Context& ctx, const MapJob& job, const AllocateMap& allocate) {
   const K* sorted = sort_distinct(ctx, list, last, job.padded ? most : rows);
   const Window<D> window(job);
   int32_t* report = job.report;
-  // Left to itself, ptxas spills here for sm_120 to fit a fifth block.
   for_each<4>(
       ctx, greater<int64_t>(rows * volume, kFindings), VX_LAMBDA(int64_t at) {
         if (at < kFindings)
