@@ -9,6 +9,11 @@ from tests.stored.releases import RELEASES, described
 every_release = pytest.mark.parametrize("release", RELEASES)
 
 
+def _is_built_by_torch(cls):
+    builders = [base for base in cls.__mro__ if "__init__" in vars(base)]
+    return builders[0].__module__.startswith("torch.")
+
+
 @every_release
 def test_names_and_signatures(release):
     broken = {}
@@ -18,6 +23,8 @@ def test_names_and_signatures(release):
         except (ImportError, AttributeError) as error:
             broken[path] = [str(error)]
             continue
+        if isinstance(value, type) and _is_built_by_torch(value):
+            continue  # its arguments are those of the installed version
         if released and (found := interface.breaks(released, interface.signature(value))):
             broken[path] = found
     assert broken == {}
