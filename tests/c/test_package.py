@@ -97,7 +97,8 @@ def test_it_exports_the_headers_functions_alone_and_needs_no_python(prefix):
     declared = described((prefix / "include" / "voxelops.h").read_text())["functions"]
     exported = output("nm", "-D", "--defined-only", "--format=just-symbols", path).decode().split()
     assert set(exported) == {"VOXELOPS_1", *(f"{name}@@VOXELOPS_1" for name in declared)}
-    ops = internals.exported_names("cpu") - {"connect", "supported_isas", "use_isa", "active_isa"}
+    controls = {"connect", "supported_isas", "use_isa", "active_isa", "same_bytes"}
+    ops = internals.exported_names("cpu") - controls
     assert {f"voxelops_{op}" for op in ops if op[0] != "_" and op != "openmp"} < set(declared)
 
     dynamic = output("readelf", "-d", path).decode()

@@ -133,7 +133,7 @@ def test_a_cpu_only_build_says_how_to_get_cuda():
 @pytest.mark.skipif(not internals.has_cuda(), reason="built without nvcc")
 def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
     controls = {"supported_isas", "use_isa", "active_isa", "openmp", "architectures", "capture_id"}
-    controls.add("versions")
+    controls |= {"same_bytes", "versions"}
     assert internals.exported_names("cuda") - controls == internals.exported_names("cpu") - controls
 
 

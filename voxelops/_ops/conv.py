@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils.flop_counter import register_flop_formula
 
 from voxelops import _kernels
@@ -20,6 +21,11 @@ def sparse_conv(
     `weight` has torch's layout: [Cout, Cin / groups, *kernel], or [Cin, Cout / groups, *kernel]
     with a transposed or inverse map.
     """
+    if channels := _usual_channels(features, weight, map, bias, groups):
+        tf32 = allows_tf32(features)
+        return _kernels.sparse_conv(
+            features, weight, bias, map._table, channels, "oik", 1, map._mirrored, False, tf32
+        )
     features = checked_features(features, map)
     weight = checks.tensor("weight", weight, checks.FLOATS)
     groups, shape = checks.integer("groups", groups, 1), [*weight.shape]
@@ -33,6 +39,27 @@ def sparse_conv(
     if map.transposed:
         return convolve(features, weight, bias, map, "iok", first, second, groups)
     return convolve(features, weight, bias, map, "oik", second, first, groups)
+
+
+def _usual_channels(features: Any, weight: Any, map: Any, bias: Any, groups: Any) -> int:
+    """The output channels if nothing needs converting and the kernel checks all else, or 0.
+
+    The full checks take as long as a small convolution.
+    """
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._is_any_autocast_enabled()
+        or not (type(map) is KernelMap and map._version is None and not map.transposed)
+        or not (type(features) is Tensor and type(weight) is Parameter and type(groups) is int)
+        or not (bias is None or type(bias) is Parameter)
+        or features.is_meta
+        or features.dtype is not weight.dtype
+        or not (features.layout is weight.layout is torch.strided)
+    ):
+        return 0
+    shape = [*weight.shape]
+    fits = groups == 1 and shape[2:] == [*map.kernel_size]
+    return shape[0] if fits and features.shape == (map._inputs, shape[1]) else 0
 
 
 def convolve(

@@ -91,6 +91,22 @@ def has_values(tensor: Tensor) -> bool:
     return not torch.compiler.is_compiling() and type(tensor) is Tensor and not tensor.is_meta
 
 
+def same_integers(a: Tensor, b: Tensor) -> bool:
+    """`torch.equal`, which takes several times as long as comparing two blocks of memory."""
+    if (
+        type(a) is type(b) is Tensor
+        and a.is_cpu
+        and b.is_cpu
+        and modules["cpu"] is cpu
+        and a.dtype is b.dtype
+        and a.is_contiguous()
+        and b.is_contiguous()
+        and not torch._C._are_functorch_transforms_active()
+    ):
+        return a.shape == b.shape and cpu.same_bytes(a.data_ptr(), b.data_ptr(), a.nbytes)
+    return a.device == b.device and torch.equal(a, b)
+
+
 def sent(tensor: Tensor) -> Tensor:
     """A copy on the host that costs no wait. It may be read once a later op has waited."""
     return tensor.to("cpu", non_blocking=True)

@@ -170,16 +170,12 @@ def can_compare(sites: Sites) -> bool:
     return not sites.padded and not torch.compiler.is_compiling()
 
 
-def same_coords(a: Tensor, b: Tensor) -> bool:
-    return a.device == b.device and torch.equal(a, b)
-
-
 def require_same(a: Sites, b: Sites, message: str) -> None:
     """Raise unless both hold the same rows. Where the host cannot look, the device asserts."""
     if a is b:
         return
     if can_compare(a):
-        if not same_coords(a.coords, b.coords):
+        if not host.same_integers(a.coords, b.coords):
             raise ValueError(message)
         return
     torch._check_value(a.coords.shape[0] == b.coords.shape[0], lambda: message)

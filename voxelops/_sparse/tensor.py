@@ -16,7 +16,7 @@ from voxelops._ops.scatter import gather
 from voxelops._runtime import checks, host
 from voxelops._runtime.names import public
 from voxelops._sparse.padding import Padding, checked_capacity, raise_report
-from voxelops._sparse.sites import Sites, Step, can_compare, same_coords
+from voxelops._sparse.sites import Sites, Step, can_compare
 from voxelops._sparse.union import add_on_union, add_unseen
 
 Self = TypeVar("Self", bound="SparseTensor")
@@ -112,7 +112,7 @@ class SparseTensor(_Fields):
         if self._stamp is not None and self._stamp == _stamp_of(held):
             return True
         # By value, which sees edits through NumPy too.
-        return same_coords(sites.coords, held)
+        return host.same_integers(sites.coords, held)
 
     def _moved(self: Self, features: Tensor, sites: Sites, steps: tuple[Step, ...] = ()) -> Self:
         """What a layer makes of this tensor."""
@@ -310,7 +310,7 @@ class SparseTensor(_Fields):
         if not isinstance(other, SparseTensor):
             return self._combined(operator.add, other)  # type: ignore[no-any-return]
         a, b = addable([self, other])
-        if a is b or (can_compare(a) and same_coords(a.coords, b.coords)):
+        if a is b or (can_compare(a) and host.same_integers(a.coords, b.coords)):
             result = self._moved(self.features + other.features, a, self._steps)
         elif can_compare(a):
             result = self._moved(*add_on_union([self.features, other.features], [a, b])[:2])

@@ -13,6 +13,9 @@ inline void bind_controls(py::module_& module) {
     cpu::check_isa();
     return cpu::kIsaNames[int(cpu::active_isa)];
   });
+  module.def("same_bytes", [](uintptr_t a, uintptr_t b, size_t bytes) {
+    return bytes == 0 || !memcmp(reinterpret_cast<void*>(a), reinterpret_cast<void*>(b), bytes);
+  });
   module.attr("openmp") = bool(VX_OPENMP);
 }
 
