@@ -90,21 +90,25 @@ def sparse_conv(rng, n):
     }
 
 
-def frozen(rng, n):
+def frozen(rng, n, int8=False):
     def call(features, coords, shape):
         x = vx.SparseTensor(features.detach(), coords, shape, 2)
         like = features.dtype if features.dtype in FLOATS else dtype
         return model.to(features.device, like)(x).features
 
-    shape, dtype, groups = (3, n + 1), pick(rng, *FLOATS), pick(rng, 1, 1, 2, 16)
+    shape, dtype, groups = (3, n + 1), pick(rng, *FLOATS), pick(rng, 1, 2, 1 if int8 else 16)
     first, second = (vx.nn.SubMConv2d(16, 16, 3, groups=groups) for _ in range(2))
     model = vx.nn.SparseSequential(first, torch.nn.ReLU(), vx.nn.Residual(second)).to(dtype)
     for parameter in model.parameters():
         parameter.data = floats(rng, *parameter.shape, dtype=dtype)
     sample = floats(rng, 2, 16, dtype=dtype), references.random_sites(rng, (2, 2), 2), (2, 2), 2
-    model = vx.quantize(model, [vx.SparseTensor(*sample)]) if rng.integers(2) else vx.freeze(model)
+    model = vx.quantize(model, [vx.SparseTensor(*sample)]) if int8 else vx.freeze(model)
     coords = references.random_sites(rng, shape, n)
     return call, {"features": floats(rng, n, 16, dtype=dtype), "coords": coords, "shape": shape}
+
+
+def quantized(rng, n):
+    return frozen(rng, n, int8=True)
 
 
 def sparse_pool(rng, n):
@@ -353,9 +357,7 @@ MAKERS = [
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
-    *(sparse_toolkit, voxel_labels),
-    stacked,
-    frozen,
+    *(sparse_toolkit, voxel_labels, stacked, frozen, quantized),
 ]
 
 

@@ -1,10 +1,13 @@
 """Every op, forward and backward, gives the same bits whatever the schedule."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
-from tests.support import calls
+from codegen import FAMILIES
+from tests.support import calls, internals
 from tests.support.backends import BACKENDS
 
 every_op = pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)
@@ -19,6 +22,14 @@ def bits(tensors):
 
 def integers(tensors):
     return bits(t for t in tensors if not t.is_floating_point())
+
+
+def test_these_seeds_reach_every_declared_op():
+    called = set()
+    with internals.native_results(lambda name, results: called.add(name) or results):
+        for maker, seed in itertools.product(calls.MAKERS, range(3)):
+            calls.run(*maker(np.random.default_rng(seed), 300), "cpu")
+    assert {op.name for family in FAMILIES for op in family.ops} - called == set()
 
 
 @every_op
