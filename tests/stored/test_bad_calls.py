@@ -20,7 +20,7 @@ def bad_shapes(x):
         yield f"one short on axis {axis}", x.narrow(axis, 0, size - 1).clone()
         yield f"one entry on axis {axis}", x.narrow(axis, 0, 1).clone()
         yield f"empty on axis {axis}", x.narrow(axis, 0, 0).clone()
-        yield f"longer on axis {axis}", torch.cat([x] * 2000, axis)
+        yield f"longer on axis {axis}", torch.cat([x] * 400, axis)
     yield "a scalar", x.flatten()[0]
     yield "flat", x.flatten()
     yield "with another axis", x[None]
