@@ -50,11 +50,11 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.set_num_threads(1)
-    torch.manual_seed(0)
     lines = [describe(args.device), "", report.HEADER]
     print(*lines, sep="\n")
     results = []
     for suite in args.suites:
+        torch.manual_seed(0)
         for case in importlib.import_module(f"benchmarks.{suite}").cases(args.device):
             if args.only in case.name:
                 results.append(measure(case, args.device, args.seconds))

@@ -65,6 +65,7 @@ def _with_backward(a: Tensor, b: Tensor) -> Call:
 def _agreeing(name: str, ours: Call, peer_name: str, peer: Call, *inputs: Tensor) -> Case:
     mine = torch.as_tensor(ours()).cpu()
     theirs = torch.as_tensor(peer()).cpu().to(mine.dtype).view(mine.shape)
+    # OpenCV gives 0 for slivers of about this IoU, where shapely agrees with us.
     torch.testing.assert_close(mine, theirs, rtol=0, atol=1e-3)
     return Case(name, ours, peer_name, peer, copy_floor(*inputs, mine))
 

@@ -59,17 +59,18 @@ def sgemm_floor(flops: float, like: Tensor) -> Call:
 
 
 def measure(case: Case, device: torch.device, seconds: float) -> Result:
-    """Medians in ms. Three rounds, so that a drift in the machine's speed meets all alike."""
+    """Medians in ms. Many short turns, so that a drift in the machine's speed meets all alike."""
     contenders = [(case.ours, case.threads), (case.floor, case.threads)]
     contenders += [(case.peer, case.peer_threads)] if case.peer else []
     samples: list[list[float]] = [[] for _ in contenders]
-    for _ in range(3):
+    end, rounds = time.perf_counter() + seconds, 0
+    while (rounds := rounds + 1) <= 3 or time.perf_counter() < end:
         for (call, threads), times in zip(contenders, samples, strict=True):
             torch.set_num_threads(threads)
             if (first := _time(call, device)) > 1:  # a warm-up would change nothing
                 times.append(first)
                 continue
-            deadline = time.perf_counter() + seconds / 9
+            deadline = time.perf_counter() + seconds / 60
             times.append(_time(call, device))
             while time.perf_counter() < deadline:
                 times.append(_time(call, device))
