@@ -103,7 +103,7 @@ def test_bad_arguments_raise_or_return(device, name):
         if name != "make_plan":  # whose layout is its device's own, padding included
             torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
-    in_fork(child, timeout=120)
+    in_fork(child, timeout=600)  # the emulation under the sanitizers takes a minute
 
 
 @pytest.mark.parametrize("name", ["convolve", "weight_gradient"])
