@@ -37,7 +37,7 @@ def corners(
     """The rows of the 2 ** D sites around each position, last axis fastest, and their weights."""
     positions = positions.to(torch.promote_types(positions.dtype, torch.float32))
     # What is not finite lands outside the grid. The bound is the last float32 below 2 ** 31.
-    bounded = positions.nan_to_num(-2).clamp(-2, 2**31 - 128)
+    bounded = positions.nan_to_num(-2, -2, -2).clamp(-2, 2**31 - 128)
     lowest = bounded.detach().floor()
     table = map_onto(coords, shape, batch_size, lowest.int(), geometry(len(shape), "regular", 2))
     weights = torch.ones_like(bounded[:, :1])

@@ -96,8 +96,8 @@ def operator(
                 with torch._C._AutoDispatchBelowAutograd():
                     return defined.redispatch(keys & torch._C._after_autograd_keyset, *args)
 
-            library.impl(full, _untraced(lambda *args: run(args)), "CompositeExplicitAutograd")
-            library.impl(full, _untraced(autograd), "Autograd", with_keyset=True)
+            library.impl(full, untraced(lambda *args: run(args)), "CompositeExplicitAutograd")
+            library.impl(full, untraced(autograd), "Autograd", with_keyset=True)
             library.impl(full, _refuse_tracing, "Tracer")
             torch.library.register_fake(defined, fake, lib=library)
             return defined
@@ -126,8 +126,8 @@ def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]
     return run
 
 
-def _untraced(kernel: F) -> F:
-    """After a graph break, torch.compile would otherwise try to compile the kernel's Python."""
+def untraced(kernel: F) -> F:
+    """Runs as plain Python under torch.compile, which would otherwise trace it after a break."""
     return cast(F, _disable_dynamo(kernel))
 
 

@@ -12,8 +12,8 @@
   which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
 - `find_rows` and `corners` look sites up, `blend_rows` and `spread_rows` move features along what
   was found, and `reversed_map` turns a map round. `group_norm` and `sparse_sum_pool` work on rows.
-- `promise_rows` lets a normalisation follow a layer in a graph. `public` gives a class the path
-  that pickles name.
+- `promise_rows` lets a normalisation follow a layer in a graph, and `untraced` keeps a function out
+  of `torch.compile`. `public` gives a class the path that pickles name.
 - `stacked` holds the native ops that exist only for OpenPCDet's and mmcv's stacked clouds.
 - A `Dialect` tells `freeze` about a library's tensors and convolutions, and `FOREIGN` lists those
   for a peer's own classes. It looks through a class that `_only_unwraps` features for a base class
@@ -38,6 +38,7 @@ from voxelops._ops.pool import sparse_sum_pool
 from voxelops._runtime import checks
 from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
 from voxelops._runtime.names import public
+from voxelops._runtime.operators import untraced
 from voxelops._sparse import Sites, Step
 from voxelops._sparse.sites import reversed_map
 from voxelops._sparse.tensor import addable
@@ -80,4 +81,5 @@ __all__ = [
     "sparse_sum_pool",
     "spread_rows",
     "stacked",
+    "untraced",
 ]

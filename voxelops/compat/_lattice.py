@@ -1,8 +1,7 @@
 """Sites as MinkowskiEngine and torchsparse see them: multiples of a stride, with no bounds."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,9 +15,14 @@ from voxelops.compat._core import (
     find_rows,
     geometry,
     lasting_copy,
+    promise_rows,
 )
 
 Ints = tuple[int, ...]
+
+# An exported program cannot size its grid from the data. By the number of axes, these bounds on
+# either side of zero leave room in a 63-bit key for the kernels' reach and a batch of 2,048.
+_EXPORTED_BOUNDS = {1: 500_000_000, 2: 30_000_000, 3: 60_000, 4: 4_000}
 
 
 class Kernel(NamedTuple):
@@ -46,15 +50,65 @@ def flip_axes(coords: Tensor) -> Tensor:
     return torch.cat([coords[:, :1], coords[:, 1:].flip(1)], 1)
 
 
+def is_exporting() -> bool:
+    """`torch.compile` is not: where it needs a value, it breaks the graph."""
+    return torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling()
+
+
+def require(holds: Tensor, message: str) -> None:
+    """Raise unless all of `holds` is true. An exported program checks that in each run."""
+    if is_exporting():
+        torch._assert_async(holds.all(), message)
+    elif not holds.all():
+        raise ValueError(message)
+
+
+def batch_size_of(batch: Tensor) -> int:
+    """One more than the highest batch index, or 0 if there is none."""
+    size: Any = (torch.nn.functional.pad(batch, (0, 1), value=-1).amax(0).long() + 1).item()
+    if is_exporting():
+        torch._check(size >= 0)
+        torch._check(size <= checks.MAX_EXTENT)
+    return size  # type: ignore[no-any-return]
+
+
+def normalisable(layer: torch.nn.Module, features: Tensor) -> Tensor:
+    """The features, with the promise of rows that an exported batch normalisation needs."""
+    return promise_rows(layer, features) if is_exporting() else features
+
+
 def merge(cells: Tensor) -> Merged | None:
-    """For rows without negative entries. None says that they are all distinct."""
+    """For rows without negative entries. None says that they are known to be distinct."""
     unique, inverse, _ = unique_coords(cells)
-    if len(unique) == len(cells):
+    count, sites = cells.shape[0], unique.shape[0]
+    if not is_exporting() and sites == count:
         return None
-    rows = torch.arange(len(cells), device=cells.device)
-    firsts = rows.new_full((len(unique),), len(cells)).scatter_reduce(0, inverse, rows, "amin")
-    first, order = firsts.sort()
-    return Merged(first, torch.empty_like(order).scatter_(0, order, rows[: len(order)])[inverse])
+    rows = torch.arange(count, device=cells.device)
+    firsts = rows.new_full((sites,), count).scatter_reduce(0, inverse, rows, "amin")
+    first, order = firsts.sort(stable=True)
+    places = torch.zeros_like(order).scatter(0, order, torch.arange(sites, device=cells.device))
+    return Merged(first, places[inverse])
+
+
+def _bounds(coords: Tensor) -> tuple[list[int], list[int], int]:
+    """Positions from the first list to the second that hold these rows, and their batch size."""
+    ndim = coords.shape[1] - 1
+    if is_exporting():
+        bound, positions = _EXPORTED_BOUNDS[ndim], coords[:, 1:]
+        require(coords[:, 0] >= 0, "coordinates must have batch indices from 0 on")
+        require(
+            (positions >= -bound) & (positions <= bound),
+            f"coordinates must be from {-bound} to {bound} in an exported model",
+        )
+        return [-bound] * ndim, [bound] * ndim, batch_size_of(coords[:, 0])
+    if not len(coords):
+        return [0] * ndim, [0] * ndim, 0
+    lows, highs = torch.stack(coords.T.contiguous().aminmax(dim=1)).tolist()
+    if lows[0] < 0:
+        raise ValueError(f"coordinates must have batch indices from 0 on, got {lows[0]}")
+    if min(lows) < -(2**31) or max(highs) >= checks.MAX_EXTENT:
+        raise ValueError(f"coordinates must fit int32, got values from {lows} to {highs}")
+    return lows[1:], highs[1:], highs[0] + 1
 
 
 class Lattice:
@@ -66,30 +120,26 @@ class Lattice:
     @staticmethod
     def of(coords: Tensor, stride: Ints) -> tuple["Lattice", Merged | None]:
         """From integer rows of batch index and position."""
-        lows = highs = [0] * coords.shape[1]
-        if len(coords):
-            lows, highs = torch.stack(coords.T.contiguous().aminmax(dim=1)).tolist()
-        if lows[0] < 0:
-            raise ValueError(f"coordinates must have batch indices from 0 on, got {lows[0]}")
-        if min(lows) < -(2**31) or max(highs) >= checks.MAX_EXTENT:
-            raise ValueError(f"coordinates must fit int32, got values from {lows} to {highs}")
+        lows, highs, batch_size = _bounds(coords)
         cells = coords
         if max(stride) > 1:
             steps = coords.new_tensor([1, *stride])
             cells = coords // steps
-            if not torch.equal(cells * steps, coords):
-                raise ValueError(f"coordinates must be multiples of the tensor stride {stride}")
-        low = tuple(value // step for value, step in zip(lows[1:], stride, strict=True))
-        extents = [top // step - i + 1 for top, step, i in zip(highs[1:], stride, low, strict=True)]
+            message = f"coordinates must be multiples of the tensor stride {stride}"
+            require(cells * steps == coords, message)
+        low = tuple(value // step for value, step in zip(lows, stride, strict=True))
+        extents = [top // step - i + 1 for top, step, i in zip(highs, stride, low, strict=True)]
         shape = checks.integers("the extent of the coordinates", extents, None, 1)
         cells = (cells - cells.new_tensor([0, *low])).int()
+        if is_exporting():  # so that no other op fails on a stray row before its check has run
+            cells = cells.clamp(min=0)
         merged = merge(cells)
         cells = lasting_copy(cells if merged is None else cells[merged.first])
-        batch_size = highs[0] + 1 if len(cells) else 0
         return Lattice(Sites(cells, shape, batch_size, checked=True), low, stride), merged
 
-    def __len__(self) -> int:
-        return len(self.sites.coords)
+    @property
+    def count(self) -> int:
+        return self.sites.coords.shape[0]
 
     def coords(self) -> Tensor:
         """A new tensor of int32 rows."""
@@ -126,17 +176,19 @@ class Lattice:
         )
         return Lattice(self.sites.mapped(window)[1], low, stride)
 
-    def reached(
-        self, kernel: Kernel, factor: Ints, least: Sequence[int] | None = None
-    ) -> "Lattice":
-        """The sums of a site and an offset that lie on the coarser stride, from `least` on."""
+    def reached(self, kernel: Kernel, factor: Ints, from_least: bool = False) -> "Lattice":
+        """The sums of a site and an offset that lie on the coarser stride.
+
+        `from_least` leaves out those below the sites' least coordinate on any axis.
+        """
         coords, stride = (
             self.grown(kernel, (1,) * len(factor)).coords(),
             _times(self.stride, factor),
         )
         kept = coords[:, 1:] % coords.new_tensor(stride) == 0
-        if least is not None:
-            kept &= coords[:, 1:] >= coords.new_tensor(least)
+        if from_least:
+            own = torch.nn.functional.pad(self.coords(), (0, 0, 0, 1), value=checks.MAX_EXTENT)
+            kept &= coords[:, 1:] >= own.amin(0)[1:]
         return Lattice.of(coords[kept.all(1)], stride)[0]
 
     def map_to(self, outputs: "Lattice", kernel: Kernel) -> KernelMap:

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -92,7 +92,10 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _length(value: Any) -> Any:
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
+    if isinstance(value, Tensor) and value.ndim:
+        return value.shape[0]
+    # A drop-in's `__len__` may give a symbol too.
+    return type(value).__len__(value) if isinstance(value, Sized) else len(value)
 
 
 @contextlib.contextmanager

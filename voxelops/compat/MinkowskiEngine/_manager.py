@@ -1,6 +1,7 @@
 """The coordinate manager: the sets of sites that tensors name by key."""
 
 import enum
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -8,8 +9,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import Sites, checks, public
-from voxelops.compat._lattice import Ints, Lattice, Merged, flip_axes
+from voxelops.compat._core import Sites, checks, public, untraced
+from voxelops.compat._lattice import (
+    Ints,
+    Lattice,
+    Merged,
+    batch_size_of,
+    flip_axes,
+    is_exporting,
+    require,
+)
 
 T = TypeVar("T")
 named = public("voxelops.compat.MinkowskiEngine")
@@ -66,6 +75,7 @@ class CoordinateManager:
     """The sites of a network's tensors, and the kernel maps between them.
 
     Its lattices have their axes reversed, since MinkowskiEngine's kernels run along x first.
+    What stores a key is `untraced`: torch.compile would hash the key before setting its fields.
     """
 
     def __init__(
@@ -86,9 +96,10 @@ class CoordinateManager:
     ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
         """A key for the distinct rows, the first row of each, and each row's place among them."""
         key, merged = self._insert(coordinates, tensor_stride, string_id)
-        rows = torch.arange(len(coordinates), device=coordinates.device)
+        rows = torch.arange(coordinates.shape[0], device=coordinates.device)
         return key, (rows, rows.clone()) if merged is None else (merged.first, merged.inverse)
 
+    @untraced
     def insert_field(
         self, coordinates: Tensor, tensor_stride: int | Sequence[int] = 1, string_id: str = ""
     ) -> CoordinateMapKey:
@@ -97,6 +108,7 @@ class CoordinateManager:
         self._fields[key] = self._checked(coordinates)
         return key
 
+    @untraced
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: int | Sequence[int], string_id: str = ""
     ) -> CoordinateMapKey:
@@ -111,24 +123,27 @@ class CoordinateManager:
             self._lattices[key] = lattice.coarser(factor[::-1])
         return key
 
+    @untraced
     def origin(self) -> CoordinateMapKey:
         """The key of a global pooling's result: one site for each batch index."""
         key, count = CoordinateMapKey([0] * self.D), self._batch_size()
-        if key not in self._lattices or len(self._lattices[key]) != count:
+        if key not in self._lattices or is_exporting() or self.size(key) != count:
             known = [*(lattice.sites.coords for lattice in self._lattices.values())]
-            cells = [*known, *self._fields.values()][0].new_zeros(count, 1 + self.D).int()
-            cells[:, 0] = torch.arange(count, device=cells.device)
+            device = [*known, *self._fields.values()][0].device
+            batch = torch.arange(count, dtype=torch.int32, device=device)
+            cells = torch.nn.functional.pad(batch[:, None], (0, self.D))
             zeros = (0,) * self.D
             self._lattices[key] = Lattice(Sites(cells, (1,) * self.D, count, True), zeros, zeros)
             self._coordinates.pop(key, None)
         return key
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
-        return len(self._lattice(coordinate_map_key))
+        return self._lattice(coordinate_map_key).count
 
     def number_of_unique_batch_indices(self) -> int:
         return self._batch_size()
 
+    @untraced
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
         key = coords_key_or_tensor_strides
         if not isinstance(key, CoordinateMapKey):
@@ -143,19 +158,20 @@ class CoordinateManager:
     def _lattice(self, key: CoordinateMapKey) -> Lattice:
         return _found(self._lattices, key)
 
+    @untraced
     def _add(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
         key = _unused(self._lattices, lattice.stride[::-1], string_id)
         self._lattices[key] = lattice
         return key
 
+    @untraced
     def _insert(
         self, coordinates: Tensor, tensor_stride: int | Sequence[int], string_id: str = ""
     ) -> tuple[CoordinateMapKey, Merged | None]:
         stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
         coordinates = self._checked(coordinates).detach()
         if coordinates.is_floating_point():
-            if not coordinates.isfinite().all():
-                raise ValueError("coordinates must be finite, got NaN or infinity")
+            require(coordinates.isfinite(), "coordinates must be finite, got NaN or infinity")
             coordinates = coordinates.double().floor().clamp(-(2**32), 2**32)
         whole = coordinates if coordinates.dtype == torch.int32 else coordinates.long()
         lattice, merged = Lattice.of(flip_axes(whole), stride[::-1])
@@ -172,8 +188,9 @@ class CoordinateManager:
 
     def _batch_size(self) -> int:
         sizes = [lattice.sites.batch_size for lattice in self._lattices.values()]
-        sizes += [int(field[:, 0].max()) + 1 for field in self._fields.values() if len(field)]
-        return max(sizes, default=0)
+        sizes += [batch_size_of(field[:, 0]) for field in self._fields.values()]
+        size: int = functools.reduce(torch.sym_max, sizes, 0)
+        return size
 
     def __getstate__(self) -> dict[str, Any]:
         """The coordinates, without the kernel maps."""

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from voxelops.compat._core import checks, group_norm
+from voxelops.compat._lattice import normalisable
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
@@ -30,7 +31,7 @@ class MinkowskiBatchNorm(MinkowskiModuleBase):
         self.bn = torch.nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Any) -> Any:
-        return checked_rows(input, Rows)._like(self.bn(input.F))
+        return checked_rows(input, Rows)._like(self.bn(normalisable(self, input.F)))
 
 
 @named

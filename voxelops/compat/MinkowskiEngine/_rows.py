@@ -11,7 +11,7 @@ from torch import Tensor
 
 from voxelops import gather, scatter
 from voxelops.compat._core import checks
-from voxelops.compat._lattice import Merged
+from voxelops.compat._lattice import Merged, require
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
@@ -43,11 +43,15 @@ def quantized(
 ) -> Tensor:
     if merged is None:
         return features
-    if mode is SparseTensorQuantizationMode.RANDOM_SUBSAMPLE:
-        return gather(features, merged.first, check=False)
-    if mode.name not in _REDUCTIONS:
-        raise ValueError(f"quantization_mode must be able to merge duplicates, got {mode.name}")
-    return scatter(features, merged.inverse, len(merged.first), _REDUCTIONS[mode.name], check=False)
+    first, inverse = merged
+    if mode.name in _REDUCTIONS:
+        return scatter(features, inverse, first.shape[0], _REDUCTIONS[mode.name], check=False)
+    if mode is not SparseTensorQuantizationMode.RANDOM_SUBSAMPLE:
+        require(
+            inverse == torch.arange(inverse.shape[0], device=inverse.device),
+            f"quantization_mode must be able to merge duplicates, got {mode.name}",
+        )
+    return gather(features, first, check=False)
 
 
 class Rows:
@@ -78,7 +82,7 @@ class Rows:
         if coordinates is None or key is not None:
             raise ValueError("give either coordinates, or a key with its coordinate_manager")
         coordinates = checks.tensor("coordinates", coordinates, None, "N, 1 + D").to(device)
-        checks.same_rows("features", self._F, len(coordinates), "coordinates")
+        checks.same_rows("features", self._F, coordinates.shape[0], "coordinates")
         checks.same_device(features=self._F, coordinates=coordinates)
         self._manager = manager or new_manager(coordinates.shape[1] - 1)
         return coordinates

@@ -17,7 +17,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
 
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
         mask = checks.tensor("mask", mask, (torch.bool, torch.uint8), "N")
-        checks.same_rows("mask", mask, len(checked_rows(input, SparseTensor)), "the input")
+        checks.same_rows("mask", mask, checked_rows(input, SparseTensor).shape[0], "the input")
         rows = mask.nonzero()[:, 0].to(input.device)
         key = input._manager._add(input._lattice.subset(rows), "pruned")
         return input._like(gather(input.F, rows, check=False), key)

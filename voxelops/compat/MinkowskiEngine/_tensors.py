@@ -39,9 +39,9 @@ class SparseTensor(Rows):
         if coordinates is not None:
             self._key, merged = self._manager._insert(coordinates, tensor_stride)
             self._F = quantized(self._F, merged, self.quantization_mode)
-            rows = torch.arange(len(coordinates), device=coordinates.device)
+            rows = torch.arange(coordinates.shape[0], device=coordinates.device)
             self.unique_index, self.inverse_mapping = merged or (rows, rows)
-        checks.same_rows("features", self._F, len(self._lattice), "the key's sites")
+        checks.same_rows("features", self._F, self._lattice.count, "the key's sites")
         if requires_grad is not None:
             self._F.requires_grad_(requires_grad)
 
@@ -125,8 +125,8 @@ class SparseTensor(Rows):
         if not isinstance(other, SparseTensor) or other._key == self._key:
             return super()._combined(combine, other)
         key, rows = union_of([self, other])
-        theirs, count = rows[len(self) :], self._manager.size(key)
-        ours = torch.nn.functional.pad(self._F, (0, 0, 0, count - len(self)))
+        theirs, count = rows[self.shape[0] :], self._manager.size(key)
+        ours = torch.nn.functional.pad(self._F, (0, 0, 0, count - self.shape[0]))
         both = combine(gather(ours, theirs, check=False), other._F)
         return self._like(ours.to(both.dtype).index_copy(0, theirs, both), key)
 
@@ -161,7 +161,7 @@ class TensorField(Rows):
         coordinates = self._set(features, *place, quantization_mode, device)
         if coordinates is not None:
             self._key = self._manager.insert_field(coordinates, tensor_stride)
-        checks.same_rows("features", self._F, len(self.C), "the key's positions")
+        checks.same_rows("features", self._F, self.C.shape[0], "the key's positions")
         if requires_grad is not None:
             self._F.requires_grad_(requires_grad)
 
@@ -197,7 +197,7 @@ class TensorField(Rows):
             key, merged = manager._insert(cells, stride)
         else:
             inverse = self.inverse_mapping(key)
-            rows = torch.arange(len(self), dtype=torch.float64, device=self.device)
+            rows = torch.arange(self.shape[0], dtype=torch.float64, device=self.device)
             first = scatter(rows + 1, inverse, manager.size(key), "min", check=False).long() - 1
             merged = Merged(first, inverse)
         features = quantized(self._F, merged, Mode(quantization_mode or self.quantization_mode))
@@ -210,5 +210,5 @@ class TensorField(Rows):
         around = positions[:, None] + torch.nn.functional.pad(steps, (1, 0)).to(positions)
         key, _ = self._manager._insert(around.flatten(0, 1), 1)
         lattice = self._manager._lattice(key)
-        features = spread_rows(self._F, *lattice.corners(flip_axes(positions)), len(lattice))
+        features = spread_rows(self._F, *lattice.corners(flip_axes(positions)), lattice.count)
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)

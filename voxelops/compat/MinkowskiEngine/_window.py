@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap
-from voxelops.compat._core import Sizes, checks, geometry, reversed_map
+from voxelops.compat._core import Sizes, checks, geometry, reversed_map, untraced
 from voxelops.compat._lattice import Kernel
 from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey, named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
@@ -85,6 +85,7 @@ class WindowLayer(MinkowskiModuleBase):
         first = (-(k // 2) * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True))
         return Kernel(tuple(size), tuple(first), tuple(dilation)).flipped()
 
+    @untraced
     def _mapped(self, x: SparseTensor, targets: Targets) -> tuple[KernelMap, CoordinateMapKey]:
         if self.dimension != checked_rows(x, SparseTensor).D:
             raise ValueError(f"the input must have {self.dimension} spatial axes, got {x.D}")

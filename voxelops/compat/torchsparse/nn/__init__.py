@@ -8,6 +8,7 @@ from torch import Tensor
 
 from voxelops import KernelMap
 from voxelops.compat._core import Dialect, Sizes, check_channels, geometry, group_norm
+from voxelops.compat._lattice import batch_size_of, normalisable
 from voxelops.compat.torchsparse.nn import functional as functional
 from voxelops.compat.torchsparse.nn import utils as utils
 from voxelops.compat.torchsparse.nn._conv import convolved, through
@@ -83,6 +84,11 @@ class _OnFeatures(torch.nn.Module):
 class BatchNorm(_OnFeatures, torch.nn.BatchNorm1d):  # type: ignore[misc]
     """`torch.nn.BatchNorm1d` on the features."""
 
+    _only_unwraps = True
+
+    def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        return super().forward(input._like(normalisable(self, input.feats)))
+
 
 class ReLU(_OnFeatures, torch.nn.ReLU):  # type: ignore[misc]
     """`torch.nn.ReLU` on the features."""
@@ -97,7 +103,7 @@ class GroupNorm(torch.nn.GroupNorm):
 
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
         batch = input.coords[:, 3]
-        rows = input.feats, batch, int(batch.max()) + 1 if len(batch) else 0
+        rows = input.feats, batch, batch_size_of(batch)
         sizes = self.num_groups, self.num_channels
         return input._like(group_norm(*rows, *sizes, self.weight, self.bias, self.eps))
 

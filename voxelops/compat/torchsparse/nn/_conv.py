@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from voxelops import KernelMap, gather
@@ -16,6 +17,7 @@ from voxelops.compat._core import (
     geometry,
     identity_map,
     reversed_map,
+    untraced,
 )
 from voxelops.compat._lattice import Ints, Kernel, Lattice, Merged
 from voxelops.compat.torchsparse.tensor import SparseTensor
@@ -33,12 +35,18 @@ def _key(coords: Tensor, stride: Ints) -> tuple[Any, ...]:
     return id(coords), None if coords.is_inference() else coords._version, stride
 
 
+def _rolled(rows: Tensor, first: int) -> Tensor:
+    """The columns from `first` on, then the others. `roll` branches on having no rows."""
+    return torch.cat([rows[:, first:], rows[:, :first]], 1)
+
+
+@untraced
 def _level(coords: Tensor, stride: Ints, cache: dict[Any, Any]) -> _Level:
     rows = checks.tensor("coords", coords, checks.INTEGERS, "N, 4")
     if _key(rows, stride) not in cache:
         if rows.shape[1] != 4:
             raise ValueError(f"coords must have 4 columns, x, y, z and batch, got {rows.shape[1]}")
-        cache[_key(rows, stride)] = _Level(rows, *Lattice.of(rows.roll(1, 1), stride))
+        cache[_key(rows, stride)] = _Level(rows, *Lattice.of(_rolled(rows, 3), stride))
     level: _Level = cache[_key(rows, stride)]
     return level
 
@@ -51,20 +59,21 @@ def _kernel(size: Ints) -> Kernel:
 def _coarser(lattice: Lattice, size: Ints, stride: Ints) -> Lattice:
     if all(step in (1, k) for step, k in zip(stride, size, strict=True)):
         return lattice.coarser(stride)
-    least = [low * step for low, step in zip(lattice.low, lattice.stride, strict=True)]
-    return lattice.reached(_kernel(size), stride, least)
+    return lattice.reached(_kernel(size), stride, from_least=True)
 
 
+@untraced
 def _strided(level: _Level, size: Ints, stride: Ints, cache: dict[Any, Any]) -> _Level:
     key = *_key(level.coords, level.lattice.stride), size, stride
     if key not in cache:
         lattice = _coarser(level.lattice, size, stride)
-        coords = lattice.coords().roll(-1, 1)
+        coords = _rolled(lattice.coords(), 1)
         cache[key] = cache[_key(coords, lattice.stride)] = _Level(coords, lattice, None)
     outputs: _Level = cache[key]
     return outputs
 
 
+@untraced
 def _map(fine: Lattice, coarse: Lattice, size: Ints) -> KernelMap:
     if math.prod(size) % 2:
         return fine.flipped.map_to(coarse.flipped, _kernel(size).flipped())
@@ -128,7 +137,7 @@ def through(
         map = _map(inputs.lattice, outputs.lattice, size)
     features = input.feats
     if inputs.merged is not None:
-        checks.same_rows("feats", features, len(input.coords), "coords")
+        checks.same_rows("feats", features, input.coords.shape[0], "coords")
         features = gather(features, inputs.merged.first, check=False)
     features = apply(features, map)
     if outputs.merged is not None:

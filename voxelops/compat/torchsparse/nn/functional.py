@@ -7,6 +7,7 @@ from torch import Tensor
 
 from voxelops import HashTable, scatter
 from voxelops.compat._core import blend_rows, checks
+from voxelops.compat._lattice import batch_size_of
 from voxelops.compat.torchsparse.nn._conv import conv3d, spdownsample
 from voxelops.compat.torchsparse.nn.utils import fapply
 from voxelops.compat.torchsparse.tensor import SparseTensor
@@ -89,7 +90,7 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
 
 def _global_pool(x: SparseTensor, reduce: str) -> Tensor:
     batch = x.coords[:, 3]
-    return scatter(x.feats, batch, int(batch.max()) + 1 if len(batch) else 0, reduce)
+    return scatter(x.feats, batch, batch_size_of(batch), reduce)
 
 
 def global_avg_pool(inputs: SparseTensor) -> Tensor:
