@@ -31,30 +31,47 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
   constexpr int64_t kCells = 2048;
   alignas(64) V storage[kCells];
   V* values = storage;
+  // A row of int8 is too short for a vector loop, so rows are converted end to end in here.
+  alignas(64) int8_t byte_storage[kCells];
+  int8_t* bytes = byte_storage;
   const Epilogue<V> e = epilogue;
-  const int64_t channel = slab.channel, count = plan.size(tile);
+  const int64_t channel = slab.channel, used = slab.used, count = plan.size(tile);
   int64_t starts[kTileRows];
   for (int64_t r = 0; r < count; ++r) starts[r] = plan.row(tile * kTileRows + r) * e.channels;
   for (int64_t done = 0; done < count; done += kCells / width) {
     const int64_t rows = lesser(kCells / width, count - done);
     const int64_t* start = starts + done;
-    for_cells(rows, slab.used, [=, from = sums + done * width](int64_t r, int64_t c) {
-      values[r * width + c] = e.affine(V(from[r * width + c]), channel + c);
+    for_cells(rows, used, [=, from = sums + done * width](int64_t r, int64_t c) {
+      values[r * used + c] = e.affine(V(from[r * width + c]), channel + c);
     });
     if (e.residual) {
       with_element_for<W>(e.residual_dtype, [&](auto element) {
         const auto* from = static_cast<const decltype(element)*>(e.residual) + channel;
-        for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
-          values[r * width + c] += decoded<V>(from[start[r] + c], e.residual_step);
-        });
+        if constexpr (sizeof(element) == 1) {
+          for (int64_t r = 0; r < rows; ++r) memcpy(bytes + r * used, from + start[r], used);
+          for_cells(1, rows * used, [=](int64_t, int64_t i) {
+            values[i] += decoded<V>(bytes[i], e.residual_step);
+          });
+        } else {
+          for_cells(rows, used, [=](int64_t r, int64_t c) {
+            values[r * used + c] += decoded<V>(from[start[r] + c], e.residual_step);
+          });
+        }
       });
     }
     with_element_for<W>(e.out_dtype, [&](auto element) {
       using T = decltype(element);
       T* to = static_cast<T*>(e.out) + channel;
-      for_cells(rows, slab.used, [=](int64_t r, int64_t c) {
-        to[start[r] + c] = encoded<T>(e.activation(values[r * width + c]), e.out_gain);
-      });
+      if constexpr (sizeof(T) == 1) {
+        for_cells(1, rows * used, [=](int64_t, int64_t i) {
+          bytes[i] = encoded<T>(e.activation(values[i]), e.out_gain);
+        });
+        for (int64_t r = 0; r < rows; ++r) memcpy(to + start[r], bytes + r * used, used);
+      } else {
+        for_cells(rows, used, [=](int64_t r, int64_t c) {
+          to[start[r] + c] = encoded<T>(e.activation(values[r * used + c]), e.out_gain);
+        });
+      }
     });
   }
 }
