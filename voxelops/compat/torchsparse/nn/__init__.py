@@ -81,7 +81,7 @@ class _OnFeatures(torch.nn.Module):
         return utils.fapply(input, super().forward)
 
 
-class BatchNorm(_OnFeatures, torch.nn.BatchNorm1d):  # type: ignore[misc]
+class BatchNorm(_OnFeatures, torch.nn.BatchNorm1d):
     """`torch.nn.BatchNorm1d` on the features."""
 
     _only_unwraps = True
