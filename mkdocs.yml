@@ -32,6 +32,7 @@ plugins:
 nav:
   - Overview: index.md
   - install.md
+  - changelog.md
   - Using it:
       - voxels.md
       - convolution.md
