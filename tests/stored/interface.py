@@ -5,6 +5,7 @@ import enum
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import torch
@@ -51,7 +52,8 @@ def resolve(path):
 def signature(function):
     """Without annotations, which bind no caller."""
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return re.sub(r"<(\w+\.\w+): \d+>", r"\1", text)  # an enum's member, as Python reads it
 
 
 def _methods(cls):

@@ -14,7 +14,7 @@ import torch
 
 import voxelops as vx
 import voxelops.compat.spconv.pytorch as spconv
-from tests.stored import lattice_objects
+from tests.stored import lattice_objects, network_objects
 from voxelops import nn
 from voxelops.compat import mmcv, tensorview
 from voxelops.compat.spconv.utils import Point2VoxelCPU3d, Point2VoxelGPU3d
@@ -233,6 +233,7 @@ _modules, _pool = spconv.modules, spconv.pool
 CASES = {
     **dict(itertools.chain(_ranked_layers("nn", nn), _ranked_layers("spconv", spconv))),
     **{name: Case(*parts) for name, parts in lattice_objects.CASES.items()},
+    **{name: Case(*parts) for name, parts in network_objects.CASES.items()},
     "VoxelGrid": Case(lambda _: _grid(), lambda grid, data: vx.voxel_coords(data["points"], grid)),
     "Voxels": Case(lambda data: vx.voxelize(data["points"], _grid(), 2), _use_voxels),
     "SparseTensor": Case(partial(sparse, nn), _use_tensor),

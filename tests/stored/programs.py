@@ -137,12 +137,94 @@ def _copies():
     return vx.freeze(layer), vx.quantize(layer, [x])
 
 
+def _padded(layers, points):
+    grid = vx.VoxelGrid(*GRID)
+    voxels = vx.voxelize(points.detach(), grid, 3, 30, reduce="mean", pad=True)
+    y = layers(vx.SparseTensor(voxels.features, voxels.coords, grid.shape, 1, capacity=64))
+    return y.dense(), y.coords, y.overflow, y.prune(y.coords[:, 2] > 0).coords
+
+
+def _toolkit(up, norm, features, coords):
+    x = vx.SparseTensor(features, coords, SHAPE, 2)
+    kept = x.prune(coords[:, 1] > 2)
+    y = norm(vx.cat([up(nn.SparseMaxPool2d(2)(kept), sites=x), x]))
+    positions = coords + torch.tensor([0, 0.25, -0.5])
+    return y.features, (x + kept).dense(), kept.at(coords), x.sample(positions)
+
+
+def _points(boxes, points):
+    centres = vx.group_points(points, vx.farthest_points(points, 4))
+    near = vx.ball_query(points, centres, 0.9, 3)
+    distances, nearest = vx.knn(points, centres, 2)
+    return (
+        *(centres, near, distances, nearest, *vx.chamfer_distance(points, centres + 0.125)),
+        vx.group_points(boxes[None], near[None]),
+        vx.group_points(boxes[None], near[None], check=False),
+        vx.group_points(boxes, nearest, weights=distances),
+        vx.interpolate(boxes, points, centres + 0.125),
+        vx.gather_points(boxes.T[None], nearest[None, :, 1], check=False),
+    )
+
+
+def _regions(boxes, points):
+    cells = torch.cat([points[:, :1] > 1, points[:, 1:] * 2], 1).int()
+    return (
+        vx.roi_point_pool(points, boxes, 3, margin=0.1),
+        vx.roi_aware_pool(points, boxes, boxes[:3], 2),
+        vx.roi_aware_pool(points, boxes, boxes[:3], 2, "mean", capacity=99),
+        vx.bev_pool(boxes, cells, (4, 5), 2),
+        vx.bev_pool(boxes, cells[:, None], (4, 5), 2, depth=points[:, :1]),
+    )
+
+
+def _segments(features, coords):
+    index, grid = coords[:, 1], vx.VoxelGrid((1.0, 1.0), (-1, -1, 1, 1))
+    ends = torch.arange(3) * features.shape[0] // 2
+    return (
+        vx.scatter_softmax(features, index, 8),
+        *vx.scatter(features, index, 8, "min", return_index=True),
+        vx.segment_reduce(features, ends, "mean"),
+        vx.serialize(coords, "hilbert", 4),
+        vx.serialize(coords, "z", 4, check=False),
+        vx.voxel_labels(index % 3, vx.voxelize(features, grid, 1)),
+    )
+
+
+def _unlisted(features, coords, boxes, points):
+    """The operators of the drop-ins, of a table's methods and of later backward passes."""
+    features, points = features.detach(), points.detach()
+    n, grad = features.shape[0], features.cos()
+    table = ops.submanifold_map(coords, SHAPE, 2, (3, 3), (1, 1), True, False)[0]
+    weights, ends = table.float().sin(), torch.arange(3) * n // 2
+    triples, starts = ops.local_points(points, ends, points, ends, 0.9, True, 3, (2, 1, 1), False)
+    spans, cells = torch.stack([starts[:-1], starts.diff()], 1), coords[:, [0, 0, 0, 0]]
+    rows = torch.arange(-1, 7).int().view(2, 2, 2, 1).expand(2, 2, 2, 2).contiguous()
+    keys, values, count = coords.new_zeros(128), features.new_zeros(128), ends.new_zeros(1)
+    slots = ops.hash_index(keys, 0)
+    ops.hash_insert(coords[:, 1], features[:, 0], 0, keys, values, slots, count)
+    return (
+        ops.sparse_conv_gradient(features, grad, table, [2, 2, 9], "oik", 1, True, False, False),
+        ops.pool_max_gradient(features, table, False, False, grad),
+        ops.spread_rows(grad, table, weights, n),
+        ops.row_products(features, table, grad),
+        ops.group_channels(features, table),
+        ops.blend_channels(features, table[None], weights[None]),
+        ops.voxel_query(points, points, cells, rows, (1, 1, 1), 1.5, 2),
+        *(triples, *ops.nearest_listed(points, points[:, None], triples[:, 0], spans)),
+        *(count, ops.hash_update(coords[:, 2], features[:, 1], keys, values, slots), values),
+    )
+
+
 def _cloud(rng, n):
     return [_floats(rng, 3 * n, 4, low=-0.2, high=3.5)]
 
 
 def _scene(rng, n):
     return [_floats(rng, n, 7, low=0.5, high=2), _floats(rng, n, 3, low=0.3, high=2.2)]
+
+
+def _both(rng, n):
+    return [*_sites(rng, n), _scene(rng, n)[0], _floats(rng, n, 3)]
 
 
 def programs():
@@ -158,10 +240,16 @@ def programs():
         "boxes": (Program(_boxes), _scene),
         "splat": (Program(_splat), lambda rng, n: [_floats(rng, n, 3), _floats(rng, n, 2)]),
         "inference": (Program(_inference, *_copies()), _sites),
-        "gradients": (
-            Program(_gradients),
-            lambda rng, n: [*_sites(rng, n), _scene(rng, n)[0], _floats(rng, n, 3)],
+        "gradients": (Program(_gradients), _both),
+        "padded": (Program(_padded, _backbone_layers()), _cloud),
+        "toolkit": (
+            Program(_toolkit, nn.SparseConvTranspose2d(2, 2, 2, 2), nn.SparseGroupNorm(2, 4)),
+            _sites,
         ),
+        "points": (Program(_points), _scene),
+        "regions": (Program(_regions), _scene),
+        "segments": (Program(_segments), _sites),
+        "unlisted": (Program(_unlisted), _both),
     }
 
 

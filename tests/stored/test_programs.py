@@ -45,10 +45,12 @@ def test_a_program_works_as_it_did(device, release, name):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_programs_use_every_operator(release):
-    names = [path.partition("/")[2] for path in files(release, "programs")]
-    targets = {str(node.target) for name in names for node in load(release, name).graph.nodes}
+    """With those of the releases before it."""
+    so_far = RELEASES[: RELEASES.index(release) + 1]
+    stored = [load(r, path.partition("/")[2]) for r in so_far for path in files(r, "programs")]
+    targets = {str(node.target).removesuffix(".default") for p in stored for node in p.graph.nodes}
     operators = [schema.partition("(")[0] for schema in described(release)["schemas"]]
-    assert {name.replace("::", ".") + ".default" for name in operators} <= targets
+    assert {name.replace("::", ".") for name in operators} <= targets
 
 
 @pytest.mark.integration

@@ -7,7 +7,6 @@ import pickle
 import re
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,8 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 import voxelops
 from tests.stored import interface, objects, programs
-
-HERE = Path(__file__).resolve().parent
+from tests.stored.releases import HERE, RELEASES, described
 
 
 def saved(tree):
@@ -60,7 +58,8 @@ def program_files():
         torch.testing.assert_close(results, programs.run(name, module, inputs))
         yield f"programs/{name}.pt2", buffer.getvalue()
         yield f"results/{name}.pt2", saved({"inputs": inputs, "results": results})
-    if unused := set(interface.schemas()) - used:
+    earlier = {schema for release in RELEASES for schema in described(release)["schemas"]}
+    if unused := set(interface.schemas()) - used - earlier:
         sys.exit(f"no program of tests/stored/programs.py uses {sorted(unused)}")
 
 

@@ -1,0 +1,208 @@
+"""The cases of `objects.py` for whole networks: frozen ones, and the tensors in their middle."""
+
+from functools import partial
+
+import torch
+
+import voxelops as vx
+import voxelops.compat.spconv.pytorch as spconv
+from voxelops import nn
+from voxelops.compat import MinkowskiEngine as me
+from voxelops.compat import torchsparse
+from voxelops.compat.MinkowskiEngine.modules.resnet_block import BasicBlock
+
+SHAPE = (4, 6, 4)
+WIDTH = 8  # the least that int8 takes
+
+
+def _rows(data):
+    return torch.cat([(data["features"] * k).sin() for k in range(1, 5)], 1), data[
+        "coords3"
+    ].clone()
+
+
+def _native(data):
+    return vx.SparseTensor(*_rows(data), SHAPE, 2)
+
+
+def _padded(data, capacity=(16, 8)):
+    features, coords = _rows(data)
+    coords[-3:] = -1
+    return vx.SparseTensor(features, coords, SHAPE, 2, capacity=capacity)
+
+
+def _spconv(data):
+    return spconv.SparseConvTensor(*_rows(data), SHAPE, 2)
+
+
+def _minkowski(data):
+    features, coords = _rows(data)
+    return me.SparseTensor(features, coords - torch.IntTensor([0, 1, 3, 2]))
+
+
+def _torchsparse(data):
+    features, coords = _rows(data)
+    x = torchsparse.SparseTensor(features, coords.roll(-1, 1))
+    x.cmaps[x.s] = x.C
+    return x
+
+
+def _values(x):
+    if hasattr(x, "F"):
+        return [x.F.detach(), x.C]
+    if isinstance(x, spconv.SparseConvTensor):
+        return [x.features.detach(), x.indices]
+    if x.overflow:
+        return [x.coords, x.dense().detach()]
+    return [x.coords, x.trimmed().features.detach(), x.dense().detach()]
+
+
+class UNet(torch.nn.Module):
+    """Its pickles name this class, so it stays here."""
+
+    def __init__(self, down, up, head, cat):
+        super().__init__()
+        self.down, self.up, self.head, self.cat = down, up, head, cat
+
+    def forward(self, x):
+        return self.head(self.cat([self.up(self.down(x)), x]))
+
+
+def _cat_minkowski(tensors):
+    return me.cat(*tensors)
+
+
+def _norm(cls=torch.nn.BatchNorm1d):
+    norm = cls(WIDTH)
+    for values in norm.state_dict().values():
+        if values.is_floating_point():
+            values.uniform_(0.5, 1)
+    return norm
+
+
+def _gridded(library):
+    a, b = ({} if library is nn else {"indice_key": key} for key in "ab")
+    down = library.SparseSequential(
+        *(library.SparseConv3d(WIDTH, WIDTH, 2, 2, **a), _norm(), torch.nn.ReLU()),
+        nn.Residual(library.SubMConv3d(WIDTH, WIDTH, (1, 3, 1))),
+        library.SparseConv3d(WIDTH, WIDTH, (2, 1, 2), 2, bias=False, **b),
+    )
+    up = library.SparseSequential(
+        *(library.SparseInverseConv3d(WIDTH, WIDTH, (2, 1, 2), **b), torch.nn.LeakyReLU(0.2)),
+        library.SparseInverseConv3d(WIDTH, 2, 2, **a),
+    )
+    cat = vx.cat if library is nn else spconv.JoinTable()
+    return UNet(down, up, library.SubMConv3d(WIDTH + 2, 2, 1), cat).eval()
+
+
+def _minkowski_unet():
+    conv = partial(me.MinkowskiConvolution, dimension=3)
+    back = partial(me.MinkowskiConvolutionTranspose, dimension=3)
+    down = conv(WIDTH, WIDTH, 2, 2), _norm(me.MinkowskiBatchNorm), me.MinkowskiReLU()
+    down += BasicBlock(WIDTH, WIDTH, dimension=3), me.MinkowskiMaxPooling(2, 2, dimension=3)
+    up = back(WIDTH, WIDTH, 2, 2), back(WIDTH, 2, 2, 2, bias=True)
+    parts = torch.nn.Sequential(*down), torch.nn.Sequential(*up)
+    return UNet(*parts, conv(WIDTH + 2, 2, 1), _cat_minkowski).eval()
+
+
+def _torchsparse_unet():
+    layers = torchsparse.nn
+    conv = partial(layers.Conv3d, kernel_size=2, stride=2)
+    down = conv(WIDTH, WIDTH), _norm(layers.BatchNorm), layers.ReLU(), conv(WIDTH, WIDTH)
+    up = conv(WIDTH, WIDTH, transposed=True), conv(WIDTH, 2, bias=True, transposed=True)
+    parts = torch.nn.Sequential(*down), torch.nn.Sequential(*up)
+    return UNet(*parts, layers.Conv3d(WIDTH + 2, 2, 1), torchsparse.cat).eval()
+
+
+# How each library's U-Net is made, and its input.
+LIBRARIES = {
+    "nn": (partial(_gridded, nn), _native),
+    "padded": (partial(_gridded, nn), _padded),
+    "spconv": (partial(_gridded, spconv), _spconv),
+    "ME": (_minkowski_unet, _minkowski),
+    "torchsparse": (_torchsparse_unet, _torchsparse),
+}
+
+
+def _midway(make_model, make_input, change=lambda x: x):
+    """The model, its input, and the tensor at its bottom, which goes up and joins the input."""
+
+    @torch.no_grad()
+    def make(data):
+        model, x = make_model(), make_input(data)
+        return model, x, change(model.down(x))
+
+    def use(stored, _):
+        model, x, bottom = stored
+        top = model.up(bottom)
+        return [_values(t) for t in (bottom, bottom + bottom, top, model.head(model.cat([top, x])))]
+
+    return make, use
+
+
+def _copies(make_model, make_input):
+    def use(model, data):
+        return _values(model(make_input(data)))
+
+    yield "frozen", (lambda _: vx.freeze(make_model()), use)
+    yield "int8", (lambda data: vx.quantize(make_model(), [make_input(data)]), use)
+
+
+def _stepped(forward, back):
+    """A tensor after the layer that `forward` makes, and the layer that undoes it."""
+    return (
+        lambda data: (forward()(_native(data)), back()),
+        lambda stored, _: [_values(stored[0]), _values(stored[1](stored[0]))],
+    )
+
+
+def _field(data):
+    """A field, and the voxels that must find their way back to it."""
+    features, coords = _rows(data)
+    field = me.TensorField(features, coords * torch.tensor([1, 0.6, 0.4, 0.7]))
+    return field, field.sparse()
+
+
+def _pruned_minkowski(data):
+    x = me.MinkowskiAvgPooling(2, 2, dimension=3)(_minkowski(data))
+    grow = me.MinkowskiGenerativeConvolutionTranspose(WIDTH, 2, 2, 2, dimension=3)
+    with torch.no_grad():
+        x = grow(x)
+    return me.MinkowskiPruning()(x, torch.arange(len(x.F)) % 3 > 0)
+
+
+def _use_minkowski(x, _):
+    return [_values(x), _values(me.MinkowskiSumPooling(3, 2, dimension=3)(x))]
+
+
+def _cases():
+    for name, parts in LIBRARIES.items():
+        yield f"{name}.midway", _midway(*parts)
+        if name != "padded":
+            yield from ((f"{name}.{kind}", case) for kind, case in _copies(*parts))
+    native = LIBRARIES["nn"][0]
+    inverse = partial(nn.SparseInverseConv3d, WIDTH, 2)
+    yield from {
+        "nn.midway-pruned": _midway(native, _native, lambda x: x.prune(x.coords[:, 2] == 0)),
+        "nn.midway-frozen": _midway(lambda: vx.freeze(native()), _native),
+        "nn.ceil-mode": _stepped(
+            partial(nn.SparseMaxPool3d, 3, 3, ceil_mode=True), partial(inverse, 3)
+        ),
+        "padded.midway-overflowed": _midway(native, partial(_padded, capacity=5)),
+        "padded.SparseTensor": (_padded, lambda x, _: _values(nn.SparseAvgPool3d(2).eval()(x))),
+        "padded.Voxels": (
+            lambda data: vx.voxelize(
+                data["points"], vx.VoxelGrid.around(data["points"], 1.0), 2, 50, pad=True
+            ),
+            lambda voxels, _: list(voxels),
+        ),
+        "VoxelGrid.around": (
+            lambda data: vx.VoxelGrid.around(data["points"][:, :3].double() + 5e6, 0.3, multiple=4),
+            lambda grid, data: vx.voxel_coords(data["points"].double() + 5e6, grid),
+        ),
+        "ME.field-and-voxels": (_field, lambda pair, _: _values(pair[1].slice(pair[0]))),
+        "ME.pruned": (_pruned_minkowski, _use_minkowski),
+    }.items()
+
+
+CASES = dict(_cases())
