@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import checked_boxes
+from voxelops._ops.boxes import checked_boxes
 
 
 def from_above(name: str, boxes: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._core import checks, stacked
+from voxelops._ops import stacked
+from voxelops._runtime import checks
 
 BLOCK = 1024
 _BITS_REVERSED = np.array([int(f"{i:010b}"[::-1], 2) for i in range(BLOCK)], np.int32)

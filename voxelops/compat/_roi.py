@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._core import Sizes, checks
+from voxelops._ops.maps import Sizes
+from voxelops._runtime import checks
 
 
 def _reduction(method: int) -> str:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._runtime import checks
 from voxelops.compat import _pointnet
-from voxelops.compat._core import checks
 
 __all__ = [
     "aggregation",

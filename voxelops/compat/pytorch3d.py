@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 
 __all__ = [
     "add_pointclouds_to_volumes",

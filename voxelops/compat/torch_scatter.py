@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 
 __all__ = [
     "scatter",

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops.boxes import checked_boxes
+from voxelops._ops.maps import Sizes
+from voxelops._runtime import checks
 from voxelops.compat import _roi
-from voxelops.compat._core import Sizes, checked_boxes, checks
 from voxelops.compat._extension import Applied, Functions
 
 MARGIN = 1e-5

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops import stacked
+from voxelops._runtime import checks
 from voxelops.compat import _pointnet
-from voxelops.compat._core import checks, stacked
 from voxelops.compat._extension import Functions, add_gradient
 from voxelops.compat._pcdet import batch
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops.boxes import checked_boxes
+from voxelops._runtime import checks
 from voxelops.compat._boxes import from_above
-from voxelops.compat._core import checked_boxes, checks
 
 
 def with_heading(name: str, boxes: Tensor, clockwise: bool) -> Tensor:

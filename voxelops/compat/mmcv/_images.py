@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from voxelops.compat._core import Sizes, checks
+from voxelops._ops.maps import Sizes
+from voxelops._runtime import checks
 from voxelops.compat._extension import Applied
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 
 
 def sigmoid_focal_loss(

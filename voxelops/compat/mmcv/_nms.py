@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._runtime import checks
 from voxelops.compat._boxes import from_above, without_yaw
-from voxelops.compat._core import checks
 from voxelops.compat.mmcv._boxes import with_heading
 
 SOFT_METHODS = ("naive", "linear", "gaussian")

@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 
 import voxelops
+from voxelops._ops import stacked
+from voxelops._ops.maps import Sizes
+from voxelops._runtime import checks
+from voxelops._runtime.names import public
 from voxelops.compat import _pointnet, _roi
-from voxelops.compat._core import Sizes, checks, public, stacked
 from voxelops.compat._extension import Applied
 from voxelops.compat.mmcv._boxes import centred
 

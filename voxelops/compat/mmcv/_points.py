@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import voxelops
-from voxelops.compat._core import public
+from voxelops._runtime.names import public
 
 
 def voxelization(
