@@ -7,6 +7,7 @@ from codegen.bindings.entries import Entries
 from codegen.bindings.pybind import Module
 from codegen.boxes import Boxes
 from codegen.conv import Conv
+from codegen.core import kernel
 from codegen.core.target import Target
 from codegen.hash import Hash
 from codegen.lookup import Lookup
@@ -45,6 +46,10 @@ def generate(target: Target) -> dict[str, str]:
     headers, sources, _ = generator.code_generation(generator.build_graph(classes))
     files = {path: section.to_string() + "\n" for path, section in (headers | sources).items()}
     for family in FAMILIES:
-        for name, text in {"declared": structs.header(family), **family.emitted(target)}.items():
-            files[f"vx/{family.name}/{name}.h"] = text
+        kernels = kernel.headers(family.name, family.kernels, target)
+        emitted = {"declared": structs.header(family), **kernels, **family.emitted(target)}
+        files |= {f"vx/{family.name}/{name}.h": text for name, text in emitted.items()}
+        for unit in () if target.is_cpu else family.cuda_units:
+            path = f"vx/cuda/{family.name}/units/{unit}{target.suffix}"
+            files[path] = f"#include <voxelops/{family.name}/{unit}.h>\n"
     return files

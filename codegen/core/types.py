@@ -31,6 +31,8 @@ REALS = types("float32", "float64")
 FLOATS = types(*REALS, "float16", "bfloat16")
 INTEGERS = types("int32", "int64")
 ITEMS = as_bits(*ELEMENTS)
+KEYS = ("int32_t", "int64_t")
+"""The widths of keys and indices, as a constant of a kernel."""
 
 
 def cpp_dtype(dtype: str) -> str:

@@ -3,6 +3,7 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import as_bits
+from codegen.hash.kernels import KERNELS
 
 _WORDS = as_bits("int32", "int64", "uint32", "uint64", "float32", "float64")
 _STORAGE = ("keys", "values", "slots")
@@ -10,6 +11,8 @@ _STORAGE = ("keys", "values", "slots")
 
 class Hash(Family):
     """The capacity is a power of two. `hash/slots.h` has the format of the slots."""
+
+    kernels = KERNELS
 
     hash_index = op(
         "The slots of the first `size` keys, which are distinct.",

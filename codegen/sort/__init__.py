@@ -3,9 +3,13 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import ELEMENTS, INTEGERS, Choice, Constant, as_bits
+from codegen.sort import primitives
 
 
 class Sort(Family):
+    kernels = primitives.KERNELS
+    cuda_units = ("cuda_primitives",)
+
     sort_keys = op(
         "The keys in stable order of `keys & mask`, and where each came from.",
         "K keys[n], int mask",

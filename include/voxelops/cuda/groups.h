@@ -13,21 +13,9 @@ struct Groups {
   const int32_t* starts;
 };
 
-// Items whose index is outside [0, count) are skipped.
+// Items whose index is outside [0, count) are skipped. I is int32_t or int64_t.
 template <class I>
-Groups group_by(Context& ctx, const I* index, int64_t items, int64_t count) {
-  int32_t* keys = ctx.scratch<int32_t>(3 * items + count + 1);
-  int32_t *group_at = keys + items, *order = group_at + items, *starts = order + items;
-  for_each(
-      ctx, items,
-      VX_LAMBDA(int64_t i) { keys[i] = int32_t(within(index[i], count) ? index[i] : count); });
-  sort_pairs<int32_t>(ctx, keys, nullptr, items, greater(1, bit_width(count)), group_at, order);
-  for_each(
-      ctx, count + 1, VX_LAMBDA(int64_t g) {
-        starts[g] = int32_t(lower_bound<int32_t>(group_at, items, int32_t(g)));
-      });
-  return {items, count, order, group_at, starts};
-}
+Groups group_by(Context& ctx, const I* index, int64_t items, int64_t count);
 
 // Calls `store(group, channel, total)` with the `combine` of `load(item, channel)` over each
 // group's items, left to right from `identity`. Runs of 256 and of 65,536 items within one group

@@ -1,11 +1,9 @@
-// Everything that calls the CUDA runtime or CUB. The tests' emulation replaces this file alone.
+// Everything that calls the CUDA runtime.
 #pragma once
 
 #include <cuda_runtime.h>
 #include <voxelops/core/context.h>
 
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 #include <string>
 
 namespace vx::cuda::platform {
@@ -67,29 +65,16 @@ inline void copy_to_host(const Context& ctx, void* host, const void* device, int
   check(cudaStreamSynchronize(stream));
 }
 
-// CUB is called twice: with null storage to size it, then to run.
-template <class F>
-void with_storage(Context& ctx, const F& call) {
-  size_t bytes = 0;
-  check(call(nullptr, bytes, stream_of(ctx)));
-  void* storage = ctx.scratch<char>(greater<int64_t>(bytes, 1));
-  check(call(storage, bytes, stream_of(ctx)));
+inline int multiprocessors(const Context& ctx) {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, ctx.device));
+  return count;
 }
 
-template <class T>
-void exclusive_sum(Context& ctx, T* values, int64_t n) {
-  with_storage(ctx, [=](void* storage, size_t& bytes, cudaStream_t stream) {
-    return cub::DeviceScan::ExclusiveSum(storage, bytes, values, values, int(n), stream);
-  });
-}
-
-template <class U>
-void radix_sort(Context& ctx, const U* keys, const int32_t* values, int64_t n, int bits,
-                U* sorted_keys, int32_t* sorted_values) {
-  with_storage(ctx, [=](void* storage, size_t& bytes, cudaStream_t stream) {
-    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values, sorted_values,
-                                           int(n), 0, bits, stream);
-  });
+// A kernel has to ask for more than 48 KiB, on each device.
+template <class Function>
+void allow_shared_bytes(Function* kernel, int bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
 }  // namespace vx::cuda::platform

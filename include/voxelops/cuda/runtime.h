@@ -19,14 +19,29 @@ __device__ __forceinline__ T& shared() {
   return platform::shared<T>();
 }
 
+// The extents of a launch.
+struct Blocks {
+  int64_t x, y, z;
+
+  Blocks(int64_t x, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}
+  operator dim3() const { return dim3(unsigned(x), unsigned(y), unsigned(z)); }
+};
+
+// Whether there is anything to launch. The caller may stop the op here.
+inline bool begin_launch(const Context& ctx, Blocks blocks) {
+  if (blocks.x > INT32_MAX || blocks.y > 65535 || blocks.z > 65535) {
+    throw std::length_error("the input needs more CUDA blocks than a launch may have");
+  }
+  ctx.poll();
+  return blocks.x > 0 && blocks.y > 0 && blocks.z > 0;
+}
+
 // Runs `body()` in each of `blocks` x `Threads` threads. Blocks must not wait for one another.
 // Unless it is 0, the compiler leaves registers for `Resident` blocks on a multiprocessor.
 template <int Threads, int Resident = 0, class F>
 void launch(const Context& ctx, int64_t blocks, const F& body) {
   static_assert(Threads % 32 == 0 && Threads <= 1024);
-  if (blocks > INT32_MAX) throw std::length_error("the input needs more than 2^31 CUDA blocks");
-  ctx.poll();
-  if (blocks > 0) platform::launch<Threads, Resident>(ctx, unsigned(blocks), body);
+  if (begin_launch(ctx, blocks)) platform::launch<Threads, Resident>(ctx, unsigned(blocks), body);
 }
 
 template <class F>

@@ -3,6 +3,7 @@
 
 #include <voxelops/core/device.h>
 #include <vx/hash/declared.h>
+#include <vx/hash/kernels.h>
 
 #ifdef VX_CUDA
 #include <voxelops/hash/cuda.h>
@@ -52,18 +53,11 @@ void validate(const HashQueryOp<K, V>& op) {
 
 template <class K, class V>
 void hash_query(Context& ctx, const HashQueryOp<K, V>& op) {
-  const V* values = op.values;
   V* out = op.out(ctx);
   bool* found = op.found(ctx);
   int32_t* entries = ctx.scratch<int32_t>(op.n);
   find_entries<K>(ctx, Slots(op.slots, op.slots.numel()), op.keys, op.given, entries);
-  for_each(
-      ctx, op.n, VX_LAMBDA(int64_t i) {
-        const int32_t entry = entries[i];
-        const V value = values[greater(entry, 0)];
-        out[i] = entry >= 0 ? value : V(0);
-        found[i] = entry >= 0;
-      });
+  ReadValues<V>::launch(ctx, op.n, entries, op.values, out, found);
 }
 
 template <class K, class V>
@@ -77,7 +71,7 @@ void hash_update(Context& ctx, const HashUpdateOp<K, V>& op) {
   bool* found = op.found(ctx);
   int32_t* entries = ctx.scratch<int32_t>(op.n);
   find_entries<K>(ctx, Slots(op.slots, op.slots.numel()), op.keys, op.given, entries);
-  for_each(ctx, op.n, VX_LAMBDA(int64_t i) { found[i] = entries[i] >= 0; });
+  MarkFound::launch(ctx, op.n, entries, found);
   writer.store(ctx, op.given_values, entries, op.values);
 }
 

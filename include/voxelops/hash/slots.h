@@ -49,6 +49,16 @@ struct Slots {
     }
     return slot;
   }
+
+#ifdef VX_CUDA
+  // Gives a free slot to an entry whose key no other has.
+  __device__ void occupy(uint32_t hash, int64_t entry) const {
+    uint32_t slot = home(hash);
+    for (uint32_t left = last; left; --left, slot = next(slot)) {
+      if (atomicCAS(words + slot, UINT32_MAX, word(hash, entry)) == kEmpty) return;
+    }
+  }
+#endif
 };
 
 template <class K, class V>
