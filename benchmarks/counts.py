@@ -1,37 +1,33 @@
-"""`python -m benchmarks.counts`: what a card would be asked to do, counted under the emulation.
+"""`python -m build_tools.simulate -m benchmarks.counts`: what a card would be asked to do.
 
-These are counts, not timings. They leave out torch's own kernels, such as batch normalization.
+These are the simulator's counts, not timings. Launches leave out torch's and CUB's.
 """
 
 import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import ModuleType
-from typing import Any
-from unittest import mock
 
 import torch
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 import voxelops
 from benchmarks import backbone
 from benchmarks.workloads import DATA, WORKLOADS
-from build_tools.emulated import stand_in
+from tests import ptxsim
 
 HEADER = (
-    "| Work | Launches | Memsets | Waits | MB allocated | MB gathered | Useful tensor-core work |\n"
-    "|---|--:|--:|--:|--:|--:|--:|"
+    "| Work | Launches | Memsets | Syncs | MB allocated | Useful tensor-core work |\n"
+    "|---|--:|--:|--:|--:|--:|"
 )
 Call = Callable[[], object]
 
 
 def _layer(name: str, channels: int, backward: bool) -> Call:
     """On a map that is built already, but has no plan yet."""
-    coords, shape = WORKLOADS[name].voxels().coords, WORKLOADS[name].grid.shape
+    coords, shape = WORKLOADS[name].voxels().coords.cuda(), WORKLOADS[name].grid.shape
     mapped = voxelops.kernel_map(coords, shape, 3, kind="submanifold")
-    features = torch.ones(len(coords), channels).half().requires_grad_(backward)
-    weight = torch.ones(channels, channels, 3, 3, 3).half().requires_grad_(backward)
+    features = torch.ones(len(coords), channels).half().cuda().requires_grad_(backward)
+    weight = torch.ones(channels, channels, 3, 3, 3).half().cuda().requires_grad_(backward)
 
     def call() -> None:
         out = voxelops.sparse_conv(features, weight, mapped)
@@ -41,22 +37,28 @@ def _layer(name: str, channels: int, backward: bool) -> Call:
     return call
 
 
+def _voxelize(name: str) -> Call:
+    workload = WORKLOADS[name]
+    limits = workload.max_points, workload.max_voxels
+    return partial(voxelops.voxelize, workload.points.cuda(), workload.grid, *limits, reduce="mean")
+
+
 def _map(name: str, kind: str, stride: int) -> Call:
-    coords, shape = WORKLOADS[name].voxels().coords, WORKLOADS[name].grid.shape
+    coords, shape = WORKLOADS[name].voxels().coords.cuda(), WORKLOADS[name].grid.shape
     return partial(voxelops.kernel_map, coords, shape, 3, stride, 1, kind=kind, batch_size=1)
 
 
 def _backbone() -> Call:
-    model = backbone.second_backbone(voxelops.nn).half().eval().requires_grad_(False)
+    model = backbone.second_backbone(voxelops.nn).half().cuda().eval().requires_grad_(False)
     voxels = WORKLOADS["kitti"].voxels()
-    x = voxelops.SparseTensor(voxels.features.half(), voxels.coords, backbone.SHAPE, 1)
+    x = voxelops.SparseTensor(voxels.features.half(), voxels.coords, backbone.SHAPE, 1).to("cuda")
     return partial(model, x)
 
 
 def _works() -> Iterator[tuple[str, Callable[[], Call]]]:
     """Each with a function that prepares its call."""
-    for name, workload in WORKLOADS.items():
-        yield f"voxelize, {name}", partial(partial, workload.voxels)
+    for name in WORKLOADS:
+        yield f"voxelize, {name}", partial(_voxelize, name)
     for name in ("kitti", "street"):
         yield f"submanifold map, {name}", partial(_map, name, "submanifold", 1)
         yield f"strided map, {name}", partial(_map, name, "regular", 2)
@@ -65,46 +67,27 @@ def _works() -> Iterator[tuple[str, Callable[[], Call]]]:
     yield "SECOND backbone, float16, kitti", _backbone
 
 
-def _counted(module: ModuleType, call: Call) -> dict[str, int]:
-    allocated = []
-
-    def spy(allocate: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def noted(*args: Any, **options: Any) -> Tensor:
-            allocated.append((tensor := allocate(*args, **options)).nbytes)
-            return tensor
-
-        return noted
-
-    before = module.counts()
-    with (
-        mock.patch.object(torch, "empty", spy(torch.empty)),
-        mock.patch.object(Tensor, "new_empty", spy(Tensor.new_empty)),
-    ):
-        call()
-    counts = {name: count - before[name] for name, count in module.counts().items()}
-    return counts | {"allocated_bytes": sum(allocated)}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.counts", description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     only = parser.parse_args().only
-    works = [(name, prepare) for name, prepare in _works() if only in name]
-    flops = {}
-    for name, prepare in works:  # on the CPU's own kernels, which are quicker
-        call = prepare()
-        with FlopCounterMode(display=False) as counter:
-            call()
-        flops[name] = counter.get_total_flops()
-    module = stand_in()
+    if not ptxsim.ACTIVE:
+        parser.error("run this as: python -m build_tools.simulate -m benchmarks.counts")
+    torch.cuda.memory.caching_allocator_enable(False)
     print(f"Counts, not timings, on {'real' if DATA else 'simulated'} scans.\n\n{HEADER}")
-    for name, prepare in works:
-        counts = _counted(module, prepare())
-        cells = [str(counts[key]) for key in ("launches", "memsets", "waits")]
-        cells += [f"{counts[key] / 1e6:.1f}" for key in ("allocated_bytes", "copied_bytes")]
-        products = counts["tensor_products"]
-        cells.append(f"{flops[name] / 2 / products:.0%}" if products else "")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    for name, prepare in _works():
+        if only not in name:
+            continue
+        call = prepare()
+        with ptxsim.counted() as found:
+            call()
+        cells = [found.watched_launches, found.memsets, found.syncs]
+        cells += [f"{found.allocated_bytes / 1e6:.1f}", ""]
+        if found.tensor_products:
+            with FlopCounterMode(display=False) as counter:
+                prepare()()
+            cells[-1] = f"{counter.get_total_flops() / 2 / found.tensor_products:.0%}"
+        print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def install(targets: list[Target], package: Path) -> None:
 
 def build(target: Target, *, sanitize: bool = False) -> Path:
     """Build one target's module, incrementally, and return its path under `build/`."""
-    folder = _folder(target.value + ("-sanitized" if sanitize else ""))
+    folder = BUILD / (_variant(target) + ("-sanitized" if sanitize else ""))
     sources = write_sources(target, folder / "src")
     run_ninja(folder, _commands(target, folder, sanitize), sources, _module_name(target))
     return folder / _module_name(target)
@@ -59,7 +59,7 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
 
 def op_objects(target: Target) -> list[Path]:
     """The objects of a target's module that hold its ops, and know nothing of Python."""
-    folder = _folder(target.value)
+    folder = BUILD / _variant(target)
     sources = write_sources(target, folder / "src")
     names = [name for name in map(object_name, sources) if not name.startswith("python-")]
     run_ninja(folder, _commands(target, folder, False), sources, _module_name(target), only=names)
@@ -79,27 +79,49 @@ def build_library(
     `targets` is the cpu target, alone or before another. The `.cc` files are host code, which sees
     the `Entries.h` of each target and, with a second one, `VX_WITH_CUDA` and CUDA's runtime.
     """
-    folder = _folder("-".join([name.partition(".")[0], *(target.value for target in targets)]))
+    folder = BUILD / "-".join([name.partition(".")[0], *map(_variant, targets)])
     linked = [path for target in targets for path in op_objects(target)]
     for path, text in files.items():
         write_if_changed(folder / "src" / path, text.encode())
     commands = _commands(Target.CPU, folder, False)
-    if Target.EMULATED in targets:
-        commands["cc"].insert(len(compiler()), f"-I{ROOT / 'tests' / 'emulation'}")
-    commands["cc"] += [f"-I{_folder(target.value) / 'src'}" for target in targets]
+    commands["cc"] += [f"-I{BUILD / _variant(target) / 'src'}" for target in targets]
     commands["cc"] += ["-O1", f"-DVX_WITH_CUDA={len(targets) - 1}", *flags]
     commands["link"] += link_flags
     if Target.CUDA in targets and (nvcc := cuda.find_nvcc()):
         commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
         commands["link"] += ["-Wl,--push-state,--no-as-needed", "-ldl", "-lrt", "-Wl,--pop-state"]
-        linked.append(cuda.static_runtime(nvcc))
+        commands["link"] += _shared_runtime(nvcc)
+        linked += [] if _shared_runtime(nvcc) else [cuda.static_runtime(nvcc)]
     sources = [folder / "src" / path for path in files if path.endswith(".cc")]
     run_ninja(folder, commands, sources, name, linked=linked)
     return folder / name
 
 
-def _folder(variant: str) -> Path:
-    return BUILD / f"{variant}-{sys.implementation.cache_tag}"
+def _variant(target: Target) -> str:
+    """A build of PTX alone has a folder for each architecture, beside the installed build's."""
+    if target is Target.CUDA and _is_ptx_only():
+        return "-".join(["cuda", *cuda.architectures()]).replace("+PTX", "-ptx")
+    return target.value
+
+
+def _is_ptx_only() -> bool:
+    return os.environ.get("VOXELOPS_PTX_ONLY") == "1"
+
+
+def _gencode_flags(architectures: list[str]) -> list[str]:
+    flags = cuda.gencode_flags(architectures)
+    if not _is_ptx_only():
+        return flags
+    return [*(flag for flag in flags if "code=compute_" in flag), "-lineinfo"]
+
+
+def _shared_runtime(nvcc: str) -> list[str]:
+    """The linker's flags for CUDA's shared runtime, or none for the static one."""
+    if os.environ.get("VOXELOPS_SHARED_CUDART") != "1":
+        return []
+    folder = cuda.static_runtime(nvcc).parent
+    options = ["--no-as-needed", f"-rpath={folder}", f"-l:{min(folder.glob('libcudart.so*')).name}"]
+    return [f"-L{folder}", *(word for option in options for word in ("-Xlinker", option))]
 
 
 def _module_name(target: Target) -> str:
@@ -109,26 +131,20 @@ def _module_name(target: Target) -> str:
 def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]:
     """What compiles the cuda target's sources under `folder`, without its files."""
     language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false", "-O3"]
-    device = [nvcc, *cuda.gencode_flags(architectures), f"-Xcompiler={','.join(_HOST)}"]
+    device = [nvcc, *_gencode_flags(architectures), f"-Xcompiler={','.join(_HOST)}"]
     return [*device, *_common_flags(Target.CUDA, folder), *language]
 
 
 def _common_flags(target: Target, folder: Path) -> list[str]:
-    # The emulation's folder comes first, so that its headers replace the real ones.
-    ours = [ROOT / "tests" / "emulation"] if target is Target.EMULATED else []
-    common = ["-std=c++17", *(f"-I{path}" for path in (*ours, ROOT / "include", folder / "src"))]
+    common = ["-std=c++17", *(f"-I{path}" for path in (ROOT / "include", folder / "src"))]
     common += [] if target.is_cpu else ["-DVX_CUDA"]
-    for path in (third_party_headers(), sysconfig.get_path("include")):
-        common += ["-isystem", str(path)]
-    return common
+    return [*common, "-isystem", str(third_party_headers())]
 
 
 def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[str]]:
     """The command of each ninja rule, without its files."""
     flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
     flags += shlex.split(os.environ.get("CXXFLAGS", ""))
-    if target is Target.EMULATED:
-        flags.append("-fno-strict-aliasing")  # as in CUDA, tiles are written and read as two types
     if target.is_cpu:
         openmp = os.environ.get("VOXELOPS_OPENMP") != "0" and _accepts("-fopenmp", "omp.h")
         flags += ["-fopenmp", "-DVX_OPENMP=1"] if openmp else ["-DVX_OPENMP=0"]
@@ -148,7 +164,9 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
         commands["cu"] = [*nvcc_command(nvcc, entries, folder), "-Xptxas=--warn-on-spills"]
         commands["link"] = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
-        commands["link"] += ["-shared", "-cudart=static"]
+        shared = _shared_runtime(nvcc)
+        commands["link"] += ["-shared", "-cudart=none" if shared else "-cudart=static", *shared]
+    commands["python"] = [*commands["cc"], "-isystem", sysconfig.get_path("include")]
     return commands
 
 

@@ -13,11 +13,17 @@ import ninja
 from build_tools import write_if_changed
 
 Commands = Mapping[str, Sequence[str]]
-"""The command for each suffix of a source, and for `link`, without its files."""
+"""The command for each suffix of a source, for `python`'s unit and for `link`, without files."""
 
 
 def object_name(source: Path) -> str:
-    return f"{source.parent.parent.name}-{source.stem}.o"
+    """Only the binding's unit knows Python, so its versions share all other objects."""
+    tag = f".{sys.implementation.cache_tag}" if _rule(source) == "python" else ""
+    return f"{source.parent.parent.name}-{source.stem}{tag}.o"
+
+
+def _rule(source: Path) -> str:
+    return "python" if source.parent.parent.name == "python" else source.suffix[1:]
 
 
 def run_ninja(
@@ -31,9 +37,9 @@ def run_ninja(
 ) -> None:
     """Compile the sources, in their order, and link them with `linked`; or make `only` some."""
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    label, lines = folder.name.removesuffix(f"-{sys.implementation.cache_tag}"), []
+    lines = []
     for rule, command in commands.items():
-        lines += [f"rule {rule}", f"  description = {label} $out"]
+        lines += [f"rule {rule}", f"  description = {folder.name} $out"]
         text = quote(command).replace("$", "$$")
         if rule == "link":
             lines.append(f"  command = {text} $in -o $out")
@@ -41,7 +47,7 @@ def run_ninja(
             lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
             lines += ["  depfile = $out.d", "  deps = gcc"]
     for source in sources:
-        lines.append(f"build {object_name(source)}: {source.suffix[1:]} {_path(source, folder)}")
+        lines.append(f"build {object_name(source)}: {_rule(source)} {_path(source, folder)}")
     inputs = [*map(object_name, sources), *(_path(path, folder) for path in linked)]
     lines.append(f"build {product}: link {' '.join(inputs)}")
     write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())

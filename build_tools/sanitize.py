@@ -1,17 +1,16 @@
-"""`python -m build_tools.sanitize [pytest options]`: the tests under AddressSanitizer and UBSan."""
+"""`python -m build_tools.sanitize [pytest options]`: the CPU's tests under ASan and UBSan."""
 
 import os
 import subprocess
 import sys
 
-from build_tools import ROOT
+from build_tools import ROOT, environment_with
 from build_tools.compile import build, compiler
 from codegen.core.target import Target
 
 
 def main() -> int:
-    for target in (Target.CPU, Target.EMULATED):
-        build(target, sanitize=True)
+    module = build(Target.CPU, sanitize=True)
     # Python is not instrumented, so the runtime has to load first, and libstdc++ with it for the
     # runtime to find the C++ exception machinery.
     libraries = [
@@ -19,8 +18,8 @@ def main() -> int:
         for name in ("libasan.so", "libstdc++.so")
     ]
     environment = {
-        "VOXELOPS_BACKENDS": "cpu,emulated-0",
         **os.environ,
+        **environment_with([module]),
         "VOXELOPS_SANITIZE": "1",
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2:"
@@ -29,8 +28,9 @@ def main() -> int:
     }
     options = sys.argv[1:] or ["--numprocesses=auto", "--maxprocesses=4"]
     # Capturing at the level of file descriptors would swallow a report.
-    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-m", "not integration"]
-    return subprocess.call([*command, *options], cwd=ROOT, env=environment)
+    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
+    selection = ["-m", "not integration and not cuda"]
+    return subprocess.call([*command, *selection, *options], cwd=ROOT, env=environment)
 
 
 if __name__ == "__main__":

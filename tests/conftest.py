@@ -1,38 +1,49 @@
-"""The `device` fixture runs a test on the CPU, on the emulated CUDA kernels, and on a GPU."""
-
-from contextlib import nullcontext
+"""The `device` fixture runs a test on the CPU and on CUDA, be that a card or the simulator."""
 
 import pytest
 import torch
 
 import voxelops
+from tests import ptxsim
 from tests.support import backends, internals, memory
+
+pytest_plugins = ["tests.ptxsim.plugin"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, metavar="N", help="run one test in every N")
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    """What needs CUDA is marked by its fixtures, and left out where it cannot run."""
+    for item in items:
+        if "cuda" in item.fixturenames or "simulator" in item.fixturenames:
+            item.add_marker("cuda")
+    items[:] = [
+        item
+        for item in items
+        if (backends.GPU or not item.get_closest_marker("cuda"))
+        and (ptxsim.ACTIVE or "simulator" not in item.fixturenames)
+    ]
+    yield
     items[:] = items[:: config.getoption("every")]
 
 
-def pytest_sessionstart():
-    if backends.SANITIZE:
-        backends.use_sanitized_cpu()
-
-
-@pytest.fixture(params=backends.BACKENDS)
+@pytest.fixture(params=backends.DEVICES)
 def device(request):
-    with backends.use_backend(request.param) as device:
-        yield device
+    return torch.device(request.param)
 
 
 @pytest.fixture
-def backend():
-    """`with backend("emulated-3") as device:` for tests that compare targets."""
-    return backends.use_backend
+def cuda():
+    return torch.device("cuda")
+
+
+@pytest.fixture
+def shuffle(cuda):
+    """`shuffle(seed)` gives the simulator another schedule. A card picks its own."""
+    return ptxsim.set_seed if ptxsim.ACTIVE else lambda seed: None
 
 
 @pytest.fixture(params=voxelops.build_info()["instruction_sets"])
@@ -52,17 +63,8 @@ def threads():
 
 
 @pytest.fixture
-def count_syncs():
-    """`count_syncs(call)` runs it on the emulation and returns its waits for the device."""
-    return lambda call: backends.counted(call).waits
-
-
-@pytest.fixture
 def memory_cap():
-    """`with memory_cap(bytes):` fails allocations past that many more, except beside a GPU."""
-    if backends.GPU:
-        return nullcontext
-    backends.emulated_module()  # a compiler must not inherit the cap
+    """`with memory_cap(bytes):` fails allocations past that many more."""
     return memory.capped
 
 

@@ -21,8 +21,7 @@ def source(families: Sequence[Family], targets: Sequence[Target]) -> str:
     lines += [f"#include <vx/{t.device}/{f.name}/Entries.h>" for t in targets for f in families]
     lines += ["", "namespace vx::onnx {", "", "static std::vector<Provider> providers() {"]
     lines.append("  std::vector<Provider> all;")
-    # The emulation stands in for the CPU, as it does for torch.
-    for target in [Target.EMULATED] if Target.EMULATED in targets else targets:
+    for target in targets:
         provider = "CUDAExecutionProvider" if target is Target.CUDA else "CPUExecutionProvider"
         lines.append(
             f'  all.push_back({{"{provider}", {_cpp(not target.is_cpu)}, {{assertion()}}}});'

@@ -8,7 +8,6 @@ class Target(enum.Enum):
 
     CPU = "cpu"
     CUDA = "cuda"
-    EMULATED = "emulated"
 
     @property
     def is_cpu(self) -> bool:
@@ -17,7 +16,7 @@ class Target(enum.Enum):
     @property
     def device(self) -> str:
         """The C++ namespace, and the folder of `include/voxelops` with its loops."""
-        return "cpu" if self.is_cpu else "cuda"
+        return self.value
 
     @property
     def module(self) -> str:

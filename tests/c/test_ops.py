@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from codegen.core.target import Target
 from tests.support import backends, calls, internals
-from tests.support.c_library import Allocator, Library, Refused
+from tests.support.c_library import Allocator, Refused
 
 pytestmark = pytest.mark.integration
-KINDS = sorted({name.partition("-")[0] for name in backends.BACKENDS})
-every_kind = pytest.mark.parametrize("kind", KINDS)
+every_kind = pytest.mark.parametrize("kind", backends.DEVICES)
 
 
 def tensors(values):
@@ -43,23 +41,18 @@ def kernel_calls(kind):
         seen.append((name, before, bits(copies(given[3:])), bits(listed)))
         return results
 
-    with backends.use_backend(f"{kind}-0") as device, internals.native_calls(record, device.type):
+    with internals.native_calls(record, kind):
         for maker, (seed, n) in itertools.product(calls.MAKERS, enumerate([0, 1, *[13] * 10])):
-            calls.run(*maker(np.random.default_rng(seed), n), device)
+            calls.run(*maker(np.random.default_rng(seed), n), kind)
     return seen
 
 
 @pytest.fixture
-def place(kind, library, tmp_path):
-    """The library for this kind of device, torch's name of that, and the context's fields."""
-    if kind != "cuda":
-        return library, "cpu", {"device_type": int(kind == "emulated"), "threads": 2}
-    stream = torch.cuda.current_stream().cuda_stream
-    return (
-        Library(tmp_path, [Target.CPU, Target.CUDA]),
-        "cuda",
-        {"device_type": 1, "stream": stream},
-    )
+def place(kind, library):
+    """The library, torch's name of this kind of device, and the context's fields."""
+    if kind == "cpu":
+        return library, kind, {"device_type": 0, "threads": 2}
+    return library, kind, {"device_type": 1, "stream": torch.cuda.current_stream().cuda_stream}
 
 
 @every_kind
@@ -67,7 +60,7 @@ def test_every_op_has_pythons_bits(kind, place):
     library, device, fields = place
     for number, (op, before, after, expected) in enumerate(kernel_calls(kind)):
         values = copies(before)
-        allocator = Allocator(device) if number % 4 or device == "cuda" else None
+        allocator = Allocator(device) if number % 4 else None
         assert bits(library.run(op, library.args(op, *values), allocator, **fields)) == expected, op
         assert bits(values) == after, op
         assert allocator is None or allocator.is_settled(), op
@@ -134,7 +127,8 @@ def test_a_cache_keeps_a_tables_plan(place):
         assert failing.is_settled()
         assert [run(), run(), run()] == [expected] * 3
         assert allocator.purposes.count(cached) == len(allocator.live) == 1
-        if fields["device_type"] and device == "cpu":
-            assert run(stream=8) == expected
+        if device == "cuda":
+            with torch.cuda.stream(other := torch.cuda.Stream()):
+                assert run(stream=other.cuda_stream) == expected
             assert allocator.purposes.count(cached) == 2
     assert allocator.is_settled()

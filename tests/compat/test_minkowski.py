@@ -311,8 +311,8 @@ def test_no_rows(device):
     assert (y.F.shape, y.C.shape, y.decomposed_features) == ((0, 3), (0, 4), [])
 
 
-def test_a_level_waits_once(count_syncs):
-    model, (x, _) = small_net(), tensor(ours, "cpu")
+def test_a_level_syncs_once(count_syncs):
+    model, (x, _) = small_net().cuda(), tensor(ours, "cuda")
     assert count_syncs(lambda: model(x).F.sum().backward()) == 1
 
 

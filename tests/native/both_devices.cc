@@ -1,19 +1,17 @@
-// One program with the objects of both devices and no Python. It builds a map on the CPU, and with
-// an argument also with the CUDA code, which then has to be the emulation's.
+// One program with the objects of both devices and no Python. It builds a map on the CPU.
 #include <voxelops/core/entry.h>
 #include <vx/cpu/maps/Entries.h>
-#include <vx/cuda/maps/Entries.h>
 
 #include <cstdio>
 
 #include "heap_context.h"
 
-template <class Entries>
 void print_table(std::vector<int32_t> coords) {
   HeapContext ctx;
   const auto sites = tv::from_blob(coords.data(), {3, 2}, tv::int32, -1);
   try {
-    Entries::submanifold_map(ctx, sites, vx::ints(9), 1, vx::ints(3), vx::ints(1), true, false);
+    vx::cpu::maps::Entries::submanifold_map(ctx, sites, vx::ints(9), 1, vx::ints(3), vx::ints(1),
+                                            true, false);
     for (const int32_t row : ctx.result<int32_t>(0)) printf("%d ", row);
     printf("\n");
   } catch (const vx::Error& error) {
@@ -21,9 +19,6 @@ void print_table(std::vector<int32_t> coords) {
   }
 }
 
-int main(int count, char**) {
-  for (const int32_t last : {7, 9}) {
-    print_table<vx::cpu::maps::Entries>({0, 4, 0, 3, 0, last});
-    if (count > 1) print_table<vx::cuda::maps::Entries>({0, 4, 0, 3, 0, last});
-  }
+int main() {
+  for (const int32_t last : {7, 9}) print_table({0, 4, 0, 3, 0, last});
 }

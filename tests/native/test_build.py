@@ -117,14 +117,6 @@ def test_cpu_only_needs_nothing_of_cuda(monkeypatch):
     assert not [name for name, text in generate(Target.CPU).items() if "cuda" in text]
 
 
-def test_the_emulation_compiles_the_text_of_the_cuda_target():
-    real, emulated = (
-        {os.path.splitext(n)[0]: text for n, text in generate(t).items() if "module" not in n}
-        for t in (Target.CUDA, Target.EMULATED)
-    )
-    assert real == emulated
-
-
 def test_a_cpu_only_build_says_how_to_get_cuda():
     with pytest.raises(ValueError, match=r"CPU-only.*pip install"):
         internals.ask_a_cpu_only_build_for_cuda()

@@ -1,16 +1,15 @@
 """`python -m voxelops check`."""
 
-from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
 from codegen import FAMILIES
-from tests.support import backends, internals
+from tests.support import internals
 from tests.support.processes import python
 
 
-def test_it_runs_every_declared_op_and_the_emulation_passes(capsys):
+def test_it_runs_every_declared_op_and_passes(capsys, device):
     """A new op needs a case in the check."""
     called = set()
 
@@ -18,12 +17,8 @@ def test_it_runs_every_declared_op_and_the_emulation_passes(capsys):
         called.add(name)
         return results
 
-    @contextmanager
-    def emulated():
-        with backends.use_backend("emulated-0"), internals.native_results(note):
-            yield
-
-    assert internals.check(emulated, rows=12) == 0, capsys.readouterr().out
+    noting = partial(internals.native_results, note, device.type)
+    assert internals.check(device, noting, rows=12) == 0, capsys.readouterr().out
     assert {op.name for family in FAMILIES for op in family.ops} - called == set()
 
 
@@ -46,7 +41,7 @@ def fail(_):
 )
 def test_a_planted_fault_fails(capsys, op, change, message):
     spoiled = partial(internals.native_results, partial(spoil, op, change))
-    assert internals.check(spoiled, rows=12, only=("count_bits", "gather_points")) == 1
+    assert internals.check("cpu", spoiled, rows=12, only=("count_bits", "gather_points")) == 1
     assert message in capsys.readouterr().out
 
 

@@ -265,7 +265,8 @@ def test_padded(device, int8):
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_padded_never_waits(count_syncs, int8):
-    model, x = trained(residual_net(nn)).float(), random_tensor("cpu", count=20).to(torch.float32)
+    model = trained(residual_net(nn)).float().cuda()
+    x = random_tensor("cuda", count=20).to(torch.float32)
     frozen = voxelops.quantize(model, [x]) if int8 else voxelops.freeze(model)
     padded = SparseTensor(x.features, x.coords, x.spatial_shape, 2, capacity=70)
     assert count_syncs(lambda: frozen(padded)) == 0

@@ -139,7 +139,7 @@ def test_a_layer_warns_once_about_lost_sites(device, make):
 
 
 def test_the_warning_adds_no_wait(count_syncs):
-    x = random_tensor("cpu")
+    x = random_tensor("cuda")
     with pytest.warns(UserWarning, match="ceil_mode"):
         assert count_syncs(lambda: nn.SparseMaxPool3d(2)(x)) == 1
 

@@ -66,13 +66,12 @@ def test_close_to_the_float_model(device, library, dtype):
     assert int8[0].weight.dtype == dtype  # four channels are too few
 
 
-def test_every_device_gives_the_same_bits(backend, isa):
+def test_every_device_gives_the_same_bits(cuda, isa):
     model, x = trained(residual_net(nn))[3:].float(), random_tensor("cpu", channels=8, count=20)
     x = x.to(torch.float32)
     int8 = voxelops.quantize(model, [x])
-    with backend("emulated-0"):
-        expected = int8(x).features
-    assert torch.equal(int8(x).features, expected)
+    expected = int8(x).features
+    assert torch.equal(int8.to(cuda)(x.to(cuda)).features.cpu(), expected)
 
 
 @pytest.mark.filterwarnings("ignore:the indices hold duplicates")

@@ -5,7 +5,6 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from onnx import helper
@@ -20,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import codegen
 import voxelops
-from tests.support import backends, calls, sessions
+from tests.support import calls, sessions
 from tests.support.processes import in_fork
 
 pytestmark = pytest.mark.integration
@@ -49,20 +48,19 @@ def record(function, *args):
 
 
 @functools.cache
-def recorded(backend, rows):
+def recorded(device, rows):
     """Calls of every op that changes no argument, with results. Of equal dtypes, only the first."""
     ops = [op for family in codegen.FAMILIES for op in family.ops]
     missing = {op.name for op in ops if all(item.mark != "!" for item in op.arguments)}
     found = {}
-    with backends.use_backend(backend) as device:
-        for seed, maker in itertools.product(range(40), calls.MAKERS):
-            call = maker(np.random.default_rng(seed), rows)
-            for schema, args, results in record(calls.run, *call, device):
-                kinds = (str(getattr(arg, "dtype", type(arg))) for arg in args)
-                found.setdefault((schema.name, *kinds), (schema, args, results))
-                missing.discard(schema.name.partition("::")[2])
-            if seed > 3 and not missing:
-                return list(found.values())
+    for seed, maker in itertools.product(range(40), calls.MAKERS):
+        call = maker(np.random.default_rng(seed), rows)
+        for schema, args, results in record(calls.run, *call, device):
+            kinds = (str(getattr(arg, "dtype", type(arg))) for arg in args)
+            found.setdefault((schema.name, *kinds), (schema, args, results))
+            missing.discard(schema.name.partition("::")[2])
+        if seed > 3 and not missing:
+            return list(found.values())
     raise AssertionError(f"no call in tests/support/calls.py reaches {missing}")
 
 
@@ -80,22 +78,10 @@ def assert_same_bits(schema, found, results):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, msg=schema.name)
 
 
-@pytest.mark.parametrize(("backend", "rows"), [("cpu", 200), ("emulated-0", 30)])
-def test_every_op_gives_torchs_bits(backend, rows):
-    path, made = sessions.library(backend.partition("-")[0]), recorded(backend, rows)
-    for schema, args, results in made:
-        found = sessions.run(opened(graph(schema, args, results), path=path))
-        assert_same_bits(schema, found, results)
-
-
-@pytest.mark.skipif(
-    not backends.GPU or "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
-    reason="needs a GPU and onnxruntime-gpu",
-)
-def test_every_op_gives_torchs_bits_under_the_cuda_provider():
-    for schema, args, results in recorded("cuda", 200):
-        session = opened(graph(schema, args, results), provider="CUDAExecutionProvider")
-        assert session.get_providers()[0] == "CUDAExecutionProvider"
+def test_every_op_gives_torchs_bits(device):
+    provider = sessions.PROVIDERS[device.type]
+    for schema, args, results in recorded(device.type, 200 if device.type == "cpu" else 30):
+        session = opened(graph(schema, args, results), provider=provider)
         assert_same_bits(schema, sessions.run(session), results)
 
 

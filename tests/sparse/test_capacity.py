@@ -179,9 +179,9 @@ def test_from_points_to_dense_features(device):
 
 
 def test_the_host_never_waits(count_syncs):
-    model, points = Detector().eval(), clouds("cpu")
+    model, points = Detector().cuda().eval(), clouds("cuda")
     assert count_syncs(lambda: model(points, 200)) == 0
-    y = unet().eval()(padded(random_tensor("cpu")))
+    y = unet().cuda().eval()(padded(random_tensor("cuda")))
     assert count_syncs(y.trimmed) == 1
 
 
@@ -222,7 +222,8 @@ def test_a_padded_tensor_goes_into_and_out_of_a_program():
         assert torch.equal(y.coords[:9], model(x).coords[:9])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
+@pytest.mark.pooled
 def test_a_cuda_graph_replays_on_other_points():
     model, (points, other) = Detector().cuda().eval(), clouds("cuda", (150, 150))
     with torch.no_grad():

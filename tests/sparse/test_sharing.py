@@ -53,10 +53,10 @@ def test_maps_never_go_stale(mode, edit):
 
 @pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
 def test_layers_wait_only_to_make_sites_or_to_compare_a_callers_coords(count_syncs, library):
-    x, key = random_tensor("cpu", library=library), keyed(library, "down")
-    same = library.SubMConv3d(4, 4, 3).double()
-    down = library.SparseConv3d(4, 4, 2, 2, **key).double()
-    up = library.SparseInverseConv3d(4, 4, 2, **key).double()
+    x, key = random_tensor("cuda", library=library), keyed(library, "down")
+    same = library.SubMConv3d(4, 4, 3).double().cuda()
+    down = library.SparseConv3d(4, 4, 2, 2, **key).double().cuda()
+    up = library.SparseInverseConv3d(4, 4, 2, **key).double().cuda()
     made = []
     assert count_syncs(lambda: made.append(same(x))) == 1
     assert count_syncs(lambda: same(x)) <= 1

@@ -61,7 +61,8 @@ def test_an_edit_of_voxelized_coordinates_is_checked(device):
         layer(x)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
+@pytest.mark.pooled
 def test_a_busy_cuda_stream_shares_a_map_and_a_table_with_another():
     x, layer = random_tensor("cuda"), nn.SubMConv3d(4, 3, 3).double().cuda()
     x = layer(x).with_features(x.features)

@@ -192,7 +192,7 @@ def everything_inputs(device, count, seed=0):
     return x.features, x.coords, x.coords.flip(0) + 0.25
 
 
-def test_a_capacity_changes_no_result_and_never_waits(device, count_syncs):
+def test_a_capacity_changes_no_result(device):
     features, coords, positions = everything_inputs(device, 60)
     model = Everything().to(device, torch.float64).eval()
     expected = model(features, coords, positions)
@@ -202,8 +202,11 @@ def test_a_capacity_changes_no_result_and_never_waits(device, count_syncs):
     assert_close(model(features, coords, positions), expected)
     model.capacity = 9
     assert model(features, coords, positions)[-1]
-    if device.type == "cpu":
-        assert count_syncs(lambda: model(features, coords, positions)) == 0
+
+
+def test_a_capacity_never_syncs(count_syncs):
+    inputs, model = everything_inputs("cuda", 60), Everything(64).double().cuda().eval()
+    assert count_syncs(lambda: model(*inputs)) == 0
 
 
 @pytest.mark.integration

@@ -19,9 +19,8 @@ every_version = pytest.mark.parametrize(
 
 
 @every_version
-@pytest.mark.parametrize("backend", ["cpu", "emulated"])
-def test_a_stored_file_gives_its_results(folder, backend):
-    session = sessions.session(folder / "model.onnx", sessions.library(backend))
+def test_a_stored_file_gives_its_results(folder, device):
+    session = sessions.session(folder / "model.onnx", provider=sessions.PROVIDERS[device.type])
     stored = {name: torch.from_numpy(v) for name, v in np.load(folder / "results.npz").items()}
     points, names = stored.pop("points"), [output.name for output in session.get_outputs()]
     for _ in range(2):  # the second run has the packed weights

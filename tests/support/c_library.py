@@ -3,6 +3,7 @@
 import ctypes
 import re
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import torch
 
@@ -134,17 +135,22 @@ class Library:
         """The op's results as a list of tensors. Their memory has gone back by then."""
         context, results = self.context(allocator, **fields), self.struct(f"{op}_results")
         self.call(op, context, args, results)
-        copies = [self.copy(getattr(results, name), allocator) for name, _ in results._fields_[1:]]
+        views = [getattr(results, name) for name, _ in results._fields_[1:]]
+        copies = [self.copy(view, allocator, context.device_type) for view in views]
         self.call("release_results", context, results)
         return copies
 
-    def copy(self, view, allocator=None):
+    def copy(self, view, allocator=None, on_device=False):
         names = [name[9:].lower() for name in self.constants]
         dtype = getattr(torch, names[names.index("none") + view.dtype])
         copy = torch.empty(view.shape[: view.rank], dtype=dtype)
         assert bool(view.data) == bool(copy.numel())
         if view.data and allocator:
             return allocator.live[view.data].view(dtype).view(copy.shape).clone()
+        if view.data and on_device:
+            memory = {"shape": (copy.nbytes,), "typestr": "|u1", "data": (view.data, False)}
+            owner = SimpleNamespace(__cuda_array_interface__=memory | {"version": 2})
+            return torch.as_tensor(owner, device="cuda").cpu().view(dtype).view(copy.shape)
         ctypes.memmove(copy.data_ptr(), view.data, copy.nbytes)
         return copy
 

@@ -27,25 +27,6 @@ def use_isa(name):
     host.cpu.use_isa(name)
 
 
-def replace_cpu_module(module):
-    """From now on, another build of the cpu target stands in for the installed one."""
-    module.use_isa(host.cpu.active_isa())
-    host.cpu = host.modules["cpu"] = host.connected(module)
-
-
-@contextmanager
-def emulating(module, seed):
-    """CPU tensors run the CUDA kernels of the emulated module, in the order that `seed` gives."""
-    module.set_seed(seed)
-    with mock.patch.dict(host.modules, cpu=host.connected(module)):
-        yield
-
-
-def native_counts(module):
-    """The emulated module's launches, memsets, waits and other work so far, by name."""
-    return module.counts()
-
-
 @contextmanager
 def scratch_sizes():
     """Yields a list of the bytes of each large piece of scratch memory that kernels ask for."""
@@ -131,16 +112,16 @@ def native_calls(call, device_type="cpu"):
     return mock.patch.dict(host.modules, {device_type: Changed()})
 
 
-def native_results(change):
-    """A context in which each native op on the CPU returns `change(its name, its results)`."""
-    return native_calls(lambda name, real, *args: change(name, real(*args)))
+def native_results(change, device_type="cpu"):
+    """A context in which each native op returns `change(its name, its results)`."""
+    return native_calls(lambda name, real, *args: change(name, real(*args)), device_type)
 
 
-def check(entered, rows, only=None):
-    """The status of `python -m voxelops check` for CPU tensors inside the context `entered()`."""
+def check(device, entered, rows, only=None):
+    """The status of `python -m voxelops check` on that device, inside the context `entered()`."""
     cases = [case for case in _check.all_cases(rows) if only is None or case.name in only]
     with mock.patch.object(_check, "all_cases", return_value=cases):
-        return _check.report([_check.Device("tested", torch.device("cpu"), entered)], rows)
+        return _check.report([_check.Device("tested", torch.device(device), entered)], rows)
 
 
 @contextmanager

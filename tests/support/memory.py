@@ -6,7 +6,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.backends import SANITIZE
+import torch
+
+from tests.support.backends import GPU, SANITIZE
 
 
 def _status_bytes(field):
@@ -19,7 +21,10 @@ def resident_bytes():
 
 @contextmanager
 def capped(extra=1 << 30):
-    """Allocations fail past that many more bytes. ASan has its own cap."""
+    """Allocations fail past that many more bytes, on a card too. ASan has its own cap."""
+    if card := GPU and torch.cuda.is_initialized():
+        share = (torch.cuda.memory_reserved() + extra) / torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     before = resource.getrlimit(resource.RLIMIT_DATA)
     if sys.platform == "linux" and not SANITIZE:
         resource.setrlimit(resource.RLIMIT_DATA, (_status_bytes("VmData") + extra, before[1]))
@@ -27,3 +32,5 @@ def capped(extra=1 << 30):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
+        if card:
+            torch.cuda.set_per_process_memory_fraction(1.0)

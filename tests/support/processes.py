@@ -37,7 +37,7 @@ def torchrun(*arguments):
 
 
 def in_fork(function, timeout=60):
-    """Runs `function(say)` in a forked child, which inherits the backend in use.
+    """Runs `function(say)` in a forked child.
 
     Fails if the child raises, crashes or hangs, with the last thing that it passed to `say`.
     """

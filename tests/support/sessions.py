@@ -1,6 +1,5 @@
 """ONNX Runtime's sessions, and graphs written by the manual's rules without the exporter."""
 
-import fcntl
 import functools
 
 import numpy as np
@@ -10,32 +9,35 @@ import torch
 from onnx import helper, numpy_helper
 
 import voxelops
-from build_tools import BUILD
 from build_tools.onnx import build_operators
 from codegen.core.target import Target
+from tests import ptxsim
+from tests.support import backends
 
 DOMAIN = "ai.voxelops"
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 @functools.cache
-def library(backend="cpu"):
-    """Under "emulated", CUDA's side of the library serves the CPU provider."""
-    if backend == "cpu":
+def library(provider="CPUExecutionProvider"):
+    """The simulator needs one that links CUDA's shared runtime."""
+    if provider == "CPUExecutionProvider" or not ptxsim.ACTIVE:
         return voxelops.onnx.library_path()
-    with open(BUILD / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return str(build_operators([Target.CPU, Target.EMULATED]))
+    with backends.build_lock():
+        return str(build_operators(list(Target)))
 
 
 def session(model, path=None, threads=1, optimize=True, provider="CPUExecutionProvider"):
     options = onnxruntime.SessionOptions()
-    options.register_custom_ops_library(str(path or library()))
+    options.register_custom_ops_library(str(path or library(provider)))
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.enable_mem_pattern = False
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source, options, providers=[provider])
+    opened = onnxruntime.InferenceSession(source, options, providers=[provider])
+    assert opened.get_providers()[0] == provider
+    return opened
 
 
 def run(opened, *tensors):

@@ -1,7 +1,7 @@
 """Awkward input to every op gives the error that is due, or one result on every target and layout.
 
 The other tests hold those results to independent references. `VOXELOPS_FUZZ_CALLS` sets the
-number of calls, half of them on each target.
+number of calls, half of them on the CPU and half on `device`.
 """
 
 import os
@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from tests.support import calls
-from tests.support.backends import GPU
 from tests.support.calls import pick
 from tests.sweeps.agreement import assert_agree
 from tests.sweeps.awkward import Refusal, assert_due, changed, outcome
@@ -20,7 +19,7 @@ ROUNDS = int(os.environ.get("VOXELOPS_FUZZ_CALLS", "3000")) // (2 * len(calls.MA
 
 
 @pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)
-def test_awkward_input(backend, memory_cap, maker):
+def test_awkward_input(device, memory_cap, maker):
     results = 0
     for seed in range(ROUNDS):
         rng = np.random.default_rng([seed, calls.MAKERS.index(maker)])
@@ -41,8 +40,7 @@ def test_awkward_input(backend, memory_cap, maker):
             with memory_cap(), torch.backends.cudnn.flags(allow_tf32=False):
                 views, copies = (arguments, plain) if seed % 2 else (plain, arguments)
                 ours = outcome(function, views, "cpu")
-                with backend("cuda" if GPU else f"emulated-{seed}") as device:
-                    theirs = outcome(function, copies, device)
+                theirs = outcome(function, copies, device)
             for result in (ours, theirs):
                 assert_due(result, maker, plain, kinds)
             assert_agree(ours, theirs, maker, plain)

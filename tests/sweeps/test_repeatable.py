@@ -8,7 +8,6 @@ import torch
 
 from codegen import FAMILIES
 from tests.support import calls, internals
-from tests.support.backends import BACKENDS
 
 every_op = pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)
 
@@ -45,13 +44,12 @@ def test_thread_counts(threads, maker, seed):
 
 
 @every_op
-@pytest.mark.parametrize("kind", sorted({name.partition("-")[0] for name in BACKENDS} - {"cpu"}))
 @pytest.mark.parametrize("seed", range(3))
-def test_device_schedules(backend, maker, kind, seed):
+def test_device_schedules(cuda, shuffle, maker, seed):
     call = maker(np.random.default_rng(seed), 300)
     results = []
     for schedule in range(3):
-        with backend(f"{kind}-{schedule}") as device:
-            results.append(calls.run(*call, device))
+        shuffle(schedule)
+        results.append(calls.run(*call, cuda))
     assert bits(results[0]) == bits(results[1]) == bits(results[2])
     assert integers(results[0]) == integers(calls.run(*call, "cpu"))

@@ -1,4 +1,4 @@
-// What the C library needs of the CUDA runtime. The tests' emulation replaces this file.
+// What the C library needs of the CUDA runtime.
 #pragma once
 
 #include <cuda_runtime_api.h>

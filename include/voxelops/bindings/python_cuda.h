@@ -1,4 +1,4 @@
-// What the CUDA module offers besides its ops. The tests' emulation replaces this file.
+// What the CUDA module offers besides its ops.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -1,5 +1,4 @@
 // The instructions that have no C++ form: asynchronous copies, matrix loads and the tensor cores.
-// The tests' emulation replaces this file.
 #pragma once
 
 #include <voxelops/cuda/runtime.h>

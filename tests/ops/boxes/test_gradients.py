@@ -97,15 +97,13 @@ def test_a_nan_box_leaves_other_gradients_alone(columns, device):
     torch.testing.assert_close((grad_a, grad_b[:5]), gradients(OPS[columns], a, b[:5]))
 
 
-def test_the_same_bits_at_every_thread_count_and_block_order(threads, backend):
-    a, b, weights = crowd(70, 7, "cpu", side=9), crowd(1500, 7, "cpu", 1, 9), torch.randn(70, 1500)
-    for names in (("cpu", "cpu"), ("emulated-0", "emulated-5")):
-        results = []
-        for count, name in zip((1, 3), names, strict=True):
-            threads(count)
-            with backend(name):
-                results.append(gradients(voxelops.box_iou_3d, a, b, weights))
-        torch.testing.assert_close(*results, rtol=0, atol=0)
+def test_the_same_bits_at_every_thread_count_and_schedule(threads, device):
+    a, b = crowd(70, 7, device, side=9), crowd(1500, 7, device, 1, 9)
+    weights, results = torch.randn(70, 1500).to(device), []
+    for count in (1, 3):  # the simulator's schedule is another one in each launch
+        threads(count)
+        results.append(gradients(voxelops.box_iou_3d, a, b, weights))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_second_derivatives_are_refused():

@@ -199,23 +199,22 @@ def test_empty_input(batch, n, m, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_target_gives_the_same_bits(dtype, isa, backend, threads):
+def test_every_target_gives_the_same_bits(dtype, isa, device, threads):
     a, b = (
         torch.tensor(np.vstack(x)).to(dtype)
         for x in zip(*(pairs(k, 900) for k in KINDS), strict=True)
     )
 
-    def run():
+    def run(a, b):
         leaf = a.clone().requires_grad_()
         aligned = voxelops.box_iou_rotated(leaf, b, aligned=True)
         aligned.sum().backward()
         return aligned, leaf.grad, voxelops.box_iou_rotated(a[::30], b[::15])
 
-    with backend("emulated-2"):
-        expected = run()
+    expected = [result.cpu() for result in run(a.to(device), b.to(device))]
     for count in (1, 3):
         threads(count)
-        torch.testing.assert_close(run(), expected, rtol=0, atol=0)
+        torch.testing.assert_close(run(a, b), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -108,16 +108,15 @@ def test_nothing_to_keep(columns, device):
 
 
 def test_one_synchronisation(count_syncs):
-    boxes, scores = torch.tensor(scene(300, 5)), torch.tensor(tied_scores(300))
-    groups = torch.arange(300) % 3
+    boxes, scores = torch.tensor(scene(300, 5)).cuda(), torch.tensor(tied_scores(300)).cuda()
+    groups = torch.arange(300).cuda() % 3
     assert count_syncs(lambda: voxelops.nms_rotated(boxes, scores, 0.5, groups=groups)) == 1
 
 
-@pytest.mark.parametrize(("name", "options"), [("cpu", {}), ("emulated-0", {"max_keep": 1})])
-def test_200_000_boxes_need_little_memory(name, options, backend):
-    # The emulation is slow, and a limit leaves the workspace as it is.
-    count = 200_000 if name == "cpu" else 20_000
-    with backend(name) as device, internals.scratch_sizes() as sizes:
+def test_200_000_boxes_need_little_memory(device):
+    # The simulator is slow, and a limit leaves the workspace as it is.
+    count, options = (200_000, {}) if device.type == "cpu" else (20_000, {"max_keep": 1})
+    with internals.scratch_sizes() as sizes:
         assert run(scene(count, 4, side=500), tied_scores(count), 0.5, device, **options)
     assert 0 < sum(sizes) < 250 * count
 

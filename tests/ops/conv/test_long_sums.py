@@ -6,7 +6,7 @@ import torch
 from tests.support.long_sums import COUNT, assert_accurate, line, values
 from voxelops import kernel_map, sparse_conv
 
-ROWS = COUNT // 16  # emulated tensor cores are slow
+ROWS = COUNT // 16  # simulated tensor cores are slow
 
 
 def test_the_rows_are_enough_to_spoil_a_plain_sum():

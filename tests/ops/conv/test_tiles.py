@@ -3,16 +3,15 @@
 import pytest
 import torch
 
-from tests.support import backends
 from voxelops import KernelMap, sparse_conv
 
 TENSOR_TYPES = [torch.float16, torch.bfloat16, torch.float32]
 
 
-@pytest.fixture(params=[name for name in backends.BACKENDS if name not in ("cpu", "emulated-1")])
-def device(request):
-    with backends.use_backend(request.param) as device, torch.backends.cudnn.flags(allow_tf32=True):
-        yield device
+@pytest.fixture
+def device(cuda):
+    with torch.backends.cudnn.flags(allow_tf32=True):
+        yield cuda
 
 
 def links(rows, volume, share=0.3):
@@ -72,9 +71,10 @@ def test_padding_changes_the_schedule_and_no_bit(device, dtype):
     assert torch.equal(gradient, alone[1])
 
 
-def test_a_tile_skips_the_offsets_that_its_rows_lack():
+def test_a_tile_skips_the_offsets_that_its_rows_lack(simulator):
     """Rows of two kinds alternate. Sorted, each tile holds one kind and has one offset of two."""
     neighbors = torch.arange(512).where(torch.arange(512) % 2 == torch.arange(2)[:, None], -1).int()
     features, weight = torch.ones(512, 32).half(), torch.ones(32, 32, 2).half()
-    work = backends.counted(lambda: convolve("cpu", neighbors, features, weight))
+    with simulator.counted() as work:
+        convolve("cuda", neighbors, features, weight)
     assert work.tensor_products == 2 * 512 * 32 * 32

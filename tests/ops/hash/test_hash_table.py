@@ -128,6 +128,6 @@ def test_inserts_from_several_threads():
 
 
 def test_only_inserting_waits_for_the_device(count_syncs):
-    table, keys = HashTable(torch.int64, torch.int64), torch.arange(100)
+    table, keys = HashTable(torch.int64, torch.int64, device="cuda"), torch.arange(100).cuda()
     assert count_syncs(lambda: table.insert(keys, keys)) == 1
     assert count_syncs(lambda: (table.query(keys), table.update(keys, keys))) == 0

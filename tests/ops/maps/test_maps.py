@@ -127,7 +127,7 @@ def test_empty(device, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_at_most_one_sync(count_syncs, kind):
-    coords = references.random_sites(np.random.default_rng(0), (6, 6), 20)
+    coords = references.random_sites(np.random.default_rng(0), (6, 6), 20).cuda()
     assert count_syncs(lambda: kernel_map(coords, (6, 6), 3, kind=kind)) == 1
     unchecked = count_syncs(lambda: kernel_map(coords, (6, 6), 3, kind=kind, check=False))
     assert unchecked == (kind != "submanifold")

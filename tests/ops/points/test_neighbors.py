@@ -94,18 +94,14 @@ def test_empty(device, b, n, m, k):
     assert vx.interpolate(points, points, queries, k).tolist() == torch.zeros(b, m, 3).tolist()
 
 
-def test_bad_offsets_raise_on_the_cpu_and_are_safe_elsewhere(backend):
+def test_bad_offsets_raise():
     points, offsets = torch.rand(50, 3), torch.tensor([0, 2**40, -7, 50])
-    ragged = {"offsets": offsets, "query_offsets": offsets}
     with pytest.raises(ValueError, match="offsets must rise from 0 to the number of rows, 50"):
-        vx.knn(points, points, 1, **ragged)
-    with backend("emulated-0"):
-        assert vx.knn(points, points, 1, **ragged)[1].flatten().tolist() == list(range(50))
-        assert vx.farthest_points(points, 2, offsets=offsets).max() < 50
+        vx.knn(points, points, 1, offsets=offsets, query_offsets=offsets)
 
 
 def test_no_wait_for_the_device(count_syncs):
-    points, offsets = torch.rand(40, 3, requires_grad=True), torch.tensor([0, 15, 40])
+    points, offsets = torch.rand(40, 3).cuda().requires_grad_(), torch.tensor([0, 15, 40]).cuda()
 
     def call():
         ragged = {"offsets": offsets, "query_offsets": offsets}

@@ -125,7 +125,7 @@ def test_a_crowded_cell_is_summed_accurately(device):
 
 
 def test_waits(count_syncs):
-    points, boxes = on("cpu", *scene(3, 50, 3))
+    points, boxes = on("cuda", *scene(3, 50, 3))
     assert count_syncs(lambda: vx.roi_point_pool(points, boxes, 4)) == 0
     assert count_syncs(lambda: vx.bev_pool(points, points[:, :2].int(), (3,), 2)) == 0
     assert count_syncs(lambda: vx.roi_aware_pool(points, points, boxes, 2)) == 1

@@ -174,16 +174,12 @@ def test_same_bits_for_all_threads_and_instruction_sets(isa, threads):
     assert_close(results, results_and_gradients("cpu", 20_000), rtol=0, atol=0)
 
 
-def test_same_bits_for_all_schedules(backend):
-    runs = []
-    for seed in (2, 3):
-        with backend(f"emulated-{seed}") as device:
-            runs.append(results_and_gradients(device, 3000))
-    assert_close(*runs, rtol=0, atol=0)
+def test_same_bits_for_all_schedules(cuda):
+    assert_close(*(results_and_gradients(cuda, 3000) for _ in range(2)), rtol=0, atol=0)
 
 
 def test_waits_for_the_device(count_syncs):
-    src, coords = torch.randn(50, 2, requires_grad=True), torch.randint(0, 5, (50, 3))
+    src, coords = torch.randn(50, 2).cuda().requires_grad_(), torch.randint(0, 5, (50, 3)).cuda()
     assert count_syncs(lambda: dynamic_scatter(src, coords)[0].sum().backward()) == 1
     assert count_syncs(lambda: scatter(src, coords[:, 0], 5).sum().backward()) == 1
     assert count_syncs(lambda: gather(src, coords, check=False).sum().backward()) == 0

@@ -104,7 +104,7 @@ def test_unique_rows_on_several_threads(threads):
 
 
 def test_waits_for_the_device(count_syncs):
-    coords = torch.randint(0, 2000, (500, 4))
+    coords = torch.randint(0, 2000, (500, 4)).cuda()
     assert count_syncs(lambda: unique_coords(coords)) == 1
     assert count_syncs(lambda: sort_by_key(coords[:, 0], coords)) == 0
 

@@ -53,7 +53,7 @@ def test_around_refuses(arguments, message):
         VoxelGrid.around(*arguments)
 
 
-def test_dynamic_scatter_warns_of_negative_coordinates(device, count_syncs):
+def test_dynamic_scatter_warns_of_negative_coordinates(device):
     features, before = torch.ones(2, 1, device=device), torch.is_warn_always_enabled()
     marked, negative = (torch.tensor([[0, 1], [0, low]], device=device) for low in (-1, -2))
     torch.set_warn_always(True)
@@ -63,8 +63,6 @@ def test_dynamic_scatter_warns_of_negative_coordinates(device, count_syncs):
             voxelops.dynamic_scatter(features, marked)
         with pytest.warns(UserWarning, match=r"down to -2.*VoxelGrid\.around"):
             assert voxelops.dynamic_scatter(features, negative)[1].tolist() == [[0, 1]]
-        if device.type == "cpu":
-            assert count_syncs(lambda: voxelops.dynamic_scatter(features, marked)) == 1
     finally:
         torch.set_warn_always(before)
 

@@ -192,7 +192,8 @@ def test_scratch_follows_the_points_and_not_the_grid(device):
 
 
 def test_one_sync_for_a_whole_batch(count_syncs):
-    assert count_syncs(lambda: voxelize([torch.rand(99, 3)] * 3, CUBE, 2, 9, fill="mean")) == 1
+    clouds = [torch.rand(99, 3).cuda()] * 3
+    assert count_syncs(lambda: voxelize(clouds, CUBE, 2, 9, fill="mean")) == 1
 
 
 def test_grid_and_voxels_pickle_and_copy():
