@@ -1,9 +1,11 @@
 """The native ops of LiDAR and 3D perception for PyTorch."""
 
-from voxelops import _deferral
+import importlib.util
+
 from voxelops import onnx as onnx
 
-if not _deferral.defer(globals()):
+# `voxelops.onnx.library_path` also serves machines that run exported files and have no torch.
+if importlib.util.find_spec("torch"):
     from voxelops import _legacy as _legacy
     from voxelops import nn
     from voxelops._ops.boxes import (

@@ -13,16 +13,16 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops import boxes, conv, hash, maps, pool, scatter, sort, splat, voxels
-from voxelops._runtime import host, info
+from voxelops._runtime import checks, info
 from voxelops._runtime.operators import count, library
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOVED = {
     boxes: ("_boxes", "_nms"),
+    checks: ("_tables",),
     conv: ("_conv",),
     hash: ("_hash",),
-    host: ("_tables",),
     info: ("_info",),
     maps: ("_geometry", "_maps"),
     pool: ("_pool",),

@@ -62,9 +62,9 @@ def _declaration(op: Op) -> Iterator[str]:
         yield f"// {constant.size} is one of {', '.join(map(str, constant.values))}."
     if counts := op.counts(*op.results):
         yield f"// The data decide {' and '.join(counts)}."
-    if op.waits != "False":
-        condition = "" if op.waits == "True" else f" if `{op.waits}`"
-        yield f"// On CUDA it waits for the stream{condition}."
+    if op.syncs != "False":
+        condition = "" if op.syncs == "True" else f" if `{op.syncs}`"
+        yield f"// On CUDA it synchronizes the stream{condition}."
     for part, items in (("args", op.arguments), ("results", op.results)):
         name = f"voxelops_{op.name}_{part}"
         yield f"typedef struct {name} {{"

@@ -42,15 +42,15 @@ def _annotation(op: Op, item: Item) -> str:
 
 
 def _function(op: Op) -> Iterator[str]:
-    waits = op.waits
-    if waits not in ("True", "False"):
-        waits = f"lambda {', '.join(item.name for item in op.arguments)}: {waits}"
+    syncs = op.syncs
+    if syncs not in ("True", "False"):
+        syncs = f"lambda {', '.join(item.name for item in op.arguments)}: {syncs}"
     yield "@operator("
     yield f'    "{schema(op)}",'
     yield f"    results={tuple(item.name for item in op.results)},"
-    yield f"    planned={tuple(op.planned)},"
+    yield f"    cacheable={tuple(op.cacheable)},"
     yield f"    constant={tuple(op.constant)},"
-    yield f"    waits={waits},"
+    yield f"    syncs={syncs},"
     yield ")"
     arguments = ", ".join(f"{item.name}: {_annotation(op, item)}" for item in op.arguments)
     returns = {0: "None", 1: "Tensor"}.get(len(op.results))

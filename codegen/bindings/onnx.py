@@ -56,7 +56,7 @@ def _declaration(op: Op, entries: str) -> Iterator[str]:
     for items in (inputs, attributes):
         listed = (f'"{i.name}", Role::{_role(op, i)}, {_cpp(i.mark == "?")}' for i in items)
         yield f"    {_braced(listed)},"
-    results = (f'"{item.name}", {_cpp(item.name in op.planned)}' for item in op.results)
+    results = (f'"{item.name}", {_cpp(item.name in op.cacheable)}' for item in op.results)
     yield f"    {_braced(results)},"
     yield "    [](Call& call) {"
     for at, item in enumerate(inputs):

@@ -29,7 +29,7 @@ class Boxes(Family):
         "The rows that survive, best first.",
         "T boxes[n, c], S scores[n], float threshold, G? groups[n], int max_keep",
         "int64 keep[m]",
-        waits="True",
+        syncs="True",
         T=REALS,
         S=REALS,
         G=INTEGERS,

@@ -42,9 +42,9 @@ class Op:
     arguments: Sequence[Item]
     results: Sequence[Item]
     parameters: Mapping[str, Parameter]
-    waits: str
+    syncs: str
     known: Mapping[str, str]
-    planned: Sequence[str]
+    cacheable: Sequence[str]
     constant: Sequence[str]
     long: Sequence[str]
     header: str
@@ -110,9 +110,9 @@ def op(
     arguments: str,
     results: str = "",
     *,
-    waits: str = "False",
+    syncs: str = "False",
     known: Mapping[str, str] | None = None,
-    planned: Sequence[str] = (),
+    cacheable: Sequence[str] = (),
     constant: Sequence[str] = (),
     long: Sequence[str] = (),
     header: str = "ops",
@@ -120,13 +120,13 @@ def op(
 ) -> Op:
     """Declare an op, which is the C++ function of the same name in the family's `header`.
 
-    `waits` is a Python expression of the arguments: whether the host waits for the device. `known`
+    `syncs` is a Python expression of the arguments: whether the host syncs with the device. `known`
     gives such an expression for a count, which is None when only the data can tell. Other ops may
-    keep private layouts of the `planned` results, and this op of its `constant` arguments. The axes
-    of `long` arguments may pass the limit on rows. Each header is one translation unit.
+    keep private layouts of the `cacheable` results, and this op of its `constant` arguments. The
+    axes of `long` arguments may pass the limit on rows. Each header is one translation unit.
     """
     items = list(_parse(arguments)), list(_parse(results))
-    return Op(doc, *items, parameters, waits, known or {}, planned, constant, long, header)
+    return Op(doc, *items, parameters, syncs, known or {}, cacheable, constant, long, header)
 
 
 def _parse(text: str) -> Iterator[Item]:

@@ -17,7 +17,7 @@ class Lookup(Family):
         "int32 coords[n, d + 1], ints shape[d], int batch_size, int32 targets[m, d + 1],"
         "ints kernel[d], ints stride[d], ints padding[d], ints dilation[d], bool transposed",
         "int32 table[m, prod(kernel)]",
-        planned=["table"],
+        cacheable=["table"],
         D=Constant("d", (1, 2, 3, 4)),
     )
 
@@ -25,7 +25,7 @@ class Lookup(Family):
         "The rows at which `keep` is set. With `padded`, -1 fills up to all n of them.",
         "bool keep[n], bool padded",
         "int32 rows[m]",
-        waits="not padded",
+        syncs="not padded",
         known={"m": "n if padded else None"},
     )
 

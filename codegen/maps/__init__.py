@@ -21,8 +21,8 @@ class Maps(Family):
         "The table of a centred kernel whose outputs are its inputs.",
         f"{_SITES}, ints kernel[d], ints dilation[d], bool check, bool padded",
         "int32 table[n, prod(kernel)], int32 report[3]",
-        waits="check and not padded",
-        planned=["table"],
+        syncs="check and not padded",
+        cacheable=["table"],
         I=INTEGERS,
         D=_AXES,
     )
@@ -35,9 +35,9 @@ class Maps(Family):
         f"{_SITES}, ints out_shape[d], ints kernel[d], ints stride[d], ints padding[d],"
         "ints dilation[d], bool transposed, bool check, int? capacity",
         "int32 table[m, prod(kernel)], int32 out_coords[m, d + 1], int32 report[3]",
-        waits="capacity is None",
+        syncs="capacity is None",
         known={"m": "capacity"},
-        planned=["table"],
+        cacheable=["table"],
         I=INTEGERS,
         D=_AXES,
     )
@@ -46,5 +46,5 @@ class Maps(Family):
         "The table from input rows to output rows.",
         "int32 table[m, k], int inputs",
         "int32 reverse[inputs, k]",
-        planned=["reverse"],
+        cacheable=["reverse"],
     )

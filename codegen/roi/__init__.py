@@ -22,7 +22,7 @@ class Roi(Family):
         "Each point in each box, sorted by cell and row, or -1 past a cell's first `limit`.",
         f"{_REGIONS}, ints size[3], int limit, int? capacity",
         "int64 cells[pairs], int64 rows[pairs], bool lost[b, r]",
-        waits="capacity is None",
+        syncs="capacity is None",
         known={"pairs": "capacity"},
         T=REALS,
     )

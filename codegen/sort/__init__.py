@@ -28,7 +28,7 @@ class Sort(Family):
         "The distinct rows without a negative entry, sorted; each row's place or -1; their counts.",
         "I coords[n, k]",
         "I unique[m, k], int64 inverse[n], int32 counts[m]",
-        waits="True",
+        syncs="True",
         I=INTEGERS,
     )
 
@@ -36,7 +36,7 @@ class Sort(Family):
         "The batch index above the cell's place on the curve, or -1 for a batch that does not fit.",
         "I coords[n, k], Curve order, int bits, bool check",
         "int64 codes[n]",
-        waits="check",
+        syncs="check",
         header="serialize",
         I=INTEGERS,
         K=Constant("k", (2, 3, 4, 5)),

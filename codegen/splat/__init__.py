@@ -13,7 +13,7 @@ class Splat(Family):
         "A positive `floor` divides the volumes by the densities, or by itself where greater.",
         f"{_INPUTS}, ints shape[3], {_RULE}, float floor",
         "T volumes[b, c, *shape], T densities[b, 1, *shape]",
-        waits="grid_sizes is not None",
+        syncs="grid_sizes is not None",
         T=REALS,
         I=INTEGERS,
     )

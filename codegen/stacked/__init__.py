@@ -36,7 +36,7 @@ class Stacked(Family):
         "float32 points[n, 3], int64 offsets[bounds], float32 queries[m, 3], "
         "int64 query_offsets[bounds], float radius, bool ball, int limit, ints grid[3], bool first",
         "int32 triples[t, 3], int32 starts[m + 1]",
-        waits="True",
+        syncs="True",
     )
 
     nearest_listed = op(

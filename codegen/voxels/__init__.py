@@ -29,9 +29,9 @@ class Voxels(Family):
         "bool dense, bool means, bool slots, bool padded",
         "T features[m, max_points if dense else 1, c], int32 coords[m, d + 1], int32 counts[m],"
         "int64 point_voxel[n], int32 point_slot[n if slots else 0]",
-        waits="not padded",
+        syncs="not padded",
         known={"m": "torch.sym_max(bounds - 1, 1) * max_voxels if padded else None"},
-        planned=["coords"],
+        cacheable=["coords"],
         T=REALS,
         D=_AXES,
     )

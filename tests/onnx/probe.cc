@@ -3,7 +3,7 @@
 
 namespace vx::onnx {
 
-// Copies `x` into a planned result.
+// Copies `x` into a cacheable result.
 void make(Call& call) {
   const Tensor x = call.read<Tensor>(0);
   int64_t* table = call.output<int64_t>(0, DType::int64, shape_of(x));

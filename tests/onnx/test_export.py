@@ -239,12 +239,11 @@ def test_memory_is_flat_over_a_thousand_scans(path):
     assert memory.resident_bytes() - before < 4 << 20
 
 
-def test_the_library_is_found_without_torch_and_the_package_loads_later():
+def test_the_library_is_found_without_torch():
     code = """
-import sys, voxelops.onnx
-print(voxelops.onnx.library_path(), "torch" in sys.modules, hasattr(voxelops, "nothing"))
-from voxelops import nn, voxelize
-print(voxelops.nn is nn, sys.modules["torch"].ops.voxelops.convolve)
+import sys
+sys.modules["torch"] = None
+import voxelops.onnx
+print(voxelops.onnx.library_path())
 """
-    found = python("-c", code).stdout.splitlines()
-    assert found == [f"{voxelops.onnx.library_path()} False False", "True voxelops.convolve"]
+    assert python("-c", code).stdout.splitlines() == [voxelops.onnx.library_path()]

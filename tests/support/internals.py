@@ -10,7 +10,7 @@ import torch
 
 from voxelops import _check
 from voxelops._ops import stacked as stacked
-from voxelops._runtime import host
+from voxelops._runtime import cache, extensions, native
 from voxelops._sparse import sites
 from voxelops.compat._hook.served import EXTENSIONS, OVERLAYS
 
@@ -19,12 +19,12 @@ CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 
 def has_cuda():
     """Whether the cuda target is built. Asking does not load it."""
-    return host.has_cuda()
+    return extensions.has_cuda()
 
 
 def use_isa(name):
     """Chooses the CPU's kernels, among `build_info()["instruction_sets"]`."""
-    host.cpu.use_isa(name)
+    native.cpu.use_isa(name)
 
 
 @contextmanager
@@ -62,26 +62,24 @@ def weak_sites(x):
 
 def exported_names(device_type):
     """What the native module of "cpu" or "cuda" exports."""
-    return set(dir(host.module_for(device_type)))
+    return set(dir(native.module_for(device_type)))
 
 
 def ask_a_cpu_only_build_for_cuda():
     """Does what a CUDA tensor would, as if the cuda target had not been built."""
-    unbuilt = mock.patch.object(host, "has_cuda", return_value=False)
-    with unbuilt, mock.patch.dict(host.modules):
-        host.modules.pop("cuda", None)
-        host.module_for("cuda")
+    with mock.patch.object(extensions, "has_cuda", return_value=False):
+        extensions.load.__wrapped__("cuda")
 
 
 def pretend_scope(stream, capture=0):
     """CPU tensors count as being on this CUDA stream, and inside this capture unless it is 0."""
-    return mock.patch.object(host, "scope", return_value=(stream, capture))
+    return mock.patch.object(cache, "stream_key", return_value=(stream, capture))
 
 
 @contextmanager
 def layouts_derived():
     """Yields a list with an entry for each private layout, such as a plan, that ops then make."""
-    with mock.patch.object(host, "remember", wraps=host.remember) as remember:
+    with mock.patch.object(native, "remember", wraps=cache.remember) as remember:
         yield remember.call_args_list
 
 
@@ -94,7 +92,7 @@ def served(path):
 
 def call_the_cuda_module():
     """Starts an op of the cuda target on device 0, without asking torch for a GPU."""
-    host.module_for("cuda").count_bits(1, 0, 0, torch.zeros(0, dtype=torch.int32))
+    native.module_for("cuda").count_bits(1, 0, 0, torch.zeros(0, dtype=torch.int32))
 
 
 def native_calls(call, device_type="cpu"):
@@ -102,14 +100,15 @@ def native_calls(call, device_type="cpu"):
 
     The thread count, the device's index and the stream come before the op's own arguments.
     """
-    module = host.module_for(device_type)
+    module = native.module_for(device_type)
 
     class Changed:
         def __getattr__(self, name):
-            real = getattr(module, name)
-            return real if name == "capture_id" else lambda *args: call(name, real, *args)
+            return lambda *args: call(name, getattr(module, name), *args)
 
-    return mock.patch.dict(host.modules, {device_type: Changed()})
+    if device_type == "cpu":
+        return mock.patch.object(native, "cpu", Changed())
+    return mock.patch.object(native, "module_for", return_value=Changed())
 
 
 def native_results(change, device_type="cpu"):
@@ -127,12 +126,12 @@ def check(device, entered, rows, only=None):
 @contextmanager
 def weights_packed():
     """Yields a list of the shapes of the weights whose packed form is then made and kept."""
-    shapes, remember = [], host.remember
+    shapes, remember = [], cache.remember
 
     def spy(tensor, key, value):
         if tensor.ndim > 2:
             shapes.append(tensor.shape)
         remember(tensor, key, value)
 
-    with mock.patch.object(host, "remember", spy):
+    with mock.patch.object(native, "remember", spy):
         yield shapes

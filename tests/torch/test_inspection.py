@@ -110,6 +110,8 @@ def test_everything_public_has_a_docstring_of_its_own(module):
 @every_module
 def test_everything_public_has_source(module):
     def has_source(value):
+        if inspect.isclass(value) and hasattr(inspect.getmodule(value), "__path__"):
+            return True  # named by its package for pickles, so `inspect` looks in the wrong file
         try:
             # Functions may come from a factory, whose text has another name.
             return value.__name__ in inspect.getsource(value) or inspect.isfunction(value)

@@ -9,7 +9,7 @@ import torch
 
 from voxelops._check.cases import all_cases
 from voxelops._check.running import Device, outcome, reference
-from voxelops._runtime import host
+from voxelops._runtime import extensions, native
 from voxelops._runtime.info import build_info
 
 __all__ = ["Device", "available_devices", "listed", "report"]
@@ -31,8 +31,8 @@ def listed(facts: Mapping[str, Any]) -> str:
 def _facts(devices: Sequence[Device]) -> dict[str, Any]:
     facts = build_info() | {"platform": platform.platform(), "python": platform.python_version()}
     facts |= {"torch": torch.__version__, "torch_cuda": torch.version.cuda or "none"}
-    if host.has_cuda():
-        versions = host.module_for("cuda").versions()
+    if extensions.has_cuda():
+        versions = native.module_for("cuda").versions()
         for name, number in zip(("cuda_runtime", "cuda_driver"), versions, strict=True):
             facts[name] = f"{number // 1000}.{number % 1000 // 10}" if number else "none"
     for device in devices:
@@ -70,6 +70,6 @@ def report(devices: Sequence[Device], rows: int) -> int:
     count, names = sum(map(len, faults.values())), [device.name for device in devices]
     verdict = f"{count} FAILED" if faults else "All passed"
     print(f"{verdict} on {', '.join(names)}, in {time.perf_counter() - start:.0f} s.")
-    if host.has_cuda() and names == ["cpu"]:
+    if extensions.has_cuda() and names == ["cpu"]:
         print("torch sees no GPU, so the CUDA kernels were not checked.")
     return int(bool(faults))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from voxelops._check.cases import Case
-from voxelops._runtime import host
+from voxelops._runtime import extensions
 
 # Of a tensor's largest value. Sums run in another order on each device.
 _TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -37,14 +37,14 @@ def _run(case: Case, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def reference(case: Case) -> list[Tensor]:
     """On the CPU, with one thread and no optional instructions."""
-    threads, isa = torch.get_num_threads(), host.cpu.active_isa()
+    threads, isa = torch.get_num_threads(), extensions.cpu.active_isa()
     try:
         torch.set_num_threads(1)
-        host.cpu.use_isa("baseline")
+        extensions.cpu.use_isa("baseline")
         return _run(case, case.tensors)
     finally:
         torch.set_num_threads(threads)
-        host.cpu.use_isa(isa)
+        extensions.cpu.use_isa(isa)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from voxelops import _kernels
 from voxelops._ops.maps import KernelMap, checked_features
-from voxelops._runtime import checks, host
+from voxelops._runtime import checks, torch_private
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear, no_gradient, tangent
 
 
@@ -48,7 +48,7 @@ def _usual_channels(features: Any, weight: Any, map: Any, bias: Any, groups: Any
     """
     if (
         torch.compiler.is_compiling()
-        or torch._C._is_any_autocast_enabled()
+        or torch_private.is_any_autocast_enabled()
         or not (type(map) is KernelMap and map._version is None and not map.transposed)
         or not (type(features) is Tensor and type(weight) is Parameter and type(groups) is int)
         or not (bias is None or type(bias) is Parameter)
@@ -103,7 +103,7 @@ def operands(
         bias = checks.tensor("bias", bias, checks.FLOATS, "Cout")
         if bias.shape[0] != out_channels:
             raise ValueError(f"bias must have {out_channels} entries, got {bias.shape[0]}")
-    if torch._C._is_any_autocast_enabled():
+    if torch_private.is_any_autocast_enabled():
         features, weight, bias = _autocast(features, weight, bias)
     dtype = features.dtype
     if weight.dtype != dtype:
@@ -128,7 +128,7 @@ def _autocast(
 
 
 def allows_tf32(features: Tensor) -> bool:
-    return host.is_remote(features) and features.dtype == torch.float32 and _tf32_switch()
+    return features.is_cuda and features.dtype == torch.float32 and _tf32_switch()
 
 
 def _tf32_switch() -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._runtime import checks, host
+from voxelops._runtime import checks, native
 from voxelops._runtime.names import public
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class HashTable:
             device = torch.device(device)
         except RuntimeError:
             raise ValueError(f"device must be a cpu or cuda device, got {device!r}") from None
-        host.module_for(device.type)
+        native.module_for(device.type)
         keys, values = (torch.empty(0, dtype=t, device=device) for t in (key_dtype, value_dtype))
         self._storage = _stored(keys, values, capacity)
         self._stream = torch.cuda.current_stream(keys.device) if keys.is_cuda else None

@@ -8,7 +8,7 @@ from torch import Tensor
 from voxelops import _kernels
 from voxelops._ops.maps import Geometry, geometry
 from voxelops._ops.scatter import gather
-from voxelops._runtime import checks
+from voxelops._runtime import checks, torch_private
 from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
 
 
@@ -65,7 +65,7 @@ def _to_weights(features: Tensor, table: Tensor, values: Tensor) -> Tensor:
 def _saved(call: Call) -> Tensors:
     """The rows themselves are needed only for the weights' derivative."""
     name = "features" if "features" in vars(call) else "values"
-    needed = call.weights.requires_grad or torch.autograd.forward_ad._current_level >= 0
+    needed = call.weights.requires_grad or torch_private.in_forward_mode()
     rows = getattr(call, name) if needed else None
     return {"table": call.table, "weights": call.weights, name: rows}
 

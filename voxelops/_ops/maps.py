@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._runtime import checks, host
+from voxelops._runtime import cache, checks
 from voxelops._runtime.names import public
 
 Sizes = int | Sequence[int]
@@ -292,15 +292,15 @@ def identity_map(coords: Tensor, shape: tuple[int, ...]) -> KernelMap:
     return map_of(table, coords, shape, coords, shape, (1,) * len(shape), False, True)
 
 
-def vouch(coords: Tensor, shape: Sequence[int], batch_size: int) -> None:
-    """Note that these rows are distinct and in range, where checking them would be a wait."""
-    if host.is_stamped(coords):
-        host.adopt(coords)
-        host.remember(coords, "bounds", (batch_size, *shape))
+def mark_validated(coords: Tensor, shape: Sequence[int], batch_size: int) -> None:
+    """Note that these rows are distinct and in range, where checking them would be a sync."""
+    if cache.trusts_version(coords):
+        cache.mark_cacheable(coords)
+        cache.remember(coords, "bounds", (batch_size, *shape))
 
 
-def is_vouched(coords: Tensor, shape: Sequence[int], batch_size: int) -> bool:
-    known, bounds = host.recall(coords, "bounds"), (batch_size, *shape)
+def is_validated(coords: Tensor, shape: Sequence[int], batch_size: int) -> bool:
+    known, bounds = cache.recall(coords, "bounds"), (batch_size, *shape)
     return known is not None and all(a <= b for a, b in zip(known, bounds, strict=False))
 
 

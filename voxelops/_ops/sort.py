@@ -7,7 +7,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.scatter import REDUCTIONS, gather, scatter
-from voxelops._runtime import checks, host
+from voxelops._runtime import checks, readback
 
 _has_warned = False
 
@@ -58,8 +58,8 @@ def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tu
     checks.choice("reduce", reduce, REDUCTIONS)
     checks.same_device(features=features, coords=coords)
     checks.same_rows("coords", coords, features.shape[0], "features")
-    watching = host.has_values(coords) and (not _has_warned or torch.is_warn_always_enabled())
-    lowest = host.sent(coords.min()) if watching and coords.numel() else None
+    watching = readback.has_values(coords) and (not _has_warned or torch.is_warn_always_enabled())
+    lowest = readback.to_host_async(coords.min()) if watching and coords.numel() else None
     unique, inverse, _ = unique_coords(coords)
     if lowest is not None and int(lowest) < -1:
         _warn_of_negatives(int(lowest))

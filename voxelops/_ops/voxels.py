@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.maps import vouch
+from voxelops._ops.maps import mark_validated
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
 from voxelops._runtime.names import public
@@ -193,7 +193,7 @@ def voxelize(
         bool(pad),
     )
     if not pad:
-        vouch(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
+        mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
         features = features.squeeze(1)
     if features.dtype != joined.dtype:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxelops._runtime import torch_private
+
 # Rows are numbered in 32 bits, with a little room for sentinels.
 MAX_ROWS = 2**31 - 1024
 MAX_EXTENT = 2**31 - 1
@@ -16,6 +18,10 @@ INTEGERS = (torch.int32, torch.int64)
 KEYS = (*INTEGERS, torch.uint32, torch.uint64)
 WHOLE = (*KEYS, torch.int16, torch.uint16, torch.int8, torch.uint8, torch.bool)
 MOVABLE = (*FLOATS, *WHOLE)
+
+
+class DuplicateCoordinatesError(ValueError):
+    """Two rows name one site."""
 
 
 def tensor(
@@ -78,7 +84,7 @@ def rows(name: str, count: int) -> None:
 
 def same_rows(name: str, value: Tensor, count: int, other: str) -> None:
     if torch.compiler.is_compiling():
-        torch._check(value.shape[0] == count)  # sizes may be unknown until the graph runs
+        torch_private.check(value.shape[0] == count)  # sizes may be unknown until the graph runs
     elif value.shape[0] != count:
         raise ValueError(f"{name} must have {count} rows like {other}, got {value.shape[0]}")
 

@@ -6,7 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from voxelops._runtime import torch_private
 
 
 class Call(SimpleNamespace):
@@ -99,7 +100,7 @@ class Derivatives:
         self._split.generate_vmap_rule = True
 
     def apply(self, args: Sequence[Any]) -> Any:
-        transforming = torch._C._are_functorch_transforms_active()
+        transforming = torch_private.is_transforming()
         return (self._split.apply if transforming else self._apply_plain)(*args)
 
     def _setup(self, ctx: Any, args: Sequence[Any], results: Any) -> None:
@@ -118,7 +119,7 @@ class Derivatives:
         ctx.outline, ctx.saved_names = outline, names
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
-        if forward_ad._current_level >= 0:
+        if torch_private.in_forward_mode():
             ctx.is_real = any(result.is_floating_point() for result in results)
             ctx.save_for_forward(*saved)
 
@@ -128,7 +129,7 @@ class Derivatives:
         shapes = {name: values.pop(name) for name in given}
         for name, tensor in zip(ctx.saved_names, ctx.saved_tensors, strict=True):
             # `torch.func.vjp` leaves its wrappers on what was saved.
-            values[name] = None if tensor is None else torch._C._functorch.unwrap_if_dead(tensor)
+            values[name] = None if tensor is None else torch_private.unwrap_if_dead(tensor)
         return Call(shapes=shapes, **values)
 
     def _backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -7,11 +7,9 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.autograd import forward_ad
 from torch.nn import Parameter
 
-from voxelops._runtime import host
+from voxelops._runtime import cache, native, torch_private
 from voxelops._runtime.gradients import Derivatives
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,10 +21,10 @@ _CUDAGRAPH_UNSAFE = [tag for tag in [getattr(torch.Tag, "cudagraph_unsafe", None
 _PLAIN = frozenset({Tensor, Parameter, type(None)})
 
 _is_compiling = torch.compiler.is_compiling
-_is_tracing = torch._C._get_tracing_state
-_is_transforming = torch._C._are_functorch_transforms_active
-_has_modes = torch._C._len_torch_dispatch_stack
-_is_profiling = torch._C._autograd._profiler_enabled
+_is_tracing = torch.jit.is_tracing
+_is_transforming = torch_private.is_transforming
+_has_modes = torch_private.dispatch_modes
+_is_profiling = torch_private.is_profiling
 
 
 def count(known: int | None) -> Any:
@@ -38,26 +36,26 @@ def operator(
     schema: str,
     *,
     results: Sequence[str],
-    planned: Sequence[str],
+    cacheable: Sequence[str],
     constant: Sequence[str],
-    waits: bool | Callable[..., bool],
+    syncs: bool | Callable[..., bool],
 ) -> Callable[[F], F]:
     """Turn a fake kernel into the function that runs the native op of its name.
 
-    An op that only `waits` for some arguments has a second overload, `no_wait`, for the others.
-    torch keeps the first out of CUDA graphs.
+    An op that only `syncs` for some arguments has a second overload, `no_wait`, for the others.
+    torch keeps the first out of CUDA graphs. Exported programs store these names.
     """
 
     def register(fake: F) -> F:
         name, parameters = fake.__name__, inspect.signature(fake).parameters
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
         mutates = "!" in schema
-        run = _runner(name, [results.index(result) for result in planned])
+        run = _runner(name, [results.index(result) for result in cacheable])
         for argument in constant:
-            run = _adopting(run, list(parameters).index(argument))
+            run = _caching(run, list(parameters).index(argument))
 
         def dispatch(args: Sequence[Any]) -> Any:
-            return (no_wait if callable(waits) and not waits(*args) else default)(*args)
+            return (no_wait if callable(syncs) and not syncs(*args) else default)(*args)
 
         def compute(args: Sequence[Any]) -> Any:
             # The dispatcher converts every argument twice, which costs more than a small input.
@@ -77,7 +75,7 @@ def operator(
                 for at in tensors:
                     if args[at] is not None and args[at].requires_grad:
                         return True
-            return forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+            return torch_private.in_forward_mode() and torch_private.is_forward_grad_enabled()
 
         @functools.wraps(fake)
         def call(*args: Any) -> Any:
@@ -93,8 +91,8 @@ def operator(
             def autograd(keys: Any, *args: Any) -> Any:
                 if is_differentiated(args):
                     return derivatives.apply(args)
-                with torch._C._AutoDispatchBelowAutograd():
-                    return defined.redispatch(keys & torch._C._after_autograd_keyset, *args)
+                with torch_private.below_autograd():
+                    return defined.redispatch(keys & torch_private.AFTER_AUTOGRAD, *args)
 
             library.impl(full, untraced(lambda *args: run(args)), "CompositeExplicitAutograd")
             library.impl(full, untraced(autograd), "Autograd", with_keyset=True)
@@ -102,25 +100,25 @@ def operator(
             torch.library.register_fake(defined, fake, lib=library)
             return defined
 
-        default = define("default", _CUDAGRAPH_UNSAFE if waits else [])
-        no_wait = define("no_wait", []) if callable(waits) else default
+        default = define("default", _CUDAGRAPH_UNSAFE if syncs else [])
+        no_wait = define("no_wait", []) if callable(syncs) else default
         return cast(F, call)
 
     return register
 
 
-def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
-    if not planned:
-        return functools.partial(host.run, name)
+def _runner(name: str, cacheable: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
+    if not cacheable:
+        return functools.partial(native.run, name)
 
     def run(args: Sequence[Any]) -> Any:
         if torch.is_inference_mode_enabled():
             # Such results are cached, and an inference tensor has no version and cannot be saved.
             with torch.inference_mode(False), torch.no_grad():
                 return run(args)
-        results = host.run(name, args)
-        for at in planned:
-            host.adopt(results[at] if isinstance(results, tuple) else results)
+        results = native.run(name, args)
+        for at in cacheable:
+            cache.mark_cacheable(results[at] if isinstance(results, tuple) else results)
         return results
 
     return run
@@ -128,18 +126,18 @@ def _runner(name: str, planned: Sequence[int]) -> Callable[[Sequence[Any]], Any]
 
 def untraced(kernel: F) -> F:
     """Runs as plain Python under torch.compile, which would otherwise trace it after a break."""
-    return cast(F, _disable_dynamo(kernel))
+    return cast(F, torch_private.disable_dynamo(kernel))
 
 
-def _adopting(run: Callable[[Sequence[Any]], Any], at: int) -> Callable[[Sequence[Any]], Any]:
+def _caching(run: Callable[[Sequence[Any]], Any], at: int) -> Callable[[Sequence[Any]], Any]:
     """Here and not in the caller, so that graphs and exported files keep their layouts too."""
 
-    def adopt_and_run(args: Sequence[Any]) -> Any:
-        if not host.is_adopted(args[at]) and not args[at].is_inference():
-            host.adopt(args[at])
+    def mark_and_run(args: Sequence[Any]) -> Any:
+        if not cache.is_cacheable(args[at]) and not args[at].is_inference():
+            cache.mark_cacheable(args[at])
         return run(args)
 
-    return adopt_and_run
+    return mark_and_run
 
 
 def _refuse_tracing(*_args: Any, **_kwargs: Any) -> NoReturn:

@@ -6,7 +6,7 @@ import torch
 
 from voxelops import _kernels
 from voxelops._ops.scatter import gather
-from voxelops._runtime import checks, host
+from voxelops._runtime import cache, checks
 from voxelops._sparse.padding import Capacity, Padding
 from voxelops._sparse.sites import Sites, require_same
 from voxelops._sparse.tensor import SparseTensor, checked_rows
@@ -52,7 +52,7 @@ def collate(tensors: Sequence[SparseTensor]) -> SparseTensor:
             gather(features, rows, check=False),
         )
     shape = tuple(max(extents) for extents in zip(*(s.shape for s in sites), strict=True))
-    joined = Sites(host.lasting_copy(coords), shape, batch_size, True, sites[0].padded)
+    joined = Sites(cache.cacheable_copy(coords), shape, batch_size, True, sites[0].padded)
     out = tensors[0]._moved(features, joined)
     if capacities := [x._padding.capacity for x in tensors if x._padding is not None]:
         out._padding = _with_reports(Padding(_total(capacities)), tensors, sites)

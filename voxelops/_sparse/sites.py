@@ -9,7 +9,7 @@ from voxelops import _kernels
 from voxelops._ops.lookup import map_onto
 from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry, map_of
 from voxelops._ops.scatter import gather
-from voxelops._runtime import host
+from voxelops._runtime import cache, readback, torch_private
 
 
 class Sites:
@@ -40,7 +40,7 @@ class Sites:
         self._onto: dict[tuple[Any, ...], tuple[KernelMap, Tensor]] = {}
 
     def _key(self, window: Geometry, capacity: int | None = None) -> tuple[Any, ...]:
-        scope = None if torch.compiler.is_compiling() else host.scope(self.coords)
+        scope = None if torch.compiler.is_compiling() else cache.stream_key(self.coords)
         return *window, capacity, scope
 
     def mapped(self, window: Geometry, capacity: int | None = None) -> tuple[KernelMap, "Sites"]:
@@ -98,7 +98,7 @@ class Sites:
 
         The count is on its way to the host, and is there once `mapped` has made the window's map.
         """
-        if max(window.stride) == 1 or self.padded or not host.has_values(self.coords):
+        if max(window.stride) == 1 or self.padded or not readback.has_values(self.coords):
             return None
         if self._key(window) in self._maps:
             return None
@@ -111,7 +111,7 @@ class Sites:
             if spare and not overhang and first < extent:
                 beyond = self.coords[:, axis] >= first
                 lost = beyond if lost is None else lost | beyond
-        return None if lost is None else host.sent(lost.count_nonzero())
+        return None if lost is None else readback.to_host_async(lost.count_nonzero())
 
     def valid_coords(self) -> Tensor:
         """The coordinates, after a check. Where that cannot raise, a bad row becomes padding."""
@@ -125,7 +125,7 @@ class Sites:
 
     def subset(self, rows: Tensor, alone: bool = False) -> "Sites":
         """The sites of distinct rows, where -1 is padding. `alone` makes them a batch of one."""
-        coords = host.lasting_copy(gather(self.valid_coords(), rows, -1, check=False))
+        coords = cache.cacheable_copy(gather(self.valid_coords(), rows, -1, check=False))
         if alone:
             coords[:, 0].clamp_(max=0)
         chosen = Sites(coords, self.shape, 1 if alone else self.batch_size, True, self.padded)
@@ -175,8 +175,8 @@ def require_same(a: Sites, b: Sites, message: str) -> None:
     if a is b:
         return
     if can_compare(a):
-        if not host.same_integers(a.coords, b.coords):
+        if not readback.same_integers(a.coords, b.coords):
             raise ValueError(message)
         return
-    torch._check_value(a.coords.shape[0] == b.coords.shape[0], lambda: message)
-    torch._assert_async((a.coords == b.coords).all(), message)
+    torch_private.check_value(a.coords.shape[0] == b.coords.shape[0], lambda: message)
+    torch_private.assert_async((a.coords == b.coords).all(), message)

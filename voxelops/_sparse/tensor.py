@@ -13,7 +13,7 @@ from torch import Tensor
 from voxelops import _kernels
 from voxelops._ops import lookup, maps
 from voxelops._ops.scatter import gather
-from voxelops._runtime import checks, host
+from voxelops._runtime import cache, checks, readback
 from voxelops._runtime.names import public
 from voxelops._sparse.padding import Padding, checked_capacity, raise_report
 from voxelops._sparse.sites import Sites, Step, can_compare
@@ -73,11 +73,11 @@ class SparseTensor(_Fields):
         if self._coords is None:
             sites = self._sites
             assert sites is not None
-            self._coords = host.lasting_copy(sites.coords)
+            self._coords = cache.cacheable_copy(sites.coords)
             if can_compare(sites):
                 self._stamp = _stamp_of(self._coords)
                 if sites.checked:
-                    maps.vouch(self._coords, sites.shape, sites.batch_size)
+                    maps.mark_validated(self._coords, sites.shape, sites.batch_size)
         return self._coords
 
     @coords.setter
@@ -91,9 +91,9 @@ class SparseTensor(_Fields):
         shape, padded = maps.checked_shape(self.spatial_shape), self._padding is not None
         batch_size = checks.integer("batch_size", self.batch_size)
         coords = maps.checked_coords(self.coords, len(shape))
-        sites = Sites(host.lasting_copy(coords), shape, batch_size, False, padded)
+        sites = Sites(cache.cacheable_copy(coords), shape, batch_size, False, padded)
         if can_compare(sites):
-            sites.checked = maps.is_vouched(coords, shape, batch_size)
+            sites.checked = maps.is_validated(coords, shape, batch_size)
             self._sites, self._stamp = sites, _stamp_of(coords)
         return sites
 
@@ -112,7 +112,7 @@ class SparseTensor(_Fields):
         if self._stamp is not None and self._stamp == _stamp_of(held):
             return True
         # By value, which sees edits through NumPy too.
-        return host.same_integers(sites.coords, held)
+        return readback.same_integers(sites.coords, held)
 
     def _moved(self: Self, features: Tensor, sites: Sites, steps: tuple[Step, ...] = ()) -> Self:
         """What a layer makes of this tensor."""
@@ -310,7 +310,7 @@ class SparseTensor(_Fields):
         if not isinstance(other, SparseTensor):
             return self._combined(operator.add, other)  # type: ignore[no-any-return]
         a, b = addable([self, other])
-        if a is b or (can_compare(a) and host.same_integers(a.coords, b.coords)):
+        if a is b or (can_compare(a) and readback.same_integers(a.coords, b.coords)):
             result = self._moved(self.features + other.features, a, self._steps)
         elif can_compare(a):
             result = self._moved(*add_on_union([self.features, other.features], [a, b])[:2])
@@ -357,9 +357,9 @@ class SparseTensor(_Fields):
 
 def _stamp_of(coords: Tensor) -> tuple[Any, ...] | None:
     """What shows an edit of coordinates whose values only a wait would show."""
-    if not host.is_stamped(coords) or coords.is_inference():
+    if not cache.trusts_version(coords) or coords.is_inference():
         return None
-    return coords.data_ptr(), coords._version, host.scope(coords)
+    return cache.version_key(coords)
 
 
 def addable(tensors: Sequence[SparseTensor]) -> list[Sites]:

@@ -6,7 +6,7 @@
   `identity_map` make maps of them. `convolve` takes a weight in any order of axes.
 - `Sites` are coordinates with their cached maps, and a `Step` is a layer's move between two of
   them, which `inverse_of` undoes. `addable` and `add_on_union` add features on different sites.
-  What is cached on sites has to be a `lasting_copy`. `DuplicateCoordinatesError` lets a peer that
+  What is cached on sites has to be a `cacheable_copy`. `DuplicateCoordinatesError` lets a peer that
   tolerates duplicates merge them.
 - A subclass of `SparseTensor` finds its sites with `_current_sites()`, and overrides `_moved`,
   which gives a layer's result. It holds its coordinates in `_coords` and its sites in `_sites`.
@@ -36,7 +36,8 @@ from voxelops._ops.maps import (
 )
 from voxelops._ops.pool import sparse_sum_pool
 from voxelops._runtime import checks
-from voxelops._runtime.host import DuplicateCoordinatesError, lasting_copy
+from voxelops._runtime.cache import cacheable_copy
+from voxelops._runtime.checks import DuplicateCoordinatesError
 from voxelops._runtime.names import public
 from voxelops._runtime.operators import untraced
 from voxelops._sparse import Sites, Step
@@ -60,6 +61,7 @@ __all__ = [
     "addable",
     "blend_rows",
     "build_map",
+    "cacheable_copy",
     "check_channels",
     "checked_boxes",
     "checked_coords",
@@ -74,7 +76,6 @@ __all__ = [
     "group_norm",
     "identity_map",
     "inverse_of",
-    "lasting_copy",
     "promise_rows",
     "public",
     "reversed_map",

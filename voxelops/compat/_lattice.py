@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap, unique_coords
+from voxelops._runtime import torch_private
 from voxelops.compat._core import (
     Geometry,
     Sites,
+    cacheable_copy,
     checks,
     corners,
     find_rows,
     geometry,
-    lasting_copy,
     promise_rows,
 )
 
@@ -58,7 +59,7 @@ def is_exporting() -> bool:
 def require(holds: Tensor, message: str) -> None:
     """Raise unless all of `holds` is true. An exported program checks that in each run."""
     if is_exporting():
-        torch._assert_async(holds.all(), message)
+        torch_private.assert_async(holds.all(), message)
     elif not holds.all():
         raise ValueError(message)
 
@@ -67,8 +68,8 @@ def batch_size_of(batch: Tensor) -> int:
     """One more than the highest batch index, or 0 if there is none."""
     size: Any = (torch.nn.functional.pad(batch, (0, 1), value=-1).amax(0).long() + 1).item()
     if is_exporting():
-        torch._check(size >= 0)
-        torch._check(size <= checks.MAX_EXTENT)
+        torch_private.check(size >= 0)
+        torch_private.check(size <= checks.MAX_EXTENT)
     return size  # type: ignore[no-any-return]
 
 
@@ -134,7 +135,7 @@ class Lattice:
         if is_exporting():  # so that no other op fails on a stray row before its check has run
             cells = cells.clamp(min=0)
         merged = merge(cells)
-        cells = lasting_copy(cells if merged is None else cells[merged.first])
+        cells = cacheable_copy(cells if merged is None else cells[merged.first])
         return Lattice(Sites(cells, shape, batch_size, checked=True), low, stride), merged
 
     @property
@@ -149,7 +150,7 @@ class Lattice:
     @functools.cached_property
     def flipped(self) -> "Lattice":
         """The same rows with their axes reversed, for kernels whose first axis is the fastest."""
-        cells, shape = lasting_copy(flip_axes(self.sites.coords)), self.sites.shape[::-1]
+        cells, shape = cacheable_copy(flip_axes(self.sites.coords)), self.sites.shape[::-1]
         sites = Sites(cells, shape, self.sites.batch_size, checked=True)
         return Lattice(sites, self.low[::-1], self.stride[::-1])
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from voxelops._ops.maps import Geometry, KernelMap
-from voxelops._runtime import checks
+from voxelops._runtime import checks, torch_private
 from voxelops._sparse import SparseTensor, Step
 
 _warned: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -95,7 +95,7 @@ def promise_rows(layer: torch.nn.Module, features: Tensor) -> Tensor:
     So a compiled layer promises more, and the graph raises if an input breaks the promise.
     """
     if torch.compiler.is_compiling():
-        torch._check(features.shape[0] > int(layer.training))
+        torch_private.check(features.shape[0] > int(layer.training))
     return features
 
 

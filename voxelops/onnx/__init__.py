@@ -16,7 +16,7 @@ __all__ = ["export", "library_path"]
 def library_path() -> str:
     """The custom operators, for `SessionOptions.register_custom_ops_library`.
 
-    A program that begins with `import voxelops.onnx` gets this without importing torch.
+    It works where torch is not installed, too.
     """
     for path in Path(__file__).resolve().parent.glob("libvoxelops_onnx.*"):
         return str(path)

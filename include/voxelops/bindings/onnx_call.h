@@ -20,7 +20,7 @@ struct Argument {
 
 struct Result {
   const char* name;
-  bool planned;
+  bool cacheable;
 };
 
 class Call;
@@ -86,7 +86,7 @@ struct Node {
   const ort::MemoryInfo* memory;
   int device;
   std::vector<Input> inputs;
-  std::vector<Edge*> planned;
+  std::vector<Edge*> cacheable;
   std::vector<bool> flags;
   std::vector<std::string> texts;
 
@@ -108,7 +108,7 @@ struct Node {
             " outputs, got ", results);
     for (size_t at = 0; at < results; ++at) {
       const std::string name = ort::get_text(ort::KernelInfo_GetOutputName, info, at);
-      planned.push_back(op.results[at].planned ? &session->edge(name) : nullptr);
+      cacheable.push_back(op.results[at].cacheable ? &session->edge(name) : nullptr);
     }
     for (size_t at = 0; at < inputs.size(); ++at) {
       const std::string name = ort::get_text(ort::KernelInfo_GetInputName, info, at);
@@ -295,7 +295,7 @@ class Call final : public Context, cpu::Pool {
     // The file says which type the output has.
     const Array made = array_of(value, name);
     if (made.dtype != dtype) refuse_dtype(name, dtype_name(dtype).c_str(), made.dtype);
-    if (Edge* edge = node_.planned[slot]) edge->written(made.data);
+    if (Edge* edge = node_.cacheable[slot]) edge->written(made.data);
     return made.data;
   }
 

@@ -1,5 +1,5 @@
 // The pybind11 binding: one call of an op on torch tensors, which it reads through their Python
-// attributes and so needs no libtorch. `voxelops/_runtime/host.py` is the other side.
+// attributes and so needs no libtorch. `voxelops/_runtime/native.py` is the other side.
 #pragma once
 
 // That check costs a small op an eighth of its time.
@@ -17,7 +17,7 @@ namespace vx::python {
 
 namespace py = pybind11;
 
-// `voxelops._runtime.host`, and the names that every call looks up. They live as long as Python.
+// `voxelops._runtime.native`, and the names that every call looks up. They live as long as Python.
 struct Host {
   static py::handle name(const char* text) { return PyUnicode_InternFromString(text); }
 

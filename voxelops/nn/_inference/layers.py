@@ -11,7 +11,7 @@ from torch.nn import Module
 from voxelops import _kernels
 from voxelops._ops.conv import allows_tf32, check_width, operands
 from voxelops._ops.maps import KernelMap, checked_features
-from voxelops._runtime import checks
+from voxelops._runtime import checks, torch_private
 from voxelops.nn._inference.classes import Frozen, is_plain, original_class
 from voxelops.nn._inference.dialects import Dialect, dialect_of
 
@@ -156,7 +156,7 @@ class FrozenConvolution(Frozen):
     def _out_dtype(self, features: Tensor) -> torch.dtype:
         dtype = self._like.dtype if self._is_int8 else self._weight.dtype
         kind = features.device.type
-        if torch._C._is_any_autocast_enabled() and dtype != torch.float64 and kind != "meta":
+        if torch_private.is_any_autocast_enabled() and dtype != torch.float64 and kind != "meta":
             return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
         return dtype
 

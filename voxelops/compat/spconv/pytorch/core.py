@@ -15,9 +15,9 @@ from voxelops.compat._core import (
     Geometry,
     Sites,
     Step,
+    cacheable_copy,
     checks,
     geometry,
-    lasting_copy,
 )
 
 
@@ -216,8 +216,8 @@ def distinct(
         except DuplicateCoordinatesError:
             warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
             coords, inverse, _ = unique_coords(sites.coords)
-            merged = Sites(lasting_copy(coords), sites.shape, sites.batch_size, checked=True)
-            sites.merged = merged, lasting_copy(inverse)
+            merged = Sites(cacheable_copy(coords), sites.shape, sites.batch_size, checked=True)
+            sites.merged = merged, cacheable_copy(inverse)
     if sites.merged is None:
         return x._moved(x.features, sites)
     merged, inverse = sites.merged

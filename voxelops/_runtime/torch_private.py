@@ -1,0 +1,37 @@
+"""Every private name of torch that the package uses. Check these first on a new torch release."""
+
+import torch
+from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
+
+# Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
+check = torch._check
+check_value = torch._check_value
+assert_async = torch._assert_async
+
+# Who else needs to see a call. torch has no public way to ask.
+dispatch_modes = torch._C._len_torch_dispatch_stack
+is_profiling = torch._C._autograd._profiler_enabled
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+
+# torch.func
+is_transforming = torch._C._are_functorch_transforms_active
+is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+unwrap_if_dead = torch._C._functorch.unwrap_if_dead
+
+# What an autograd kernel needs to call the kernel below it.
+below_autograd = torch._C._AutoDispatchBelowAutograd
+AFTER_AUTOGRAD = torch._C._after_autograd_keyset
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+
+# `torch.compiler.disable` would import the compiler, which takes a second.
+disable_dynamo = _disable_dynamo
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def version(tensor: torch.Tensor) -> int:
+    """The count of in-place changes. Writes through `.data` or NumPy do not move it."""
+    return tensor._version
