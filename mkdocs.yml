@@ -56,3 +56,4 @@ nav:
   - Working on it:
       - architecture.md
       - testing.md
+      - simulator.md

@@ -48,12 +48,12 @@ def train(network, batches, loss):
     return list(network.parameters())
 
 
-def test_two_ranks_match_one_process_even_when_one_has_no_rows(tmp_path):
-    torchrun("tests.torch.test_distributed", str(tmp_path))
+def test_two_ranks_match_one_process_even_when_one_has_no_rows(tmp_path, device):
+    torchrun("tests.torch.test_distributed", str(tmp_path), device.type)
     joined = [map(torch.cat, zip(batch(a, 0), batch(b, 1), strict=True)) for a, b in ROWS]
     expected = train(model(), joined, torch.nn.functional.cross_entropy)
     for rank in range(2):
-        assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
+        assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, check_device=False)
 
 
 def test_sync_batch_norm_conversion():
@@ -68,7 +68,8 @@ def test_sync_batch_norm_conversion():
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     rank = torch.distributed.get_rank()
-    wrapped = torch.nn.parallel.DistributedDataParallel(model())
-    parameters = train(wrapped, [batch(rows[rank], 0) for rows in ROWS], shared_loss)
+    wrapped = torch.nn.parallel.DistributedDataParallel(model().to(sys.argv[2]))
+    batches = [[t.to(sys.argv[2]) for t in batch(rows[rank], 0)] for rows in ROWS]
+    parameters = train(wrapped, batches, shared_loss)
     torch.save(parameters, f"{sys.argv[1]}/{rank}.pt")
     torch.distributed.destroy_process_group()

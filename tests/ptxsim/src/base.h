@@ -68,7 +68,7 @@ extern Totals totals;
 constexpr uint64_t kPoison = 0x7ff57ff57ff57ff5;
 void poison(void* data, size_t bytes);
 
-// From the environment; the README lists them.
+// From the environment; docs/simulator.md lists them.
 struct Settings {
   int arch;
   uint64_t memory;
