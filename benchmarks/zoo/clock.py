@@ -19,7 +19,7 @@ _OURS, _TORCH, _NUMPY = (Path(str(module.__file__)).parent for module in (voxelo
 # The first folder that holds a function decides. None leaves its time to the caller.
 _OWNERS = {
     _OURS / "compat" / "_hook": None,
-    _OURS / "compat" / "_mends.py": None,  # the model's own work
+    _OURS / "compat" / "mmdet3d" / "_patches.py": None,  # the model's own work
     _OURS / "compat": "drop-ins",
     _OURS: "ops",
     _TORCH / "nn" / "modules": "model",

@@ -170,7 +170,7 @@ def test_cpu_runs_code_that_names_cuda(python):
     assert printed == ["12"] * 4 + ["3", "meta", "--cpu"]
 
 
-def test_the_zoos_extensions_are_served(python):
+def test_the_zoos_extensions_are_supported(python):
     script = """
         import warnings, voxelops.compat as ours
         ours.install()

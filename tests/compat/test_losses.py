@@ -9,10 +9,10 @@ import torch
 from tests.compat.comparing import filled, on, same
 from tests.support import box_references
 from tests.support import peer_references as rules
-from tests.support.internals import served
+from tests.support.internals import drop_in
 from voxelops.compat import mmcv
 
-EXT = served("mmcv._ext")
+EXT = drop_in("mmcv._ext")
 LOGITS = np.random.default_rng(0).normal(0, 3, (6, 4))
 OPTIONS = {"gamma": 1.5, "alpha": 0.3}
 

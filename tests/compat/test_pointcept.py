@@ -6,7 +6,7 @@ import torch
 
 from tests.compat.comparing import on, same, same_with_gradients
 from tests.support import peer_references as rules
-from tests.support.internals import served
+from tests.support.internals import drop_in
 from voxelops.compat import pointops, torch_cluster, torch_scatter
 
 COUNTS, ASKING = np.array([40, 2, 20]), np.array([6, 3, 25])
@@ -183,5 +183,5 @@ def test_grids(device):
     x, y, z = np.int64(POINTS / [1, 2, 0.75]).T
     same(torch_cluster.grid_cluster(pos + 7, size), x + 3 * (y + 2 * z))
     x, y, z = np.int64(POINTS + 1).T
-    voxel_grid = served("torch_geometric.nn.pool.voxel_grid").voxel_grid
+    voxel_grid = drop_in("torch_geometric.nn.pool.voxel_grid").voxel_grid
     same(voxel_grid(pos, 1, batch, -1, [3, 4]), x + 5 * (y + 6 * (z + 6 * BATCHES[0])))

@@ -8,11 +8,11 @@ import torch
 
 from tests.compat.comparing import filled, on, same, same_when_filled, same_with_gradients
 from tests.support import peer_references as rules
-from tests.support.internals import served
+from tests.support.internals import drop_in
 from voxelops.compat import mmcv
 
-EXT = served("mmcv._ext")
-PCDET = served("pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda")
+EXT = drop_in("mmcv._ext")
+PCDET = drop_in("pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda")
 POINTS, QUERIES = rules.lattice(2, 40), rules.lattice(2, 9, seed=1, side=9)
 PAIRS = list(zip(POINTS, QUERIES, strict=True))
 CLOUD = torch.arange(2)[:, None, None]

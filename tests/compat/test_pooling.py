@@ -8,11 +8,11 @@ import torch
 
 from tests.compat.comparing import filled, on, same, same_when_filled, same_with_gradients
 from tests.support import box_references, point_references
-from tests.support.internals import served
+from tests.support.internals import drop_in
 from voxelops.compat import mmcv
 
-EXT = served("mmcv._ext")
-AWARE = served("pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda")
+EXT = drop_in("mmcv._ext")
+AWARE = drop_in("pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda")
 POINTS = np.random.default_rng(0).uniform(0, 3, (200, 3)).astype(np.float32)
 BOXES = np.float32([[1, 1, 1, 2, 1.5, 2, 0.4], [9, 9, 9, 1, 1, 1, 0], [2, 2, 2, 1, 0.7, 1, -2]])
 STANDING = BOXES - np.float32([0, 0, 0.5, 0, 0, 0, 0]) * BOXES[:, 5:6]
@@ -32,7 +32,7 @@ def test_pooling_into_cells(device, method, mode):
         cells = [reduce(x[rows], 0) if len(rows) else torch.zeros(4) for rows in members]
         return torch.stack(cells).view(3, *size, 4)
 
-    wrapper = served("pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils").RoIAwarePool3dFunction
+    wrapper = drop_in("pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils").RoIAwarePool3dFunction
     for function in (
         partial(mmcv.RoIAwarePool3d(size, 5, mode), standing, points),
         lambda x: wrapper.apply(boxes, points, x, size, 5, mode),
@@ -65,7 +65,7 @@ def test_pooling_points(device):
     smaller = BOXES - np.float32([0, 0, 0, 0.25, 0.5, 0.5, 0])
     given = on(device, *(array[None] for array in (POINTS, features, BOXES, STANDING, smaller)))
     xyz, x, boxes, standing, smaller = given
-    wrapper = served("pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils").RoIPointPool3dFunction
+    wrapper = drop_in("pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils").RoIPointPool3dFunction
     for found in (
         mmcv.RoIPointPool3d(12)(xyz, x, standing),
         wrapper.apply(xyz, x, smaller, [0.25, 0.5, 0.5], 12),
@@ -73,7 +73,7 @@ def test_pooling_points(device):
         same(found[0], pooled)
         same(found[1], empty)
     filled(device, partial(EXT.roipoint_pool3d_forward, xyz, standing, x), pooled, empty)
-    pcdet = served("pcdet.ops.roipoint_pool3d.roipoint_pool3d_cuda")
+    pcdet = drop_in("pcdet.ops.roipoint_pool3d.roipoint_pool3d_cuda")
     filled(device, partial(pcdet.forward, xyz, boxes, x), pooled, empty)
 
 
@@ -87,7 +87,7 @@ def test_the_margins_of_points_in_boxes(device):
 
 
 def test_overlaps_and_suppression(device):
-    pcdet = served("pcdet.ops.iou3d_nms.iou3d_nms_cuda")
+    pcdet = drop_in("pcdet.ops.iou3d_nms.iou3d_nms_cuda")
     solid = np.float32(box_references.scene(12, 7, side=6))
     (boxes,) = on(device, solid)
 
@@ -123,7 +123,7 @@ def test_overlaps_and_suppression(device):
 
 
 def test_bev_pool(device):
-    pcdet, shape = served("pcdet.ops.bev_pool.bev_pool_ext"), (2, 3, 4, 5)
+    pcdet, shape = drop_in("pcdet.ops.bev_pool.bev_pool_ext"), (2, 3, 4, 5)
     places, lengths = np.int32([[0, 4, 2, 1], [3, 0, 1, 0], [4, 0, 0, 0]]), np.int32([3, 2, 1])
     runs = on(device, np.repeat(places, lengths, 0), lengths, np.int32([0, 3, 5]))
 
@@ -145,5 +145,5 @@ def test_bev_pool(device):
 def test_ranks_within_groups(device, size):
     groups = np.random.default_rng(0).integers(0, 7, size) * 1000
     ranks = np.int64([(groups[:at] == group).sum() for at, group in enumerate(groups)])
-    pcdet = served("pcdet.ops.ingroup_inds.ingroup_inds_cuda")
+    pcdet = drop_in("pcdet.ops.ingroup_inds.ingroup_inds_cuda")
     filled(device, partial(pcdet.forward, *on(device, groups)), ranks)

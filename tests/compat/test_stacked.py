@@ -8,11 +8,11 @@ import torch
 
 from tests.compat.comparing import filled, on, same, same_when_filled, same_with_gradients
 from tests.support import peer_references as rules
-from tests.support.internals import served
+from tests.support.internals import drop_in
 from voxelops.compat import mmcv
 
-EXT = served("mmcv._ext")
-PCDET = served("pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda")
+EXT = drop_in("mmcv._ext")
+PCDET = drop_in("pcdet.ops.pointnet2.pointnet2_stack.pointnet2_stack_cuda")
 COUNTS, ASKING = np.int32([40, 0, 2, 5, 50]), np.int32([6, 2, 3, 0, 7])
 POINTS, QUERIES = rules.lattice(97) - 1, rules.lattice(18, seed=1, side=8) - 1
 STACK = POINTS, COUNTS, QUERIES, ASKING

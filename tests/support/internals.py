@@ -12,7 +12,7 @@ from voxelops import _check
 from voxelops._ops import stacked as stacked
 from voxelops._runtime import cache, extensions, native
 from voxelops._sparse import sites
-from voxelops.compat._hook.served import EXTENSIONS, OVERLAYS
+from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 
@@ -83,10 +83,10 @@ def layouts_derived():
         yield remember.call_args_list
 
 
-def served(path):
+def drop_in(path):
     """What `install()` would put into the peer's module at this path."""
     source, names = OVERLAYS.get(path) or (EXTENSIONS[path], ())
-    ours = vars(importlib.import_module(f"voxelops.compat.{source}"))
+    ours = vars(importlib.import_module(source))
     return SimpleNamespace(**{name: ours[name] for name in names} or ours["FUNCTIONS"])
 
 

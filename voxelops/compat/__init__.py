@@ -10,7 +10,7 @@ from types import ModuleType
 from voxelops.compat import _hook
 from voxelops.compat._hook import cpu as _cpu
 from voxelops.compat._hook import finder as _finder
-from voxelops.compat._hook import served as _served
+from voxelops.compat._hook import imports as _imports
 
 __all__ = ["install"]
 
@@ -22,7 +22,8 @@ def install(*, cpu: bool = False) -> None:
     Raises `RuntimeError` if a peer is imported already, since its users would keep their copy.
     """
     if not _finder.is_active():
-        if loaded := [name for name in _served.REPLACED if sys.modules.get(name)]:
+        replaced = [*_imports.ALIASES, *_imports.CONFLICTS]
+        if loaded := [name for name in replaced if sys.modules.get(name)]:
             raise RuntimeError(
                 f"{loaded[0]} was imported before voxelops.compat.install(). Call it "
                 "first, or start with: python -m voxelops.compat script.py"

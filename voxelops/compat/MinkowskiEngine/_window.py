@@ -19,7 +19,7 @@ Targets = Tensor | CoordinateMapKey | SparseTensor | None
 
 @named
 class RegionType(enum.Enum):
-    """A kernel's shape. Only `HYPER_CUBE` is served."""
+    """A kernel's shape. Only `HYPER_CUBE` is supported."""
 
     HYPER_CUBE = 0
     HYPER_CROSS = 1

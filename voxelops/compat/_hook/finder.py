@@ -12,14 +12,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from . import CPU_VARIABLE
-from .served import ALIASES, ALL, EXTENSIONS, FALLBACKS, OVERLAYS, SPARE
+from .imports import ALIASES, EXTENSIONS, FALLBACKS, OVERLAYS, PACKAGES, PATCHES, UNLESS_BUILT
 
-_HOME = "voxelops.compat."
+_PATHS = {*EXTENSIONS, *FALLBACKS, *OVERLAYS, *PACKAGES, *PATCHES}
 _Fill = Callable[[ModuleType], None]
-
-
-def _ours(name: str) -> ModuleType:
-    return importlib.import_module(_HOME + name)
 
 
 class _Loader:
@@ -66,9 +62,9 @@ def _warn_unusable(name: str, error: Exception) -> None:
 
 def _alias(name: str, ours: str) -> ModuleSpec | None:
     """Imports give whatever a loader leaves in `sys.modules`, so both names get one object."""
-    if importlib.util.find_spec(_HOME + ours) is None:
+    if importlib.util.find_spec(ours) is None:
         return None
-    return _spec(name, lambda _: sys.modules.update({name: _ours(ours)}))
+    return _spec(name, lambda _: sys.modules.update({name: importlib.import_module(ours)}))
 
 
 def _is_built(extension: str | None) -> bool:
@@ -79,20 +75,30 @@ def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
     source, replaced = OVERLAYS[name]
 
     def fill(module: ModuleType) -> None:
-        if _is_built(SPARE.get(name)):
+        if _is_built(UNLESS_BUILT.get(name)):
             return
-        if source:
-            whole = replaced == ALL or not (peer or "._" in f".{source}")
-            for key in _ours(source).__all__ if whole else replaced:
-                if not peer and f"{name}.{key}" in OVERLAYS:
-                    importlib.import_module(f"{name}.{key}")  # later, it would hide the function
-                setattr(module, key, getattr(_ours(source), key))
-        elif name == "cumm":
-            importlib.import_module("cumm.tensorview")
+        ours = importlib.import_module(source)
+        whole = replaced == "*" or not (peer or "._" in source)
+        for key in ours.__all__ if whole else replaced:
+            if not peer and f"{name}.{key}" in OVERLAYS:
+                importlib.import_module(f"{name}.{key}")  # later, it would hide the function
+            setattr(module, key, getattr(ours, key))
 
     if peer is None:
         return _spec(name, fill, package=True)
-    return _followed(peer, fill, optional=replaced == ALL) if replaced else peer
+    return _followed(peer, fill, optional=replaced == "*") if replaced else peer
+
+
+def _fill_package(module: ModuleType) -> None:
+    """Programs reach the fallbacks in a package as its attributes."""
+    for name in FALLBACKS:
+        if name.rpartition(".")[0] == module.__name__:
+            importlib.import_module(name)
+
+
+def _patch(name: str, module: ModuleType) -> None:
+    ours, _, function = PATCHES[name].partition(":")
+    getattr(importlib.import_module(ours), function)(module)
 
 
 def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
@@ -112,7 +118,8 @@ def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
             raise AttributeError(key)
         return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, name, key)
 
-    vars(module).update(_ours(EXTENSIONS[name]).FUNCTIONS, __getattr__=other, __built__=bool(peer))
+    functions = importlib.import_module(EXTENSIONS[name]).FUNCTIONS
+    vars(module).update(functions, __getattr__=other, __built__=bool(peer))
 
 
 def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
@@ -130,20 +137,23 @@ class _Finder:
         if name == "torch" and os.environ.get(CPU_VARIABLE) == "1":
             peer = self._theirs(name, path)
             return peer and _followed(peer, _without_cuda)
-        root = name if name in ALIASES else name.partition(".")[0]
-        if not (root in ALIASES or name in OVERLAYS or name in EXTENSIONS or name in FALLBACKS):
+        root = next((root for root in ALIASES if f"{name}.".startswith(f"{root}.")), None)
+        if not root and name not in _PATHS:
             return None
         # A child process may belong to another environment.
         if importlib.util.find_spec("voxelops") is None:
             return None
-        if root in ALIASES:
+        if root:
             return _alias(name, ALIASES[root] + name[len(root) :])
         peer = self._theirs(name, path)
         if name in EXTENSIONS:
             return _spec(name, partial(_fill_extension, peer))
-        if name in FALLBACKS:
-            return peer or _alias(name, FALLBACKS[name])
-        return _overlay(name, peer)
+        if name in FALLBACKS and not peer:
+            return _alias(name, FALLBACKS[name])
+        if name in PACKAGES and not peer:
+            return _spec(name, _fill_package, package=True)
+        spec = _overlay(name, peer) if name in OVERLAYS else peer
+        return _followed(spec, partial(_patch, name)) if peer and spec and name in PATCHES else spec
 
     def _theirs(self, name: str, path: Any) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat import iou3d_nms_utils
 from voxelops.compat._boxes import from_above
 from voxelops.compat._extension import Functions
+from voxelops.compat.pcdet import iou3d_nms_utils
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from voxelops.compat import _roi
 from voxelops.compat._extension import Applied, Functions
-from voxelops.compat._pcdet.roiaware import MARGIN
+from voxelops.compat.pcdet._roiaware import MARGIN
 
 FUNCTIONS = Functions()
 

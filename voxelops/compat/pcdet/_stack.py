@@ -10,10 +10,10 @@ from voxelops._ops import stacked
 from voxelops._runtime import checks
 from voxelops.compat import _pointnet
 from voxelops.compat._extension import Functions, add_gradient
-from voxelops.compat._pcdet import batch
+from voxelops.compat.pcdet import _batch
 
 _SHARED = "farthest_point_sampling_wrapper"
-FUNCTIONS = Functions({_SHARED: batch.FUNCTIONS[_SHARED]})
+FUNCTIONS = Functions({_SHARED: _batch.FUNCTIONS[_SHARED]})
 _MOST_LISTED = 1000
 grouping_operation = _pointnet.group_stack
 three_interpolate = _pointnet.blend_stack

@@ -1,0 +1,3 @@
+"""The import paths of MinkowskiEngine. `_hook/imports.py` explains the tables."""
+
+ALIASES = {"MinkowskiEngine": "."}

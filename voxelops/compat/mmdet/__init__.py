@@ -1,0 +1,1 @@
+"""Patches for mmdetection, on which mmdetection3d builds."""

@@ -1,0 +1,18 @@
+"""Patches for mmdetection's own modules, where they would raise."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxelops.compat._proxy import ModuleProxy
+
+
+def _one_hot(target: Tensor, num_classes: int) -> Tensor:
+    classes = target.masked_fill(target == -1, num_classes - 1)
+    return torch.nn.functional.one_hot(classes, num_classes)
+
+
+def negative_background(module: Any) -> None:
+    """FCAF3D marks background by -1, which only the CUDA branch of the focal loss takes."""
+    module.F = ModuleProxy(torch.nn.functional, one_hot=_one_hot)

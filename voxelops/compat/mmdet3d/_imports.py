@@ -1,0 +1,4 @@
+"""The import paths of mmdetection3d. `_hook/imports.py` explains the tables."""
+
+OVERLAYS = {"mmdet3d.models.data_preprocessors.voxelize": ("..mmcv", ["voxelization"])}
+PATCHES = {"mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head": "._patches:copy_refinements"}

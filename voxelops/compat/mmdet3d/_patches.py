@@ -1,0 +1,22 @@
+"""Patches for mmdetection3d's own modules, where they would raise."""
+
+from typing import Any
+
+from torch import Tensor
+
+
+def _copied(_layer: Any, _inputs: Any, result: Tensor) -> Tensor:
+    return result.clone()
+
+
+def copy_refinements(module: Any) -> None:
+    """H3DNet's head adds in place to a ReLU's result, which autograd needs. It gets a copy."""
+    original = module.ConvModule
+
+    def conv_module(*args: Any, **kwargs: Any) -> Any:
+        layer = original(*args, **kwargs)
+        if not layer.inplace:  # only the layers that refine boxes
+            layer.register_forward_hook(_copied)
+        return layer
+
+    module.ConvModule = conv_module

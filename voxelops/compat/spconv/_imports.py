@@ -1,0 +1,3 @@
+"""The import paths of spconv. `_hook/imports.py` explains the tables."""
+
+ALIASES = {"spconv": "."}

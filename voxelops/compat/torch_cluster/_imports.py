@@ -1,0 +1,3 @@
+"""The import paths of torch_cluster. `_hook/imports.py` explains the tables."""
+
+OVERLAYS = {"torch_cluster": (".", "*")}

@@ -1,0 +1,3 @@
+"""The import paths of torchsparse. `_hook/imports.py` explains the tables."""
+
+ALIASES = {"torchsparse": "."}
