@@ -50,7 +50,7 @@ def _settings() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "TORCH_CUDA_ARCH_LIST": f"{architecture[:-1]}.{architecture[-1]}+PTX",
         "VOXELOPS_CPU_ONLY": "0",
-        "VOXELOPS_PTX_ONLY": "1",
+        "VOXELOPS_PTX_ONLY": os.environ.get("VOXELOPS_PTX_ONLY", "1"),
         "VOXELOPS_SHARED_CUDART": "1",
     }
 
