@@ -8,7 +8,7 @@ import voxelops
 from tests.ptxsim.unlaunched import unlaunched
 
 SYNCING = {
-    "equal": lambda t: torch.equal(t, t),
+    "equal": lambda t: torch.equal(t, t + 1),
     "tolist": lambda t: t.tolist(),
     "item": lambda t: t.sum().item(),
     "array": lambda t: np.asarray(t.cpu()),

@@ -81,10 +81,10 @@ void poison(void* data, size_t bytes) {
 
 const Settings& settings() {
   static const Settings chosen{
-      int(number("PTXSIM_ARCH", 80)),         number("PTXSIM_MEMORY", 4096) << 20,
-      number("CUDA_LAUNCH_BLOCKING", 0) != 0, std::getenv("PTXSIM_WATCH"),
-      std::getenv("PTXSIM_COUNTERS"),         std::getenv("PTXSIM_PROFILE"),
-      std::getenv("PTXSIM_COVERAGE")};
+      int(number("PTXSIM_ARCH", 80)),      int(number("PTXSIM_MULTIPROCESSORS", 4)),
+      number("PTXSIM_MEMORY", 4096) << 20, number("CUDA_LAUNCH_BLOCKING", 0) != 0,
+      std::getenv("PTXSIM_WATCH"),         std::getenv("PTXSIM_COUNTERS"),
+      std::getenv("PTXSIM_PROFILE"),       std::getenv("PTXSIM_COVERAGE")};
   return chosen;
 }
 

@@ -70,7 +70,7 @@ void poison(void* data, size_t bytes);
 
 // From the environment; docs/simulator.md lists them.
 struct Settings {
-  int arch;
+  int arch, multiprocessors;
   uint64_t memory;
   bool blocking;
   const char *watch, *counters, *profile, *coverage;
