@@ -1,1 +1,1 @@
-"""A census of three model zoos on the drop-ins: `python -m benchmarks.zoo`."""
+"""A smoke test of three model zoos on the drop-ins: `python -m benchmarks.zoo`."""

@@ -14,13 +14,10 @@ import numpy as np
 import torch
 
 import voxelops.compat
-from benchmarks.zoo import clock
 from benchmarks.zoo.scene import CROP, PROPOSALS, Subject
 
 ZOOS = {"mmdetection3d": "mmdetection3d", "OpenPCDet": "openpcdet", "Pointcept": "pointcept"}
 QUICK = ["VoteNet", "3DSSD", "PointNet++", "Part-A2", "PointRCNN"]
-BRIEF = 0.1
-"""Seconds in native ops up to which first calls' imports and page faults call for a second run."""
 
 
 def exercise(subject: Subject) -> None:
@@ -46,21 +43,14 @@ def report(zoo: Any, label: str, name: str, options: argparse.Namespace) -> None
     np.random.seed(0)
     try:
         with redirect_stdout(sys.stderr):
-            subject = zoo.build(name, not options.full)
-            for _ in range(2):
-                with clock.divided() as spent:
-                    exercise(subject)
-                if spent["ops"] > BRIEF:
-                    break
+            exercise(zoo.build(name, not options.full))
     except Exception as error:
         if options.verbose:
             traceback.print_exc()
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:120]
-        print(f"| {label} | {name} | {reason} | | | |", flush=True)
+        print(f"| {label} | {name} | {reason} |", flush=True)
         sys.exit(1)
-    share = spent["drop-ins"] / max(spent["ops"], 1e-9)
-    times = f"{spent.total():.1f} | {1e3 * spent['ops']:.0f} | {1e3 * spent['drop-ins']:.0f}"
-    print(f"| {label} | {name} | pass | {times} ({share:.0%}) |", flush=True)
+    print(f"| {label} | {name} | pass |", flush=True)
 
 
 def apart(target: Any, *arguments: Any) -> int:
@@ -71,21 +61,21 @@ def apart(target: Any, *arguments: Any) -> int:
     return process.exitcode or 0
 
 
-def survey(label: str, checkout: Path | None, options: argparse.Namespace) -> None:
+def run_zoo(label: str, checkout: Path | None, options: argparse.Namespace) -> None:
     """Imports a zoo once, and gives each of its models a process."""
     zoo = importlib.import_module(f"benchmarks.zoo.{ZOOS[label]}")
     names = [name for name in zoo.MODELS if not options.models or name in options.models]
     if not checkout:
         for name in [name for name in names if name in zoo.IN_CHECKOUT]:
             names.remove(name)
-            print(f"| {label} | {name} | not run: it needs --mmdetection3d | | | |", flush=True)
+            print(f"| {label} | {name} | not run: it needs --mmdetection3d |", flush=True)
     if names:
         with redirect_stdout(sys.stderr):
             zoo.load(checkout)
     statuses = {name: apart(report, zoo, label, name, options) for name in names}
     for name, status in statuses.items():
         if status < 0:
-            print(f"| {label} | {name} | ended by signal {-status} | | | |")
+            print(f"| {label} | {name} | ended by signal {-status} |")
     sys.exit(any(statuses.values()))
 
 
@@ -117,9 +107,9 @@ def main() -> None:
     voxelops.compat.install()
     if not options.full:
         print(f"Ranges are cropped to {CROP} m, and second stages to {PROPOSALS} proposals.\n")
-    print("| Zoo | Model | Result | All, s | Native ops, ms | Drop-ins, ms |")
-    print("|---|---|---|---|---|---|", flush=True)
-    statuses = [apart(survey, label, checkout, options) for label, checkout in zoos.items()]
+    print("| Zoo | Model | Result |")
+    print("|---|---|---|", flush=True)
+    statuses = [apart(run_zoo, label, checkout, options) for label, checkout in zoos.items()]
     sys.exit(any(statuses))
 
 
