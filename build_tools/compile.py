@@ -131,8 +131,12 @@ def _module_name(target: Target) -> str:
 def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]:
     """What compiles the cuda target's sources under `folder`, without its files."""
     language = ["--extended-lambda", "--expt-relaxed-constexpr", "--fmad=false", "-O3"]
-    device = [nvcc, *_gencode_flags(architectures), f"-Xcompiler={','.join(_HOST)}"]
+    device = [nvcc, *_gencode_flags(architectures), *_nvcc_host_flags()]
     return [*device, *_common_flags(Target.CUDA, folder), *language]
+
+
+def _nvcc_host_flags() -> list[str]:
+    return [*cuda.host_compiler_flags(), f"-Xcompiler={','.join(_HOST)}"]
 
 
 def _common_flags(target: Target, folder: Path) -> list[str]:
@@ -163,7 +167,7 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         commands["cc"].append(f'-DVX_ARCHITECTURES="{" ".join(entries)}"')
         commands["cc"] += ["-isystem", cuda.include_folder(nvcc)]
         commands["cu"] = [*nvcc_command(nvcc, entries, folder), "-Xptxas=--warn-on-spills"]
-        commands["link"] = [nvcc, *cuda.gencode_flags(entries), f"-Xcompiler={','.join(_HOST)}"]
+        commands["link"] = [nvcc, *cuda.gencode_flags(entries), *_nvcc_host_flags()]
         shared = _shared_runtime(nvcc)
         commands["link"] += ["-shared", "-cudart=none" if shared else "-cudart=static", *shared]
     commands["python"] = [*commands["cc"], "-isystem", sysconfig.get_path("include")]

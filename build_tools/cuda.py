@@ -1,22 +1,37 @@
 """Whether to build for CUDA, and for which architectures."""
 
 import ctypes
+import itertools
 import os
+import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
-DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+# Jetson Orin runs no other card's machine code. Later cards compile the PTX of 9.0.
+_JETSON = " 8.7" if platform.machine() == "aarch64" else ""
+DEFAULT_ARCHITECTURES = f"7.5 8.0{_JETSON} 9.0+PTX 10.0 12.0"
 _OLDEST = 75
+# As torch reads them.
 _NAMES = {
+    "Kepler+Tesla": "3.7",
+    "Kepler": "3.5+PTX",
+    "Maxwell+Tegra": "5.3",
+    "Maxwell": "5.0 5.2+PTX",
+    "Pascal": "6.0 6.1+PTX",
+    "Volta+Tegra": "7.2",
+    "Volta": "7.0+PTX",
     "Turing": "7.5+PTX",
+    "Ampere+Tegra": "8.7",
     "Ampere": "8.0 8.6+PTX",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
-    "Blackwell": "10.0 12.0+PTX",
+    "Blackwell+Tegra": "11.0",
+    "Blackwell": "10.0 10.3 12.0 12.1+PTX",
 }
 
 
@@ -29,6 +44,17 @@ def find_nvcc() -> str | None:
     if "CUDA_HOME" not in os.environ:
         folders.reverse()
     return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def host_compiler_flags() -> list[str]:
+    """Makes nvcc compile host code with `CXX`, unless `NVCC_CCBIN` names a compiler for it."""
+    words = shlex.split(os.environ.get("CXX", ""))
+    if not words or os.environ.get("NVCC_CCBIN"):
+        return []
+    # nvcc takes one program, so a launcher such as ccache is left out.
+    *_, program = itertools.takewhile(lambda word: not word.startswith("-"), words)
+    flags = words[words.index(program) + 1 :]
+    return [f"-ccbin={program}", *(f"-Xcompiler={flag}" for flag in flags)]
 
 
 def include_folder(nvcc: str) -> str:
@@ -48,18 +74,20 @@ def static_runtime(nvcc: str) -> Path:
 
 
 def _settings(nvcc: str) -> str:
-    probe = [nvcc, "--dryrun", "-x", "cu", "-c", os.devnull]
+    probe = [nvcc, *host_compiler_flags(), "--dryrun", "-x", "cu", "-c", os.devnull]
     return subprocess.run(probe, capture_output=True, text=True, check=True).stderr
 
 
 def architectures() -> list[str]:
     """Entries such as `8.0` or `9.0+PTX`: `TORCH_CUDA_ARCH_LIST`, the local cards, or a default."""
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or _local_cards() or DEFAULT_ARCHITECTURES
+    if listed == "native" and not (listed := _local_cards()):
+        raise ValueError("TORCH_CUDA_ARCH_LIST is native, but nvidia-smi lists no card")
     entries = set()
     for word in listed.replace(";", " ").split():
         entries.update(_NAMES.get(word, word).split())
     # Lists written for torch often begin with cards that are too old for us.
-    usable = sorted((entry for entry in entries if _number(entry) >= _OLDEST), key=_number)
+    usable = sorted((entry for entry in sorted(entries) if _number(entry) >= _OLDEST), key=_number)
     if not usable:
         raise ValueError(
             f"voxelops needs compute capability 7.5 or later, got {listed!r}; "
@@ -127,7 +155,7 @@ def check_driver(toolkit: tuple[int, int]) -> None:
         f"CUDA {driver[0]}.{driver[1]}, so every CUDA op would fail here. Update the driver, or "
         f"point CUDA_HOME at a CUDA {driver[0]} toolkit, or set VOXELOPS_CPU_ONLY=1"
     )
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+    if os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native"):
         raise RuntimeError(f"{message}. To build for another machine, set TORCH_CUDA_ARCH_LIST")
     warnings.warn(message, stacklevel=2)
 

@@ -1,10 +1,13 @@
 import os
+import shutil
+import subprocess
 
 import pytest
 import torch
 
 import voxelops
 from build_tools import cuda, registers
+from build_tools.compile import nvcc_command
 from codegen import generate
 from codegen.core.target import Target
 from tests.support import internals
@@ -17,6 +20,8 @@ from tests.support.processes import python
         ("8.0;9.0+PTX", ["8.0", "9.0+PTX"]),
         ("6.1 7.5 12.0 10.0", ["7.5", "10.0", "12.0"]),
         ("Ampere", ["8.0", "8.6+PTX"]),
+        ("Pascal;Volta+Tegra;Ampere+Tegra Blackwell+Tegra", ["8.7", "11.0"]),
+        ("Blackwell", ["10.0", "10.3", "12.0", "12.1+PTX"]),
     ],
 )
 def test_architectures_follow_torchs_variable(monkeypatch, listed, entries):
@@ -27,13 +32,36 @@ def test_architectures_follow_torchs_variable(monkeypatch, listed, entries):
 def test_architectures_fall_back_to_the_card_and_then_the_default(monkeypatch, tmp_path):
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert cuda.gencode_flags(cuda.architectures())[-1].endswith("code=compute_90")
+    assert cuda.architectures()[-3:] == ["9.0+PTX", "10.0", "12.0"]
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 8.9\necho 8.9\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert cuda.gencode_flags(cuda.architectures()) == [
         "-gencode=arch=compute_89,code=sm_89",
         "-gencode=arch=compute_89,code=compute_89",
     ]
+
+
+def test_native_means_the_local_cards(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "native")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ValueError, match="lists no card"):
+        cuda.architectures()
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 8.7\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert cuda.architectures() == ["8.7+PTX"]
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_compiles_host_code_with_cxx(monkeypatch, tmp_path):
+    (chosen := tmp_path / "chosen-g++").write_text('#!/bin/sh\nexec g++ -DCHOSEN "$@"\n')
+    chosen.chmod(0o755)
+    (source := tmp_path / "unit.cu").write_text("#if CHOSEN && FLAG\nint both;\n#endif\n")
+    monkeypatch.setenv("CXX", f"env {chosen} -DFLAG")
+    command = [*nvcc_command("nvcc", ["8.0"], tmp_path), "-E", source]
+    assert "int both;" in subprocess.check_output(command, text=True)
+    monkeypatch.setenv("NVCC_CCBIN", "g++")
+    assert cuda.host_compiler_flags() == []
 
 
 @pytest.mark.parametrize(
