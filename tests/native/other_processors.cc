@@ -96,7 +96,11 @@ bool convolution_matches(int64_t cin, int64_t cout, size_t sites_wanted) {
 
 int main() {
 #ifdef X86_MODELS
+  // Neither loading, nor looking for AMX, nor a convolution without tiles may ask Linux for them.
+  active_isa = Isa::amx;
+  if (!has_amx() || !convolution_matches<float>(64, 16, 20)) return 1;
   for (const Isa isa : {Isa::avxvnni, Isa::avx512, Isa::avx512vnni, Isa::avx512bf16, Isa::amx}) {
+    if (model::tile_requests) return 1;
     active_isa = isa;
 #else
   for (const std::string& isa : supported_isas()) {

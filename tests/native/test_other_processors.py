@@ -1,5 +1,6 @@
 """Kernels that this machine cannot run as they are: Arm's, x86 without AVX2, and x86 past it."""
 
+import os
 import shutil
 import subprocess
 
@@ -53,3 +54,5 @@ def test_later_x86_sets_with_models_of_their_instructions(tmp_path):
     program = build(tmp_path, *compiler(), "-DX86_MODELS", "-O0")
     expected = passed("avxvnni", "avx512", "avx512vnni", "avx512bf16", "amx")
     assert subprocess.check_output([program], text=True) == expected
+    refusing = os.environ | {"REFUSE_TILES": "1"}
+    assert subprocess.check_output([program], text=True, env=refusing) == expected

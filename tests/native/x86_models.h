@@ -2,7 +2,9 @@
 // manual. With them a processor that has only AVX2 runs the kernels of the later sets.
 #pragma once
 
+#include <cpuid.h>
 #include <immintrin.h>
+#include <unistd.h>
 #include <voxelops/core/errors.h>
 #include <voxelops/core/half.h>
 
@@ -11,9 +13,21 @@
 #include <cstdlib>
 #include <string>
 
+// A processor and a Linux that have AMX, and a count of the requests to use it.
+namespace model {
+inline int tile_requests = 0;
+inline const bool refuses_tiles = getenv("REFUSE_TILES");
+
+inline long arch_prctl(long, uint64_t* supported) { return *supported = 1 << 18, 0; }
+inline long arch_prctl(long, long) { return ++tile_requests, refuses_tiles ? -1 : 0; }
+}  // namespace model
+
+#define __get_cpuid_count(leaf, subleaf, a, b, c, d) (*(a) = *(b) = *(c) = *(d) = ~0u)
+#define syscall(number, ...) model::arch_prctl(__VA_ARGS__)
 #define target(...) target("avx2,fma,f16c,bmi,bmi2,popcnt")
 #include <voxelops/cpu/isa.h>
 #undef target
+#undef syscall
 #undef VX_AVX2_WITH
 #define VX_AVX2_WITH(more) __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt")))
 #define VX_PINNED(sum) (sum)
@@ -95,7 +109,7 @@ inline Tile& tile(int number) {
 
 inline void configure(const void* address) {
   const Register settings = load(address);
-  if (settings.bytes[0] != 1) abort();
+  if (settings.bytes[0] != 1 || tile_requests != 1 || refuses_tiles) abort();
   for (int t = 0; t < 8; ++t)
     tiles[t] = {{}, settings.bytes[48 + t], settings.get<uint16_t>(8 + t)};
 }

@@ -81,12 +81,12 @@ VX_AMX void amx_kernel(VX_MICROKERNEL_ARGUMENTS(W)) {
 }
 #endif
 
-// None unless AMX is active and `depth` input channels fill whole tiles.
+// None unless AMX is active and permitted, and `depth` input channels fill whole tiles.
 template <class W>
 std::vector<MicroKernels<W>> amx_kernels([[maybe_unused]] int64_t depth) {
 #ifdef VX_HAS_AMX
   constexpr int kPerWord = std::is_same_v<W, float> ? 2 : 4;
-  if (active_isa == Isa::amx && depth % (kPerWord * kAmxSide) == 0) {
+  if (active_isa == Isa::amx && depth % (kPerWord * kAmxSide) == 0 && amx_is_permitted()) {
     return {{16, 1, kPerWord, false, {amx_kernel<W, 1>}, {}, enter_amx, leave_amx},
             {32, 1, kPerWord, false, {amx_kernel<W, 2>}, {}, enter_amx, leave_amx},
             {64, 1, kPerWord, false, {amx_kernel<W, 4>}, {}, enter_amx, leave_amx}};

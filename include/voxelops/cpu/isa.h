@@ -60,14 +60,30 @@ inline bool has_avx_vnni() {
   return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
 }
 
-// Linux saves the tile registers only for a process that has asked.
+// The bit of the tile registers among the state that Linux saves for a thread.
+constexpr long kTileData = 18;
+
+// Whether the processor and the kernel have AMX. Asking changes nothing in the process.
 inline bool has_amx() {
 #ifdef __linux__
   constexpr unsigned kBf16TilesInt8 = 1 << 22 | 1 << 24 | 1 << 25;
-  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  constexpr long kGetSupported = 0x1021;
   unsigned a, b, c, d;
+  uint64_t supported = 0;
   return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & kBf16TilesInt8) == kBf16TilesInt8 &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+         syscall(SYS_arch_prctl, kGetSupported, &supported) == 0 && (supported >> kTileData & 1);
+#else
+  return false;
+#endif
+}
+
+// Only for a kernel that is about to use the tiles. Once Linux has permitted them, it refuses
+// signal stacks too small to save them in the whole process; if there is one, it refuses this.
+inline bool amx_is_permitted() {
+#ifdef __linux__
+  constexpr long kRequestPermission = 0x1023;
+  static const bool permitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return permitted;
 #else
   return false;
 #endif
