@@ -124,7 +124,7 @@ class Call final : public Context {
 
   Origin origin(const voxelops_tensor& tensor, const Ints& key) const {
     const uint64_t capture = device < 0 ? 0 : gpu::capture_id(stream);
-    return {tensor.data, tensor.dtype, key, device, stream, capture};
+    return {tensor.data, tensor.dtype, key, device, stream_identity(stream), capture};
   }
 
   void* allocate(int64_t bytes) override {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <voxelops/bindings/c_arguments.h>
+#include <voxelops/bindings/stream_identity.h>
 
 #include <list>
 #include <mutex>
@@ -15,7 +16,8 @@ namespace vx::c::gpu {
 struct DeviceGuard {
   explicit DeviceGuard(int) {}
 };
-inline void* allocate(size_t, void*) { return nullptr; }
+inline void* allocate(size_t, int, void*) { return nullptr; }
+inline void synchronize() {}
 inline void release(void*, void*) {}
 inline uint64_t capture_id(void*) { return 0; }
 }  // namespace vx::c::gpu
@@ -43,7 +45,7 @@ struct Place : voxelops_context {
 
   void* take(int64_t bytes, int32_t purpose) const {
     if (allocate) return allocate(user, bytes, purpose, stream);
-    if (device() >= 0) return gpu::allocate(bytes, stream);
+    if (device() >= 0) return gpu::allocate(bytes, device(), stream);
     return ::operator new(bytes, std::align_val_t(VOXELOPS_ALIGNMENT), std::nothrow);
   }
 
@@ -76,6 +78,7 @@ class Block {
   ~Block() { place_.give_back(data_); }
 
   void* data() const { return data_; }
+  const Place& place() const { return place_; }
   void hand_over() { data_ = nullptr; }
 
  private:
@@ -89,7 +92,7 @@ struct Origin {
   int32_t dtype;
   Ints key;
   int device;
-  void* stream;
+  const void* stream;  // its `stream_identity`
   uint64_t capture;
 
   // Another stream could read a layout before it is written, and a capture writes nothing until
@@ -108,6 +111,13 @@ struct Derived {
 
   Derived(voxelops_cache* cache, const Origin& origin, const Place& place, int64_t bytes)
       : cache(cache), origin(origin), memory(place, bytes, VOXELOPS_CACHED) {}
+
+  // This thread cannot queue the release behind the work on another thread's own stream.
+  ~Derived() {
+    if (origin.device < 0 || origin.stream == stream_identity(memory.place().stream)) return;
+    const gpu::DeviceGuard guard(origin.device);
+    gpu::synchronize();
+  }
 };
 
 }  // namespace vx::c

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <voxelops/bindings/onnx_session.h>
+#include <voxelops/bindings/stream_identity.h>
 #include <voxelops/core/entry.h>
 #include <voxelops/cpu/pool.h>
 
@@ -204,7 +205,7 @@ class Call final : public Context, cpu::Pool {
     Memory memory;
   };
 
-  const void* queue() const { return node_.on_cuda ? stream : nullptr; }
+  const void* queue() const { return node_.on_cuda ? stream_identity(stream) : nullptr; }
   const char* name(size_t at) const { return node_.op.inputs[at].name; }
 
   const ort::Value* given(size_t at) const {

@@ -33,8 +33,13 @@ inline void check(cudaError_t status) {
   throw std::runtime_error("CUDA error in voxelops: " + message);
 }
 
-// The static runtime has its own current device. The binding restores the caller's afterwards.
-inline void enter(const Context& ctx) { check(cudaSetDevice(ctx.device)); }
+// A context that is current on the op's device stays, where `cudaSetDevice` would replace it with
+// the primary one. Otherwise the binding restores the caller's afterwards.
+inline void enter(const Context& ctx) {
+  int current = -1;
+  check(cudaGetDevice(&current));
+  if (current != ctx.device) check(cudaSetDevice(ctx.device));
+}
 
 inline cudaStream_t stream_of(const Context& ctx) { return static_cast<cudaStream_t>(ctx.stream); }
 
