@@ -1,15 +1,13 @@
-"""The drop-in beside a CPU build of MinkowskiEngine 0.5.4, where one is installed."""
+"""The drop-in beside the recorded results of a CPU build of MinkowskiEngine 0.5.4."""
 
 import importlib
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-import voxelops.compat.MinkowskiEngine as ours
-
-pytest.importorskip("MinkowskiEngineBackend")
-theirs = importlib.import_module("MinkowskiEngine")
+from tests.compat.recording import recording
 
 WINDOWS = [
     (1, 1, 1),
@@ -27,16 +25,24 @@ WINDOWS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def peer():
+    with recording("MinkowskiEngine", "0.5.4") as opened:
+        yield opened
+
+
 def cloud(seed=0, ndim=3, stride=1, distinct=True):
-    rng = np.random.default_rng(seed)
-    rows = np.hstack([rng.integers(0, 2, (200, 1)), rng.integers(-5, 4, (200, ndim)) * stride])
-    rows = rng.permutation(np.unique(rows, axis=0)) if distinct else rows
-    return torch.from_numpy(rng.normal(size=(len(rows), 3))), torch.from_numpy(rows).int()
+    """The features are short fractions, which keep the recording small, and never tie."""
+    rng = np.random.RandomState(seed)
+    rows = np.hstack([rng.randint(0, 2, (40, 1)), rng.randint(-3, 2, (40, ndim)) * stride])
+    rows = rng.permutation(np.unique(rows, axis=0) if distinct else np.vstack([rows, rows[:9]]))
+    features = (rng.permutation(3 * len(rows)).reshape(-1, 3) - 1.5 * len(rows) + 0.25) / 32
+    return torch.from_numpy(features), torch.from_numpy(rows).int()
 
 
 def positions(seed=0):
     features, coords = cloud(seed, distinct=False)
-    within = np.random.default_rng(seed).uniform(0, 1, coords.shape) * [0, 1, 1, 1]
+    within = np.random.RandomState(seed).uniform(0, 1, coords.shape) * [0, 1, 1, 1]
     return features, (coords + torch.from_numpy(within)).float()
 
 
@@ -52,43 +58,55 @@ def plain(result):
     return [result.F[order], result.C[order], torch.tensor(result.tensor_stride)]
 
 
-def agree(run, make=lambda me: torch.nn.ModuleList(), given=None, tolerance=1e-9):
-    """`run(me, layers, features, coords)` gives equal results and gradients on both."""
-    torch.manual_seed(0)
-    state, outcomes = make(theirs).double().state_dict(), []
-    for me in (ours, theirs):
-        layers, (features, coords) = make(me).double(), given or cloud()
-        layers.load_state_dict(state)
-        features = features.clone().requires_grad_()
-        results = plain(run(me, layers, features, coords))
-        leaves = torch.utils._pytree.tree_leaves(results)
-        if losses := [leaf.sin().sum() for leaf in leaves if leaf.requires_grad]:
-            sum(losses).backward()
-        gradients = {name: weight.grad for name, weight in layers.named_parameters()}
-        outcomes.append([results, features.grad, gradients, layers.state_dict()])
-    torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance)
+def outcome(run, make, given, package):
+    me, rng = importlib.import_module(package), np.random.RandomState(0)
+    layers, (features, coords) = make(me).double(), given or cloud()
+    for _, weight in sorted(layers.named_parameters()):
+        weight.data = torch.from_numpy(rng.randint(-8, 9, weight.shape) / 8)
+    features = features.clone().requires_grad_()
+    results = plain(run(me, layers, features, coords.clone()))
+    leaves = torch.utils._pytree.tree_leaves(results)
+    if losses := [leaf.pow(3).sum() for leaf in leaves if leaf.requires_grad]:
+        sum(losses).backward()
+    gradients = {name: weight.grad for name, weight in layers.named_parameters()}
+    return [results, features.grad, gradients, dict(layers.state_dict())]
 
 
-def layers_agree(make, stride=1, ndim=3):
-    def run(me, layers, features, coords):
-        return layers(me.SparseTensor(features, coords, tensor_stride=stride))
+@pytest.fixture
+def agree(request, peer):
+    """`agree(run)`: `run(me, layers, features, coords)` has the peer's results and gradients."""
 
-    agree(run, lambda me: torch.nn.Sequential(*make(me)), cloud(ndim=ndim, stride=stride))
+    def compare(run, make=lambda me: torch.nn.ModuleList(), given=None, tolerance=1e-9):
+        outcomes = peer.both(request.node.name, partial(outcome, run, make, given))
+        torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance)
+
+    return compare
+
+
+@pytest.fixture
+def layers_agree(agree):
+    def compare(make, stride=1, ndim=3):
+        def run(me, layers, features, coords):
+            return layers(me.SparseTensor(features, coords, tensor_stride=stride))
+
+        agree(run, lambda me: torch.nn.Sequential(*make(me)), cloud(ndim=ndim, stride=stride))
+
+    return compare
 
 
 @pytest.mark.parametrize("start", [1, 2])
 @pytest.mark.parametrize("window", WINDOWS, ids=str)
-def test_convolution(window, start):
+def test_convolution(layers_agree, window, start):
     layers_agree(lambda me: [me.MinkowskiConvolution(3, 4, *window, True, dimension=3)], start)
 
 
 @pytest.mark.parametrize("ndim", [1, 2, 4])
-def test_other_dimensions(ndim):
+def test_other_dimensions(layers_agree, ndim):
     layers_agree(lambda me: [me.MinkowskiConvolution(3, 4, 3, 2, dimension=ndim)], ndim=ndim)
 
 
 @pytest.mark.parametrize("window", WINDOWS, ids=str)
-def test_down_and_back(window):
+def test_down_and_back(layers_agree, window):
     def make(me):
         down = me.MinkowskiConvolution(3, 4, *window, dimension=3)
         return down, me.MinkowskiConvolutionTranspose(4, 2, *window, dimension=3)
@@ -98,18 +116,22 @@ def test_down_and_back(window):
 
 @pytest.mark.parametrize("name", ["ConvolutionTranspose", "GenerativeConvolutionTranspose"])
 @pytest.mark.parametrize("window", WINDOWS, ids=str)
-def test_new_sites(name, window):
+def test_new_sites(layers_agree, name, window):
     layers_agree(lambda me: [getattr(me, f"Minkowski{name}")(3, 4, *window, dimension=3)], 6)
 
 
 @pytest.mark.parametrize("window", [(3, 1, 1), (3, 2, 1), (2, 2, 1)], ids=str)
-def test_expanded_and_channelwise(window):
+def test_expanded(layers_agree, window):
     options = {"expand_coordinates": True, "dimension": 3}
     layers_agree(lambda me: [me.MinkowskiConvolution(3, 4, *window, **options)])
+
+
+@pytest.mark.parametrize("window", [(3, 1, 1), (3, 2, 1), (2, 2, 1)], ids=str)
+def test_channelwise(layers_agree, window):
     layers_agree(lambda me: [me.MinkowskiChannelwiseConvolution(3, *window, True, dimension=3)])
 
 
-def test_given_coordinates():
+def test_given_coordinates(agree):
     def run(me, layer, features, coords):
         x = me.SparseTensor(features, coords)
         y = me.SparseTensor(*cloud(1), coordinate_manager=x.coordinate_manager)
@@ -121,19 +143,19 @@ def test_given_coordinates():
 
 @pytest.mark.parametrize("kind", ["Sum", "Avg", "Max"])
 @pytest.mark.parametrize("window", [(2, 2), (3, 1), (3, 2), (3, 3), (4, 4)], ids=str)
-def test_pooling(kind, window):
+def test_pooling(layers_agree, kind, window):
     layers_agree(lambda me: [getattr(me, f"Minkowski{kind}Pooling")(*window, dimension=3)])
 
 
 @pytest.mark.parametrize("window", [(2, 2), (3, 2), (3, 3)], ids=str)
-def test_pooling_back(window):
+def test_pooling_back(layers_agree, window):
     names = "MinkowskiAvgPooling", "MinkowskiPoolingTranspose"
     layers_agree(lambda me: [getattr(me, name)(*window, dimension=3) for name in names])
 
 
 @pytest.mark.parametrize("kind", ["Sum", "Avg", "Max"])
 @pytest.mark.parametrize("spread", ["", "Addition", "Multiplication", "Concatenation"])
-def test_global_pooling(kind, spread):
+def test_global_pooling(agree, kind, spread):
     def run(me, _, features, coords):
         x = me.SparseTensor(features, coords)
         pooled = getattr(me, f"MinkowskiGlobal{kind}Pooling")()(x)
@@ -143,12 +165,12 @@ def test_global_pooling(kind, spread):
 
 
 @pytest.mark.parametrize("name", ["BatchNorm", "InstanceNorm", "PReLU"])
-def test_norms(name):
+def test_norms(layers_agree, name):
     layers_agree(lambda me: [getattr(me, f"Minkowski{name}")(3)])
 
 
 @pytest.mark.parametrize("name", ["BasicBlock", "Bottleneck"])
-def test_blocks(name):
+def test_blocks(layers_agree, name):
     def make(me):
         block = getattr(importlib.import_module(f"{me.__name__}.modules.resnet_block"), name)
         return me.MinkowskiLinear(3, 8), block(8, 8 // block.expansion, dimension=3)
@@ -157,7 +179,7 @@ def test_blocks(name):
 
 
 @pytest.mark.parametrize("mode", ["RANDOM_SUBSAMPLE", "UNWEIGHTED_AVERAGE", "UNWEIGHTED_SUM"])
-def test_duplicates_and_row_order(mode):
+def test_duplicates_and_row_order(agree, mode):
     def run(me, _, features, coords):
         merging = me.SparseTensorQuantizationMode[mode]
         x = me.SparseTensor(features, coords, quantization_mode=merging)
@@ -167,7 +189,7 @@ def test_duplicates_and_row_order(mode):
 
 
 @pytest.mark.parametrize("mode", ["RANDOM_SUBSAMPLE", "UNWEIGHTED_AVERAGE", "MAX_POOL"])
-def test_fields(mode):
+def test_fields(agree, mode):
     def run(me, layer, features, coords):
         merging = me.SparseTensorQuantizationMode[mode]
         # Positive, because on a CPU its maximum starts from zero.
@@ -179,7 +201,7 @@ def test_fields(mode):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_interpolation(stride):
+def test_interpolation(agree, stride):
     def run(me, _, features, coords):
         x = me.SparseTensor(features.float(), coords, tensor_stride=stride)
         return x.features_at_coordinates(positions()[1])
@@ -187,14 +209,14 @@ def test_interpolation(stride):
     agree(run, given=cloud(stride=stride), tolerance=1e-5)
 
 
-def test_splatting():
+def test_splatting(agree):
     def run(me, _, features, coords):
         return me.TensorField(features.float(), coords).splat()
 
     agree(run, given=positions(), tolerance=1e-5)
 
 
-def test_pruning_and_unions():
+def test_pruning_and_unions(agree):
     def run(me, _, features, coords):
         x = me.SparseTensor(features, coords)
         y = me.SparseTensor(*cloud(1), coordinate_manager=x.coordinate_manager)
@@ -204,7 +226,7 @@ def test_pruning_and_unions():
     agree(run)
 
 
-def test_dense_and_batch_elements():
+def test_dense_and_batch_elements(agree):
     def run(me, _, features, coords):
         x = me.SparseTensor(features, coords, tensor_stride=2)
         dense = x.dense(min_coordinate=torch.IntTensor([-10, -12, -10]))
@@ -214,7 +236,7 @@ def test_dense_and_batch_elements():
     agree(run, given=cloud(stride=2))
 
 
-def test_utils():
+def test_utils(agree):
     def run(me, _, features, coords):
         # Alike within a cell: where labels disagree, MinkowskiEngine may mark another cell.
         points, labels = coords[:, 1:], (coords[:, 1] / 1.5).floor().int()

@@ -1,33 +1,46 @@
-"""The drop-in beside a CPU build of torchsparse 1.4, where one is installed.
+"""The drop-in beside the recorded results of a CPU build of torchsparse 1.4.
 
 There is one cloud, because that build hashes every row with the first one's batch index.
 """
 
 import importlib
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
-pytest.importorskip("torchsparse.backend")
-if not importlib.import_module("torchsparse").__version__.startswith("1.4"):
-    pytest.skip("torchsparse 1.4 is not installed", allow_module_level=True)
+from tests.compat.recording import recording
+
+
+@pytest.fixture(scope="module")
+def peer():
+    with recording("torchsparse", "1.4.0") as opened:
+        yield opened
 
 
 def cloud(stride):
-    rng = np.random.default_rng(0)
-    cells = rng.permutation(np.unique(rng.integers(-5, 4, (200, 3)), axis=0)) * stride
+    rng = np.random.RandomState(0)
+    cells = rng.permutation(np.unique(rng.randint(-3, 2, (40, 3)), axis=0)) * stride
     coords = torch.from_numpy(np.pad(cells, ((0, 0), (0, 1)))).int()
     return torch.from_numpy(rng.normal(size=(len(coords), 3))).float(), coords
 
 
-def agree(run):
-    """`run(module)` gives equal results on both, where `module` imports by the peer's name."""
-    outcomes = []
-    for prefix in ("voxelops.compat.torchsparse", "torchsparse"):
+@pytest.fixture
+def agree(request, peer):
+    """`agree(run)`: `run(module)` has the peer's results. `module` imports a part by its name."""
+
+    def outcome(run, package):
         torch.manual_seed(0)
-        outcomes.append(run(lambda name="", at=prefix: importlib.import_module(at + name)))
-    torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)
+        results = run(lambda name="": importlib.import_module(package + name))
+        return tree_map_only(np.ndarray, torch.from_numpy, results)
+
+    def compare(run):
+        outcomes = peer.both(request.node.name, partial(outcome, run))
+        torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)
+
+    return compare
 
 
 @pytest.mark.parametrize("start", [1, 2])
@@ -36,7 +49,7 @@ def agree(run):
     [(1, 1), (2, 1), (2, 2), (3, 1), (3, 1, 2), (3, 2), (3, 3), (5, 1), ((3, 1, 2), (1, 1, 2))],
     ids=str,
 )
-def test_convolution_and_back(window, start):
+def test_convolution_and_back(agree, window, start):
     def run(module):
         conv, (features, coords) = module(".nn").Conv3d, cloud(start)
         down, up = conv(3, 4, *window, bias=True), conv(4, 2, *window, transposed=True)
@@ -50,7 +63,7 @@ def test_convolution_and_back(window, start):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_from_points_to_voxels_and_back(stride):
+def test_from_points_to_voxels_and_back(agree, stride):
     def run(module):
         f, (features, coords) = module(".nn.functional"), cloud(1)
         points = coords + torch.rand(len(coords), 4) * torch.tensor([1, 1, 1, 0])
@@ -68,7 +81,7 @@ def test_from_points_to_voxels_and_back(stride):
     agree(run)
 
 
-def test_quantizing():
-    points = np.random.default_rng(0).normal(size=(300, 3))
+def test_quantizing(agree):
+    points = np.random.RandomState(0).normal(size=(100, 3))
     options = {"return_index": True, "return_inverse": True}
     agree(lambda module: module(".utils.quantize").sparse_quantize(points, 0.7, **options))
