@@ -66,6 +66,14 @@ class Scatter(Family):
         header="segments",
     )
 
+    checked_index = op(
+        "The index, which must lie in [least, size). The CPU raises otherwise, and CUDA asserts.",
+        "I index[n], int least, int size",
+        "int32 rows[n]",
+        header="segments",
+        I=INTEGERS,
+    )
+
     batch_rows = op(
         "Indices within each of a batch's parts of `size` rows, as rows of the whole.",
         "I index[b, m], int size, bool check",

@@ -326,7 +326,8 @@ def segments(rng, n):
         shares = vx.scatter_softmax(src, index, 7, check=False)
         offsets = torch.tensor([0, len(src) // 3, len(src)], device=src.device)
         won = vx.scatter(src, index, 7, "max", check=False, return_index=True)
-        return shares, won, vx.segment_reduce(src, offsets, "mean")
+        rows = internals.checked_index(torch.arange(len(src), device=src.device) - 1, len(src))
+        return rows, shares, won, vx.segment_reduce(src, offsets, "mean")
 
     return call, {"src": rows(rng, n), "index": ints(rng, -1, 7, n)}
 
@@ -341,7 +342,7 @@ def stacked(rng, n):
         spans = torch.stack([starts[:-1], starts.diff()], 1)
         nearest = ops.nearest_listed(points, queries[:, None], triples[:, 0], spans)
         weights = queries[None, :, :1].expand(1, *rows.shape)
-        blend = ops.blend_channels(features[None], rows[None], weights, False)
+        blend = ops.blend_channels(features[None], rows[None], weights)
         return ops.group_channels(features, rows), blend, triples, nearest
 
     arguments = {"points": floats(rng, n, 3), "queries": floats(rng, n // 2, 3), "radius": 0.4}

@@ -10,6 +10,7 @@ import torch
 
 from voxelops import _check
 from voxelops._ops import stacked as stacked
+from voxelops._ops.scatter import checked_index as checked_index
 from voxelops._runtime import cache, extensions, native
 from voxelops._sparse import sites
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import voxelops as vx
 from voxelops._ops import stacked
+from voxelops._ops.scatter import checked_index
 
 
 class Case(NamedTuple):
@@ -154,6 +155,7 @@ def _points(data: Inputs) -> Iterator[Case]:
 
     def segments(src: Tensor, index: Tensor, offsets: Tensor) -> Any:
         won = vx.scatter(src, index, 7, "max", return_index=True)
+        index = checked_index(index, 7)
         return won, vx.scatter_softmax(src, index, 7), vx.segment_reduce(src, offsets, "mean")
 
     n, few = data.rows // 2 + 3, data.rows // 40 + 2
@@ -189,7 +191,7 @@ def _stacked(data: Inputs) -> Iterator[Case]:
     n, few = data.rows // 2 + 3, data.rows // 40 + 2
     features, rows = data.floats(2, n, 19), data.ints(-1, n, 2, few, 3)
     yield Case("the drop-ins' grouping", stacked.group_channels, (features[0], rows[0]))
-    blend = partial(stacked.blend_channels, check=True)
+    blend = stacked.blend_channels
     yield Case("the drop-ins' interpolation", blend, (features, rows, data.floats(2, few, 3)))
     table = data.ints(-1, n, 2, *data.shape).int()
     tensors = data.floats(n, 3), data.floats(few, 3), data.coords[:few], table

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import Geometry, geometry
-from voxelops._ops.scatter import gather
+from voxelops._ops.scatter import gather, ordered_sum
 from voxelops._runtime import checks, torch_private
 from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
 
@@ -59,7 +59,7 @@ def spread_rows(values: Tensor, table: Tensor, weights: Tensor, rows: int) -> Te
 
 
 def _to_weights(features: Tensor, table: Tensor, values: Tensor) -> Tensor:
-    return (gather(features, table, check=False) * values[:, None]).sum(2)
+    return ordered_sum(gather(features, table, check=False) * values[:, None], 2)
 
 
 def _saved(call: Call) -> Tensors:

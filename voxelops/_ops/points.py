@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.scatter import gather, widened
+from voxelops._ops.scatter import gather, ordered_sum, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
 
@@ -290,7 +290,7 @@ def interpolate(
     eps = checked_number("eps", eps, 1e-30)
     distances, indices = knn(points, queries, k, offsets=offsets, query_offsets=query_offsets)
     weights = (distances + eps).reciprocal()
-    totals = weights.sum(-1, keepdim=True)
+    totals = ordered_sum(weights, -1)[..., None]
     weights = weights / torch.where(totals > 0, totals, 1)
     return group_points(features, indices, weights=weights, check=False)
 
@@ -337,7 +337,7 @@ def _slopes(call: Call) -> Tensor:
 @gradient(_kernels.knn, ("points", "queries", "distances", "rows"))
 def _(call: Call, grad: Tensor, _rows: None) -> Tensors:
     pulls = _slopes(call) * torch.where(call.rows < 0, 0, grad)[..., None]
-    found: dict[str, Tensor] = {"queries": pulls.sum(2)}
+    found: dict[str, Tensor] = {"queries": ordered_sum(pulls, 2)}
     if call.needs["points"]:
         clouds, size, _ = shape = call.points.shape
         rows = _as_rows(call.rows, (clouds,), size, False).flatten()
@@ -351,4 +351,4 @@ def _(call: Call, tangents: Any) -> Tensor:
     moves = 0 if tangents["queries"] is None else tangents["queries"][:, :, None]
     if tangents["points"] is not None:
         moves = moves - group_points(tangents["points"], call.rows, check=False)
-    return (_slopes(call) * moves).sum(-1)
+    return ordered_sum(_slopes(call) * moves, -1)

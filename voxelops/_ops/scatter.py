@@ -118,7 +118,7 @@ def scatter_softmax(src: Tensor, index: Tensor, size: int, *, check: bool = True
 def segment_reduce(src: Tensor, offsets: Tensor, reduce: str = "sum") -> Tensor:
     """Reduce rows `offsets[i]` to `offsets[i + 1]` of `src` [N, ...] into row i, as `scatter` does.
 
-    The offsets rise from 0 to N. Only the CPU reports ones that do not.
+    The offsets rise from 0 to N. Others raise on the CPU, and fail an assertion on CUDA.
     """
     src = checks.row_tensor("src", src, checks.FLOATS)
     offsets = checks.offsets("offsets", offsets)
@@ -137,6 +137,24 @@ def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Ten
     checks.same_device(features=features, index=index)
     checks.same_rows("index", index, features.shape[0], "features")
     return _kernels.gather_points(features, index, bool(check))
+
+
+def checked_index(index: Tensor, size: int, least: int = -1) -> Tensor:
+    """`index` as int32, for a call with `check=False` that must neither sync nor skip a fault.
+
+    A value outside [least, size) raises `IndexError` on the CPU, and fails an assertion on CUDA.
+    """
+    index = checks.tensor("index", index, checks.INTEGERS)
+    return _kernels.checked_index(index.reshape(-1), least, size).view(index.shape)
+
+
+def ordered_sum(values: Tensor, dim: int) -> Tensor:
+    """`values.sum(dim)` with the same bits on every device: halves are added until one is left."""
+    dtype, values = values.dtype, widened(values)
+    while (length := values.shape[dim]) > 1:
+        low, high, odd = values.split([length // 2, length // 2, length % 2], dim)
+        values = torch.cat([low + high, odd], dim) if length % 2 else low + high
+    return (values.squeeze(dim) if length else values.sum(dim)).to(dtype)
 
 
 def _matrix(src: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
+from voxelops._ops.scatter import ordered_sum
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, no_gradient
 
@@ -104,7 +105,7 @@ def _(call: Call, volumes: Tensor | None, densities: Tensor | None) -> Tensors:
         densities = call.features.new_zeros((clouds, 1, *call.shape))
     if call.floor:
         volumes = volumes / call.densities.clamp(min=call.floor)
-        through = (volumes * call.volumes).sum(1, keepdim=True)
+        through = ordered_sum(volumes * call.volumes, 1)[:, None]
         densities = densities - torch.where(call.densities >= call.floor, through, 0)
     inputs = call.points, call.features, call.mask, call.grid_sizes
     points, features = _kernels.splat_gradients(

@@ -28,14 +28,14 @@ def _(call: Call, grad: Tensor) -> Tensors:
 linear(_kernels.group_channels, "src")
 
 
-def blend_channels(features: Tensor, indices: Tensor, weights: Tensor, check: bool) -> Tensor:
+def blend_channels(features: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     """`group_points` with weights, from [B, N, C] to [B, C, M], with no transposing copy."""
     features = checks.tensor("features", features, checks.FLOATS, "B, N, C")
     indices = checks.tensor("indices", indices, checks.INTEGERS, "B, M, K")
     weights = checks.tensor("weights", weights, checks.FLOATS, "B, M, K")
     checks.same_device(features=features, indices=indices, weights=weights)
     checks.same_rows("indices", indices, features.shape[0], "features")
-    rows = _kernels.batch_rows(indices.flatten(1), features.shape[1], check).view(indices.shape)
+    rows = _kernels.batch_rows(indices.flatten(1), features.shape[1], False).view(indices.shape)
     src = widened(features).flatten(0, 1)
     return _kernels.blend_channels(src, rows, weights.to(src.dtype)).to(features.dtype)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import mark_validated
+from voxelops._ops.scatter import ordered_sum
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
 from voxelops._runtime.names import public
@@ -281,7 +282,7 @@ def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     counts = call.counts[:, None, None]
     if call.dense and call.means:
         unused = torch.arange(grad.shape[1], device=grad.device)[:, None] >= counts
-        grad = grad + torch.where(unused, grad, 0).sum(1, keepdim=True) / counts.clamp(min=1)
+        grad = grad + ordered_sum(torch.where(unused, grad, 0), 1)[:, None] / counts.clamp(min=1)
     elif call.means:
         grad = grad / counts.clamp(min=1)
     row = call.voxel * grad.shape[1] + call.slot if call.dense else call.voxel

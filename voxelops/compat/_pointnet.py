@@ -12,6 +12,7 @@ from torch import Tensor
 
 import voxelops
 from voxelops._ops import stacked
+from voxelops._ops.scatter import checked_index
 from voxelops._runtime import checks
 
 BLOCK = 1024
@@ -96,7 +97,9 @@ def ball_stack(
 def group(features: Tensor, indices: Tensor) -> Tensor:
     """[B, C, N] at [B, M] or [B, M, K] gives [B, C, M] or [B, C, M, K]."""
     indices = checks.row_tensor("indices", indices, checks.INTEGERS)
-    found = voxelops.gather_points(features, indices.flatten(1), check=not indices.is_cuda)
+    features = checks.tensor("features", features, axes="B, C, N")
+    rows = checked_index(indices.flatten(1), features.shape[2], least=0)
+    found = voxelops.gather_points(features, rows, check=False)
     return found.view(*found.shape[:2], *indices.shape[1:])
 
 
@@ -124,10 +127,12 @@ def nearest_stack(
 def blend(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """[B, C, N] at [B, M, 3] gives the weighted sums, [B, C, M]. The weights get no gradient."""
     features = checks.tensor("features", features, checks.FLOATS, "B, C, N")
-    return stacked.blend_channels(features.mT, indices, weight.detach(), not features.is_cuda)
+    rows = checked_index(indices, features.shape[2])
+    return stacked.blend_channels(features.mT, rows, weight.detach())
 
 
 def blend_stack(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """[N, C] at [M, 3] gives [M, C]."""
-    check = not features.is_cuda
-    return voxelops.group_points(features, indices, weights=weight.detach(), check=check)
+    features = checks.tensor("features", features, checks.FLOATS, "N, C")
+    rows = checked_index(indices, features.shape[0])
+    return voxelops.group_points(features, rows, weights=weight.detach(), check=False)

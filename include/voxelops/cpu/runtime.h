@@ -112,8 +112,8 @@ void for_each(const Context& ctx, int64_t n, const F& body, int64_t grain = kGra
   });
 }
 
-// Runs `body(row, part)` for every row. Bad offsets raise here; CUDA would need a wait for that,
-// and gives each row some part.
+// Runs `body(row, part)` for every row. Bad offsets raise here; CUDA would need a sync for that,
+// and asserts.
 template <class F>
 void for_each_row(const Context& ctx, const Ragged& batch, const char* name, const F& body) {
   batch.check(name);

@@ -5,6 +5,10 @@
 #include <voxelops/core/ragged.h>
 #include <voxelops/cuda/platform.h>
 
+// Kernels assert on bad input where raising would need a sync, as torch's indexing does.
+#undef NDEBUG
+#include <cassert>
+
 namespace vx::cuda {
 
 constexpr unsigned kAllLanes = 0xffffffff;
@@ -63,17 +67,24 @@ void for_each(const Context& ctx, int64_t n, const F& body, int64_t /*grain*/ = 
   launch<kThreads, Resident>(ctx, ceil_div(n, kThreads), EachElement<F>{n, body});
 }
 
+__device__ inline void assert_offsets(bool sound) {
+  assert(sound && "offsets must rise from 0 to the number of rows");
+}
+
 template <class F>
 struct EachRow {
   Ragged batch;
   F body;
 
-  __device__ void operator()(int64_t row) const { body(row, int32_t(batch.part_of(row))); }
+  __device__ void operator()(int64_t i) const {
+    if (i < batch.parts) assert_offsets(batch.sound(i));
+    if (i < batch.rows) body(i, int32_t(batch.part_of(i)));
+  }
 };
 
 template <class F>
 void for_each_row(const Context& ctx, const Ragged& batch, const char* /*name*/, const F& body) {
-  for_each(ctx, batch.rows, EachRow<F>{batch, body});
+  for_each(ctx, greater(batch.rows, batch.offsets ? batch.parts : 0), EachRow<F>{batch, body});
 }
 
 inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {

@@ -96,13 +96,13 @@ inline void validate_batch(const char* name, const char* offsets, int64_t batche
 
 namespace vx::VX_DEVICE::points {
 
-// Bad offsets raise on the CPU. CUDA would need a wait for that, and puts all rows in one part.
+// Bad offsets raise on the CPU. CUDA would need a sync for that, and asserts.
 inline Parts parts_of(Context& ctx, [[maybe_unused]] const char* name, In<int64_t> offsets,
                       int64_t batches, int64_t n) {
   const int64_t rows = batches * n;
   const Ragged given(offsets, rows);
   const int64_t count = offsets ? given.parts : batches;
-  int32_t* starts = ctx.scratch<int32_t>(count + 2);
+  int32_t* starts = ctx.scratch<int32_t>(count + 1);
   if (!offsets) {
     for_each(ctx, count + 1, VX_LAMBDA(int64_t part) { starts[part] = int32_t(part * n); });
     return {starts, count, rows, true};
@@ -110,15 +110,12 @@ inline Parts parts_of(Context& ctx, [[maybe_unused]] const char* name, In<int64_
 #ifndef VX_CUDA
   given.check(name);
 #endif
-  int32_t* unsound = starts + count + 1;
-  fill_bytes(ctx, unsound, 0, sizeof(int32_t));
-  for_each(
-      ctx, count, VX_LAMBDA(int64_t part) {
-        if (!given.sound(part)) atomic_max(unsound, 1);
-      });
   for_each(
       ctx, count + 1, VX_LAMBDA(int64_t part) {
-        starts[part] = int32_t(*unsound ? (part ? rows : 0) : given.begin(part));
+#ifdef VX_CUDA
+        if (part < count) assert_offsets(given.sound(part));
+#endif
+        starts[part] = int32_t(given.begin(part));
       });
   return {starts, count, rows, false};
 }

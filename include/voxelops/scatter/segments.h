@@ -52,6 +52,28 @@ inline void segment_index(Context& ctx, const SegmentIndexOp& op) {
 }
 
 template <class I>
+void validate(const CheckedIndexOp<I>& op) {
+  require_range("least", op.least, -1, 0);
+  require_range("size", op.size, 0, kMaxRows);
+}
+
+template <class I>
+void checked_index(Context& ctx, const CheckedIndexOp<I>& op) {
+  int32_t* rows = op.rows(ctx);
+#ifdef VX_CUDA
+  for_each(
+      ctx, op.n, VX_LAMBDA(int64_t i) {
+        const int64_t row = op.index[i];
+        assert(op.least <= row && row < op.size && "index out of range");
+        rows[i] = int32_t(row);
+      });
+#else
+  const int32_t* narrow = narrow_index(ctx, op.index, op.least, op.size, true);
+  for_each(ctx, op.n, [=](int64_t i) { rows[i] = narrow[i]; });
+#endif
+}
+
+template <class I>
 void validate(const BatchRowsOp<I>& op) {
   require_range("size", op.size, 0, kMaxRows);
   require_rows("features, over the whole batch,", op.b * op.size);

@@ -87,7 +87,7 @@ void fill_by_sorting(Context& ctx, VoxelJob<T> job, VoxelResults<T> out) {
 // One warp writes the number of voxels before each cloud, then of all, or -1 for bad offsets.
 // `rank` counts the voxels that begin before each point.
 inline void count_voxels(Context& ctx, Ragged clouds, const int32_t* rank, int64_t max_voxels,
-                         int32_t* before) {
+                         bool asserts, int32_t* before) {
   launch<32>(
       ctx, 1, VX_LAMBDA() {
         const int lane = threadIdx.x;
@@ -109,11 +109,12 @@ inline void count_voxels(Context& ctx, Ragged clouds, const int32_t* rank, int64
           if (present) before[cloud] = total + through - own;
           total += __shfl_sync(kAllLanes, through, 31);
         }
+        if (lane == 0 && asserts) assert_offsets(sound);
         if (lane == 0) before[clouds.parts] = sound ? total : -1;
       });
 }
 
-// With bad offsets, padded results hold no voxel, since raising would need a wait.
+// Bad offsets raise, or for padded results assert, since raising would need a sync.
 template <class T, class K, int D>
 void voxelize(Context& ctx, const VoxelJob<T>& job, Quantizer<T, K, D> quantizer, bool padded,
               const AllocateVoxels<T>& allocate) {
@@ -134,7 +135,7 @@ void voxelize(Context& ctx, const VoxelJob<T>& job, Quantizer<T, K, D> quantizer
       ctx, n,
       VX_LAMBDA(int64_t i)->int32_t { return slot_of[i] != keys.kNone && firsts[slot_of[i]] == i; },
       rank);
-  count_voxels(ctx, job.clouds, rank, job.max_voxels, before);
+  count_voxels(ctx, job.clouds, rank, job.max_voxels, padded, before);
   const int64_t voxels = padded ? 0 : read(ctx, before + job.clouds.parts, 1)[0];
   if (voxels < 0) job.clouds.refuse("offsets");
 

@@ -190,3 +190,10 @@ def test_bad_input(options, message):
     arguments = {"points": torch.rand(5, 3), "queries": torch.rand(4, 3), "radius": 1, "k": 2}
     with pytest.raises(ValueError, match=message):
         vx.ball_query(**arguments | options)
+
+
+@pytest.mark.parametrize("k", [1, 3, 8, 13])
+def test_interpolation_has_the_same_bits_on_both_devices(cuda, k):
+    inputs = torch.randn(40, 5), torch.rand(40, 3), torch.rand(30, 3)
+    there = vx.interpolate(*(tensor.to(cuda) for tensor in inputs), k)
+    assert torch.equal(there.cpu(), vx.interpolate(*inputs, k))

@@ -93,7 +93,7 @@ def assign_score_withk(
 
     def blended(features: Tensor, at: Tensor) -> Tensor:
         rows = steps.add(at.flatten(1)[..., None], alpha=kernels)
-        return stacked.blend_channels(features.flatten(1, 2), rows, scores.flatten(1, 2), False)
+        return stacked.blend_channels(features.flatten(1, 2), rows, scores.flatten(1, 2))
 
     own = blended(center_features, torch.where(absent, -1, points[..., :1]))
     return blended(point_features, points).sub_(own).view(*own.shape[:2], *knn_idx.shape[1:])

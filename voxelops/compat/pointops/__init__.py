@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops.scatter import checked_index, ordered_sum
 from voxelops._runtime import checks
 from voxelops.compat import _pointnet
 
@@ -73,7 +74,7 @@ def knn_query(
 
 def grouping2(input: Tensor, idx: Tensor) -> Tensor:
     """[M, K, C], with zeros for -1."""
-    return voxelops.gather(_single(input), idx, check=not idx.is_cuda)
+    return voxelops.gather(_single(input), checked_index(idx, input.shape[0]), check=False)
 
 
 def grouping(
@@ -111,7 +112,7 @@ def interpolation(
     """By inverse distance. A missing neighbour is the last row of all, at 1e5."""
     rows, distances = knn_query(k, xyz, offset, new_xyz, new_offset)
     weights = distances.add_(1e-8).reciprocal_()
-    weights /= weights.sum(1, keepdim=True)
+    weights = weights / ordered_sum(weights, 1)[:, None]
     return _pointnet.blend_stack(_single(feat), rows.masked_fill_(rows < 0, len(feat) - 1), weights)
 
 
@@ -142,4 +143,4 @@ def attention_fusion_step(
 ) -> Tensor:
     """[N, G, C]: each target's sum of its pairs' `weight` [M, G] times their values."""
     terms = weight[..., None] * grouping2(value, index_refer)
-    return voxelops.scatter(terms, index_target, len(value))
+    return voxelops.scatter(terms, checked_index(index_target, len(value)), len(value), check=False)

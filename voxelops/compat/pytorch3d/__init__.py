@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops.scatter import checked_index, ordered_sum
 from voxelops._runtime import checks
 
 __all__ = [
@@ -71,7 +72,7 @@ def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
         lengths = idx.new_full(idx.shape[:1], x.shape[1])
     if lengths is not None:
         idx = idx.masked_fill(_past("lengths", lengths, idx, idx.shape[2])[:, None], -1)
-    return voxelops.group_points(x, idx, check=x.is_cpu)
+    return voxelops.group_points(x, checked_index(idx, x.shape[1]), check=False)
 
 
 def ball_query(
@@ -88,7 +89,7 @@ def ball_query(
     queries, points = _cloud("p1", p1, "lengths1", lengths1), _cloud("p2", p2, "lengths2", lengths2)
     idx = voxelops.ball_query(points, queries, radius, K)
     near = voxelops.group_points(p2, idx, check=False)
-    dists = (near - p1[:, :, None]).masked_fill(idx[..., None] < 0, 0).square().sum(3)
+    dists = ordered_sum((near - p1[:, :, None]).masked_fill(idx[..., None] < 0, 0).square(), 3)
     return _KNN(dists, idx, near if return_nn else None)
 
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops._runtime import checks
+from voxelops._ops.scatter import checked_index
+from voxelops._runtime import checks, torch_private
 
 __all__ = [
     "scatter",
@@ -27,7 +28,7 @@ _REDUCTIONS = ("sum", "add", "mul", "mean", "min", "max")
 
 
 class _Rows(NamedTuple):
-    """A call as voxelops takes it, with one index for each row."""
+    """A call as voxelops takes it, with one index for each row, which has been checked."""
 
     src: Tensor
     groups: Tensor
@@ -46,7 +47,7 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
         size = int(index.max()) + 1 if index.numel() else 0
     size = checks.integer("dim_size", size)
     if dim == 0 and index.shape == src.shape[:1]:
-        return _Rows(src, index, size, 1, lambda rows, _: rows)
+        return _Rows(src, checked_index(index, size, least=0), size, 1, lambda rows, _: rows)
     shape = (*[1] * dim * (index.ndim == 1), *index.shape)
     shape = (*shape, *[1] * (src.ndim - len(shape)))
     if len(shape) > src.ndim or any(n not in (1, m) for n, m in zip(shape, src.shape, strict=True)):
@@ -54,8 +55,9 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
     src, index = src.movedim(dim, 0), index.view(shape).expand_as(src).movedim(dim, 0)
     rest, lanes = src.shape[1:], math.prod(src.shape[1:])
     if lanes and not any(step and n > 1 for step, n in zip(index.stride()[1:], rest, strict=True)):
-        column = index.as_strided(index.shape[:1], index.stride()[:1])
+        column = checked_index(index.as_strided(index.shape[:1], index.stride()[:1]), size, least=0)
         return _Rows(src, column, size, 1, lambda rows, _: rows.movedim(0, dim).contiguous())
+    index = checked_index(index, size, least=0)
     places = index.long() * lanes + torch.arange(lanes, device=index.device).view(rest)
 
     def shaped(rows: Tensor, length: int) -> Tensor:
@@ -66,13 +68,24 @@ def _as_rows(src: Tensor, index: Tensor, dim: int, size: int | None) -> _Rows:
 
 def _reduced(rows: _Rows, reduce: str) -> Tensor:
     src, index, size = rows.src, rows.groups, rows.size * rows.lanes
-    if src.is_floating_point() and reduce != "mul":
-        return voxelops.scatter(src, index, size, reduce, check=not src.is_cuda)
+    if src.is_floating_point() and reduce == "mul":
+        return _products(src, index, size)
+    if src.is_floating_point():
+        return voxelops.scatter(src, index, size, reduce, check=False)
     # Whole numbers give the same in any order.
     index = index.long().view(-1, *[1] * (src.ndim - 1)).expand_as(src)
     name = {"mul": "prod", "min": "amin", "max": "amax"}.get(reduce, reduce)
     start = src.new_full((size, *src.shape[1:]), int(reduce == "mul"))
     return start.scatter_reduce(0, index, src, name, include_self=False)
+
+
+def _products(src: Tensor, index: Tensor, size: int) -> Tensor:
+    """In the order of the rows. On CUDA, torch's scatter would multiply them as they arrive."""
+    index, src = voxelops.sort_by_key(index, src)
+    offsets = torch.searchsorted(index, torch.arange(size + 1, device=index.device))
+    rows = src.reshape(src.shape[0], math.prod(src.shape[1:]))
+    products = torch.segment_reduce(rows, "prod", offsets=offsets, unsafe=True, initial=1)
+    return products.view(size, *src.shape[1:])
 
 
 def _size(out: Tensor | None, dim: int, dim_size: int | None) -> int | None:
@@ -129,14 +142,14 @@ def _extreme(
     reduce: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> tuple[Tensor, Tensor]:
     rows = _as_rows(src, index, dim, _size(out, dim, dim_size))
-    size, check = rows.size * rows.lanes, not src.is_cuda
+    size = rows.size * rows.lanes
     if src.is_floating_point():
         best, winners = voxelops.scatter(
-            rows.src, rows.groups, size, reduce, check=check, return_index=True
+            rows.src, rows.groups, size, reduce, check=False, return_index=True
         )
     else:
         best = _reduced(rows, reduce)
-        ties = (rows.src == voxelops.gather(best, rows.groups, check=check)).float()
+        ties = (rows.src == voxelops.gather(best, rows.groups, check=False)).float()
         _, winners = voxelops.scatter(
             ties, rows.groups, size, "max", check=False, return_index=True
         )
@@ -196,8 +209,8 @@ def scatter_softmax(
 ) -> Tensor:
     """The softmax over the elements along `dim` that share an index."""
     rows = _as_rows(src, index, dim, dim_size)
-    size, check = rows.size * rows.lanes, not src.is_cuda
-    shares = voxelops.scatter_softmax(rows.src, rows.groups, size, check=check)
+    size = rows.size * rows.lanes
+    shares = voxelops.scatter_softmax(rows.src, rows.groups, size, check=False)
     return rows.shaped(shares, src.shape[dim])
 
 
@@ -225,6 +238,7 @@ def segment_csr(
         offsets = torch.cat([indptr.new_zeros(1), indptr, indptr.new_full((1,), len(src))])
         padded = voxelops.segment_reduce(src, offsets, reduce)
     else:
+        torch_private.assert_async((indptr.diff() >= 0).all(), "indptr must not fall")
         places = torch.arange(src.shape[dim], device=src.device).repeat(*indptr.shape[:-1], 1)
         index = torch.searchsorted(indptr.contiguous(), places, right=True)
         padded = scatter(src, index, dim, None, runs + 2, reduce)
