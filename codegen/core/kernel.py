@@ -55,8 +55,9 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
     of its kernels have `functors`."""
     includes: ClassVar[Sequence[str]] = ()
     """Headers under `voxelops/`."""
-    on_cpu: ClassVar[bool] = False
 
+    on_cpu: bool = False
+    """Whether the CPU has this variant too, as a loop behind the same `launch`."""
     arguments: str = ""
     """The parameters, as in C++."""
     functors: Sequence[str] = ()
@@ -72,6 +73,7 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
         self.variant = variant
         for constant, value in variant.items():
             setattr(self, constant, value)
+        self.class_name = self.struct
 
     def body(self) -> Iterator[str]:
         """The statements, in fragments. Each gets the `#line` of the `yield` that gave it."""
@@ -96,28 +98,31 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
 
     def declare(self, target: Target) -> None:
         """Hands pccm the function and the struct."""
-        self.class_name = self.struct
         self.add_static_const("kName", "const char*", f'"{self.name}"')
         self.add_static_const("kThreads", "int", str(self.threads))
         bounds = ", ".join(str(bound) for bound in (self.threads, self.resident) if bound)
         attributes = ["__global__", f"__launch_bounds__({bounds})"]
         meta = ExternalFunctionMeta(name=self.name, attrs=attributes, header_only=True)
-        self.add_func_decl(FunctionDecl(meta, self._function(self._leading(), self._statements())))
-        self._add_launcher(*self._launcher())
+        self.add_func_decl(FunctionDecl(meta, self._function(self.leading(), self.statements())))
+        self.add_launcher(*self.launcher())
 
-    def _leading(self) -> str:
+    def leading(self) -> str:
         """The function's parameters before `arguments`."""
         return ""
 
-    def _statements(self) -> list[str]:
-        lines = list(_located(self.body()))
+    def statements(self) -> list[str]:
+        return self.located(self.body())
+
+    def located(self, fragments: Iterator[str]) -> list[str]:
+        """The fragments' lines, after the constants that they use."""
+        lines = list(_lines(fragments))
         used = set(re.findall(r"\w+", " ".join(lines)))
         constants = (_definition(*item) for item in self.variant.items() if item[0] in used)
         return [*constants, *lines]
 
-    def _launcher(self) -> tuple[str, list[str]]:
+    def launcher(self) -> tuple[str, list[str]]:
         """Its parameters between the context and `arguments`, and its statements."""
-        names = ", ".join(name for _, name in self._parameters(self._leading()))
+        names = ", ".join(name for _, name in self._parameters(self.leading()))
         function = f"{self.namespace.rpartition('.')[2]}::{self.name}"
         lines = ["if (!begin_launch(ctx, blocks)) return;"]
         if self.shared_bytes > 48 * 1024:
@@ -126,7 +131,7 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
         lines += [f"{function}<<<{shape}>>>({names});", "platform::check(cudaGetLastError());"]
         return "Blocks blocks", lines
 
-    def _add_launcher(self, leading: str, statements: list[str]) -> None:
+    def add_launcher(self, leading: str, statements: list[str]) -> None:
         code = self._function(f"const Context& ctx, {leading}", statements)
         meta = StaticMemberFunctionMeta(name="launch", header_only=True)
         self.add_func_decl(FunctionDecl(meta, code))
@@ -159,22 +164,21 @@ class Loop(Kernel):
     def declare(self, target: Target) -> None:
         if not target.is_cpu:
             return super().declare(target)
-        self.class_name = self.struct
-        body = [f"  {line}" for line in self._statements(on_cuda=False)]
+        body = [f"  {line}" for line in self.located(self.body())]
         loop = ["for_each(ctx, n, [=](int64_t i) {", *body, f"}}, {self.grain});"]
-        self._add_launcher("int64_t n", loop)
+        self.add_launcher("int64_t n", loop)
 
-    def _leading(self) -> str:
+    def leading(self) -> str:
         return f"{self.index} n"
 
-    def _statements(self, on_cuda: bool = True) -> list[str]:
+    def statements(self) -> list[str]:
         element = f"const {self.index} i = {self.index}(blockIdx.x) * {self.threads} + threadIdx.x;"
-        return [*([element, "if (i >= n) return;"] if on_cuda else []), *super()._statements()]
+        return [element, "if (i >= n) return;", *super().statements()]
 
-    def _launcher(self) -> tuple[str, list[str]]:
+    def launcher(self) -> tuple[str, list[str]]:
         return "int64_t n", [
             "const Blocks blocks = ceil_div(n, kThreads);",
-            *super()._launcher()[1],
+            *super().launcher()[1],
         ]
 
 
@@ -184,20 +188,23 @@ def headers(family: str, kernels: Sequence[type[Kernel]], target: Target) -> dic
     sections: dict[str, CodeSectionHeader] = {}
     for kind in kernels:
         section = sections.setdefault(kind.header, CodeSectionHeader(namespace, [], [], []))
-        if target.is_cpu and not kind.on_cpu:
+        emitted = [
+            kernel for kernel in map(kind, kind.variants) if kernel.on_cpu or not target.is_cpu
+        ]
+        if not emitted:
             continue
         for path in (f"{target.device}/runtime.h", *kind.includes):
             if (line := f"#include <voxelops/{path}>") not in section.includes:
                 section.includes.append(line)
         origin = _line(inspect.getfile(kind), kind.body.__code__.co_firstlineno)
-        for at, variant in enumerate(kind.variants):
-            kernel, generator = kind(variant), CodeGenerator([])
+        for at, kernel in enumerate(emitted):
+            generator = CodeGenerator([])
             kernel.namespace = namespace
             kernel.declare(target)
             (own,) = generator.code_generation(generator.build_graph([kernel]))[0].values()
             (definition,) = own.class_defs
             definition.code_before = [*(_preamble(kind) if at == 0 else []), origin]
-            if variant:
+            if kernel.variant:
                 definition.external_funcs = [*definition.external_funcs, "template <>"]
             section.class_defs.append(definition)
     return {name: section.to_string() + "\n" for name, section in sections.items()}
@@ -230,7 +237,7 @@ def _line(file: str, number: int) -> str:
     return f'#line {number} "{Path(file).as_posix()}"'
 
 
-def _located(fragments: Iterator[str]) -> Iterator[str]:
+def _lines(fragments: Iterator[str]) -> Iterator[str]:
     """The lines, indented by their braces, with a `#line` wherever the Python's lines jump."""
     depth, expected = 0, ("", 0)
     for fragment in fragments:

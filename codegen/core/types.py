@@ -33,6 +33,8 @@ INTEGERS = types("int32", "int64")
 ITEMS = as_bits(*ELEMENTS)
 KEYS = ("int32_t", "int64_t")
 """The widths of keys and indices, as a constant of a kernel."""
+AXES = (1, 2, 3, 4)
+"""The numbers of spatial axes that ops accept."""
 
 
 def cpp_dtype(dtype: str) -> str:
