@@ -1,11 +1,18 @@
 """mmdetection3d's models from their shipped configs, on the drop-ins."""
 
+import importlib.util
+import os
 from pathlib import Path
 
+import pytest
 import torch
 
 import voxelops.compat
 
+needs_detectors = pytest.mark.skipif(
+    not importlib.util.find_spec("mmdet3d") and os.environ.get("VOXELOPS_REQUIRE_DETECTORS") != "1",
+    reason="mmdet3d is not installed",
+)
 CONFIGS = {
     "second": "second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py",
     "pointpillars": "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",

@@ -1,22 +1,13 @@
 """mmdetection3d and mmcv-lite, unedited, on the drop-ins. `.ci/install-detectors` installs them."""
 
-import importlib.util
 import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 from tests.compat import detector_checks, detectors
 
-pytestmark = [
-    pytest.mark.integration,
-    pytest.mark.skipif(
-        not importlib.util.find_spec("mmdet3d")
-        and os.environ.get("VOXELOPS_REQUIRE_DETECTORS") != "1",
-        reason="mmdet3d is not installed",
-    ),
-]
+pytestmark = [pytest.mark.integration, detectors.needs_detectors]
 
 
 @pytest.fixture(scope="module")

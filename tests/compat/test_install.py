@@ -1,5 +1,6 @@
 """Switching the drop-ins on. Each test has a process of its own, since that cannot be undone."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -201,3 +202,125 @@ def test_the_zoos_extensions_are_supported(python):
     }
     printed = python(files | {"main.py": script}, "main.py")
     assert printed == ["theirs", "forward", "0.0.0+unbuilt", "compiled"]
+
+
+def test_the_launcher_runs_a_script_as_python_does(python):
+    script = """
+        import atexit, pickle, sys
+
+        class Kept:
+            pass
+
+        print(__file__, __name__, __spec__, __package__, *sys.argv, *sys.path[:2])
+        print(type(__builtins__).__name__, type(__loader__).__name__)
+        atexit.register(lambda: print(len(pickle.dumps(Kept()))))
+    """
+    files = {"tools/main.py": script, "app/__main__.py": "import sys; print(*sys.path[:2])"}
+    for arguments in (["tools/main.py", "-x"], ["app"]):
+        assert python(files, *LAUNCH, *arguments) == python(files, *arguments)
+
+
+def test_a_child_on_an_older_python_is_left_alone(python):
+    startup = ROOT / "voxelops/compat/_hook/startup"
+    ast.parse((startup / "sitecustomize.py").read_text(), feature_version=(3, 4))
+    script = f"""
+        import sys
+        sys.version_info, finders = (3, 9, 18), list(sys.meta_path)
+        sys.path.insert(0, {str(startup)!r})
+        import sitecustomize
+        print(sitecustomize.own, sys.meta_path == finders)
+    """
+    files = {"main.py": script, "sitecustomize.py": "own = 'own'"}
+    assert python(files, "-S", "main.py") == ["own", "True"]
+
+
+def test_cpu_copies_and_keeps_types_apart_as_cuda_does(python):
+    script = """
+        import numpy, torch
+
+        def shared(a, b):
+            return a.data_ptr() == b.data_ptr()
+
+        x = torch.ones(2)
+        for moved in (
+            x.cuda(),
+            x.to("cuda"),
+            x.to(device=0),
+            x.type(torch.cuda.FloatTensor),
+            x.type("torch.cuda.FloatTensor"),
+            torch.as_tensor(x.numpy(), device="cuda"),
+            torch.cuda.FloatTensor(x.numpy()),
+        ):
+            assert moved.equal(x) and not shared(moved, x)
+            assert moved.cuda() is moved and moved.to("cuda") is moved
+            assert not shared(moved.cpu(), moved) and not shared(moved.to("cpu"), moved)
+        assert x.to(x.device) is x
+        assert x.to_sparse().cuda().is_sparse and torch.vmap(lambda v: v.cuda())(x).equal(x)
+
+        weight = torch.nn.Parameter(torch.ones(2, device="cuda"))
+        assert weight.cuda() is weight
+        for move in (lambda m: m.cuda(), lambda m: m.to("cuda"), lambda m: m.to(0)):
+            layer = torch.nn.Linear(2, 2)
+            before = layer.weight
+            assert move(layer).weight is before and before.cuda() is before
+        x.requires_grad_().cuda().sum().backward()
+        assert x.grad.tolist() == [1, 1]
+
+        assert torch.cuda.BoolTensor is not torch.BoolTensor
+        assert isinstance(x > 0, torch.cuda.BoolTensor) and not isinstance(x, torch.cuda.BoolTensor)
+        with torch.device("cuda"):
+            assert torch.ones(1).is_cpu
+        torch.set_default_device("cuda")
+        assert torch.ones(1).is_cpu and torch.ones(1, device="cuda").cuda().is_cpu
+        torch.set_default_device(None)
+        torch.set_default_tensor_type(torch.cuda.DoubleTensor)
+        print(torch.ones(1).cuda().dtype)
+    """
+    assert python({"main.py": script}, *LAUNCH, "--cpu", "main.py", notices=1) == ["torch.float64"]
+
+
+def test_checkpoints_may_hold_numpy_values_and_nothing_more(python):
+    script = """
+        import io, pickle, subprocess, sys, numpy as np, pytest, torch
+
+        def reloaded(value):
+            torch.save(value, file := io.BytesIO())
+            return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+        class Call:
+            def __init__(self, *call):
+                self.__reduce_ex__ = lambda _: call
+
+        if torch.__version__ >= "2.6":
+            values = [np.float64(0.1), np.int32(-3), np.bool_(True), np.str_("Car"), np.str_("")]
+            values += [np.arange(6, dtype=">f4").reshape(2, 3).T, np.array(["a", "bc"]), np.ones(0)]
+            for value, found in zip(values, reloaded(values)):
+                assert type(found) is type(value) and np.array_equal(found, value)
+            for value in (np.array([{}]), Call(getattr, ("", "join")), Call(print, ())):
+                with pytest.raises(pickle.UnpicklingError):
+                    reloaded(value)
+            assert reloaded(Call(np.ndarray, ((1,), "O"))).dtype != object
+        print("read", flush=True)
+        if len(sys.argv) == 1:
+            subprocess.run([sys.executable, __file__, "child"], check=True)
+    """
+    assert python({"main.py": script}, *LAUNCH, "main.py") == ["read", "read"]
+
+
+def test_flash_attn_is_imported_but_not_advertised(python):
+    script = """
+        import importlib.util, torch
+        print(importlib.util.find_spec("flash_attn") is not None)
+        import flash_attn, pointrope
+        from flash_attn.flash_attn_interface import flash_attn_func
+        print(importlib.util.find_spec("flash_attn") is not None)
+        q = torch.ones(1, 2, 1, 4)
+        assert flash_attn_func(q, q, q).equal(q) and callable(pointrope.pointrope)
+        print(type(flash_attn.flash_attn_func(*[q.to("meta")] * 3)).__name__)
+    """
+    assert python({"main.py": script}, *LAUNCH, "main.py") == ["False", "False", "Tensor"]
+    installed = {
+        "flash_attn/__init__.py": "from flash_attn.flash_attn_interface import flash_attn_func",
+        "flash_attn/flash_attn_interface.py": "flash_attn_func = lambda q, k, v: 'theirs'",
+    }
+    assert python(installed, *LAUNCH, "main.py") == ["True", "True", "str"]

@@ -14,6 +14,7 @@ from voxelops._ops.scatter import checked_index as checked_index
 from voxelops._runtime import cache, extensions, native
 from voxelops._sparse import sites
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
+from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from voxelops.compat import _hook
+from voxelops.compat._hook import checkpoints as _checkpoints
 from voxelops.compat._hook import cpu as _cpu
 from voxelops.compat._hook import finder as _finder
 from voxelops.compat._hook import imports as _imports
@@ -18,6 +19,7 @@ __all__ = ["install"]
 def install(*, cpu: bool = False) -> None:
     """Lead the peers' import paths to voxelops, here and in Python processes started from now on.
 
+    `torch.load` then also takes NumPy's numbers and arrays, as in the zoos' checkpoints.
     With `cpu`, `.cuda()`, `device="cuda"` and `torch.cuda.FloatTensor` mean the CPU from now on.
     Raises `RuntimeError` if a peer is imported already, since its users would keep their copy.
     """
@@ -29,6 +31,7 @@ def install(*, cpu: bool = False) -> None:
                 "first, or start with: python -m voxelops.compat script.py"
             )
         _finder.activate()
+    _checkpoints.activate()
     if cpu:
         if os.environ.get(_hook.CPU_VARIABLE) != "1":
             print("voxelops: code that asks for CUDA runs on the CPU", file=sys.stderr)

@@ -1,11 +1,29 @@
 """Run a script, or a module with -m, with the drop-ins switched on."""
 
 import argparse
+import builtins
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 from voxelops.compat import install
+
+
+def _run_path(path: Path) -> None:
+    """As Python does. `runpy.run_path` would change `sys.argv[0]`, and later `__main__`."""
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]  # the working directory
+        if not path.is_dir():
+            sys.path.insert(0, str(path.resolve().parent))
+    if path.is_dir() or path.suffix in (".pyc", ".pyz", ".zip"):
+        runpy.run_path(str(path), run_name="__main__")
+        return
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", str(path))
+    vars(module).update(__file__=str(path), __loader__=loader, __builtins__=builtins)
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
 
 
 def main() -> None:
@@ -26,10 +44,7 @@ def main() -> None:
     if options.module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
         return
-    # As Python does: the script's folder takes the place of the working directory.
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = str(Path(options.script).resolve().parent)
-    runpy.run_path(options.script, run_name="__main__")
+    _run_path(Path.cwd() / options.script)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,22 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
 from . import CPU_VARIABLE
-from .imports import ALIASES, EXTENSIONS, FALLBACKS, OVERLAYS, PACKAGES, PATCHES, UNLESS_BUILT
+from .imports import (
+    ALIASES,
+    EXTENSIONS,
+    FALLBACKS,
+    OVERLAYS,
+    PACKAGES,
+    PATCHES,
+    UNLESS_BUILT,
+    UNLISTED,
+)
 
 _PATHS = {*EXTENSIONS, *FALLBACKS, *OVERLAYS, *PACKAGES, *PATCHES}
 _Fill = Callable[[ModuleType], None]
@@ -126,17 +135,30 @@ def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoRe
     raise NotImplementedError(f"voxelops does not have {function}; it needs a compiled {module}")
 
 
-def _without_cuda(_torch: ModuleType) -> None:
-    importlib.import_module(".cpu", __package__).activate()
+def _set_up(_torch: ModuleType) -> None:
+    """In a child process, whose environment may be another."""
+    if importlib.util.find_spec("voxelops"):
+        importlib.import_module(".checkpoints", __package__).activate()
+    if os.environ.get(CPU_VARIABLE) == "1":
+        importlib.import_module(".cpu", __package__).activate()
+
+
+def _without_unlisted(find_spec: Callable[..., ModuleSpec | None]) -> Callable[..., Any]:
+    @wraps(find_spec)
+    def find(name: str, package: str | None = None) -> ModuleSpec | None:
+        spec = find_spec(name, package)
+        return None if name in UNLISTED and spec and not spec.origin else spec
+
+    return find
 
 
 class _Finder:
     voxelops_drop_ins = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name == "torch" and os.environ.get(CPU_VARIABLE) == "1":
+        if name == "torch":
             peer = self._theirs(name, path)
-            return peer and _followed(peer, _without_cuda)
+            return peer and _followed(peer, _set_up)
         root = next((root for root in ALIASES if f"{name}.".startswith(f"{root}.")), None)
         if not root and name not in _PATHS:
             return None
@@ -169,3 +191,4 @@ def is_active() -> bool:
 def activate() -> None:
     if not is_active():
         sys.meta_path.insert(0, _Finder())
+        importlib.util.find_spec = _without_unlisted(importlib.util.find_spec)

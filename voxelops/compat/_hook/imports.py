@@ -35,6 +35,9 @@ UNLESS_BUILT: dict[str, str] = {}
 PATCHES: dict[str, str] = {}
 """A "module:function" of ours, called with the peer's module once that has run, if it exists."""
 
+UNLISTED: list[str] = []
+"""Optional packages of other libraries. `importlib.util.find_spec` finds only the peer's."""
+
 CONFLICTS: list[str] = []
 """Like the aliases, these make `install()` raise if they are imported already."""
 
@@ -58,6 +61,7 @@ def _read(file: Path) -> None:
         OVERLAYS[path] = (absolute(ours), names)
     UNLESS_BUILT.update(tables.get("UNLESS_BUILT", {}))
     PACKAGES.extend(tables.get("PACKAGES", ()))
+    UNLISTED.extend(tables.get("UNLISTED", ()))
     CONFLICTS.extend(tables.get("CONFLICTS", ()))
 
 

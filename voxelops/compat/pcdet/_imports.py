@@ -1,6 +1,10 @@
 """The import paths of OpenPCDet. `_hook/imports.py` explains the tables."""
 
-ALIASES = {"pcdet.ops.iou3d_nms.iou3d_nms_utils": ".iou3d_nms_utils"}
+ALIASES = {
+    "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou": ".._kitti",
+    "pcdet.datasets.once.once_eval.iou_utils": ".._kitti",
+    "pcdet.ops.iou3d_nms.iou3d_nms_utils": ".iou3d_nms_utils",
+}
 FALLBACKS = {"pcdet.version": "._version"}
 EXTENSIONS = {
     "pcdet.ops.bev_pool.bev_pool_ext": "._bev_pool",

@@ -1,0 +1,1 @@
+"""Patches for mmengine, which runs mmdetection3d's training."""
