@@ -49,7 +49,6 @@ def _function(op: Op) -> Iterator[str]:
     yield f'    "{schema(op)}",'
     yield f"    results={tuple(item.name for item in op.results)},"
     yield f"    cacheable={tuple(op.cacheable)},"
-    yield f"    constant={tuple(op.constant)},"
     yield f"    syncs={syncs},"
     yield ")"
     arguments = ", ".join(f"{item.name}: {_annotation(op, item)}" for item in op.arguments)

@@ -11,8 +11,13 @@ from codegen.core.types import FLOATS, REALS, Choice, types
 _LAYOUT = Choice(("oik", "iok", "oki", "iko", "kio", "koi"))
 _READING = "Layout layout, int groups, bool mirrored, bool flipped, bool tf32"
 _FROZEN = "int32 table[m, k], Layout layout, int groups, floats activation[3]"
+_FOLDED = (
+    "B? bias[channels], N? mean[channels], N? variance[channels], N? norm_weight[channels],"
+    "N? norm_bias[channels], float eps"
+)
 # Kernels look at these dtypes as they run, which saves a template for each.
 _UNTYPED_REALS = dict.fromkeys(REALS, "char")
+_UNTYPED_FLOATS = dict.fromkeys(FLOATS, "char")
 _UNTYPED = dict.fromkeys([*FLOATS, "int8"], "char")
 
 
@@ -23,9 +28,10 @@ class Conv(Family):
     `mirrored` says that the reverse table is this one, flipped, which only gradients use. `tf32`
     allows float32 operands to be rounded to 10 bits, where that is faster.
 
-    Frozen ops multiply each sum by `affine[0]`, and add `affine[1]` and `residual`. `activation` is
-    the slope below zero and the two bounds of a clamp: (1, -inf, inf) for none, and (0, 0, inf) for
-    ReLU. An int8 tensor counts multiples of its `step`.
+    Fused ops add `bias` to each sum, apply a batch normalisation if there are `mean` and
+    `variance`, add `residual`, and activate. `activation` is the slope below zero and the two
+    bounds of a clamp: (1, -inf, inf) for none, and (0, 0, inf) for ReLU. An int8 tensor counts
+    multiples of its step. `constant` lets a session or a cache keep the packed weight.
     """
 
     sparse_conv = op(
@@ -55,13 +61,39 @@ class Conv(Family):
         T=FLOATS,
     )
 
+    fused_conv = op(
+        "`sparse_conv` with the layers that follow it.",
+        f"T features[n, c], T weight[*axes], int channels, {_FOLDED}, T? residual[m, channels],"
+        f"{_FROZEN}, bool tf32, bool constant",
+        "T out[m, channels]",
+        header="forward",
+        T=FLOATS,
+        B=_UNTYPED_FLOATS,
+        N=_UNTYPED_FLOATS,
+        Layout=_LAYOUT,
+    )
+
+    fused_int8_conv = op(
+        "`fused_conv` with exact int32 sums. It rounds float features, and gives `like`'s dtype.",
+        "F features[n, c], int8 weight[*axes], float32 weight_steps[channels],"
+        f"float32 input_step[1], {_FOLDED}, R? residual[m, channels], float32? residual_step[1],"
+        f"{_FROZEN}, T like[*unused], float32? out_step[1], bool constant",
+        "T out[m, channels]",
+        header="int8",
+        F=types(*FLOATS, "int8"),
+        B=_UNTYPED_FLOATS,
+        N=_UNTYPED_FLOATS,
+        R=_UNTYPED,
+        T=_UNTYPED,
+        Layout=_LAYOUT,
+    )
+
     frozen_conv = op(
-        "`sparse_conv` with an epilogue, and a weight that is packed once.",
+        "`fused_conv` with its bias and normalisation folded: `sum * affine[0] + affine[1]`.",
         "T features[n, c], T weight[*axes], W affine[2, channels], T? residual[m, channels],"
         f"{_FROZEN}, bool tf32",
         "T out[m, channels]",
         header="forward",
-        constant=["weight"],
         T=FLOATS,
         W=_UNTYPED_REALS,
         Layout=_LAYOUT,
@@ -73,7 +105,6 @@ class Conv(Family):
         f"R? residual[m, channels], {_FROZEN}, T like[*unused], float residual_step, float step",
         "T out[m, channels]",
         header="int8",
-        constant=["weight"],
         R=_UNTYPED,
         T=types(*FLOATS, "int8"),
         Layout=_LAYOUT,

@@ -45,7 +45,6 @@ class Op:
     syncs: str
     known: Mapping[str, str]
     cacheable: Sequence[str]
-    constant: Sequence[str]
     long: Sequence[str]
     header: str
     name: str = field(init=False)
@@ -113,7 +112,6 @@ def op(
     syncs: str = "False",
     known: Mapping[str, str] | None = None,
     cacheable: Sequence[str] = (),
-    constant: Sequence[str] = (),
     long: Sequence[str] = (),
     header: str = "ops",
     **parameters: Parameter,
@@ -122,11 +120,11 @@ def op(
 
     `syncs` is a Python expression of the arguments: whether the host syncs with the device. `known`
     gives such an expression for a count, which is None when only the data can tell. Other ops may
-    keep private layouts of the `cacheable` results, and this op of its `constant` arguments. The
-    axes of `long` arguments may pass the limit on rows. Each header is one translation unit.
+    keep private layouts of the `cacheable` results. The axes of `long` arguments may pass the
+    limit on rows. Each header is one translation unit.
     """
     items = list(_parse(arguments)), list(_parse(results))
-    return Op(doc, *items, parameters, syncs, known or {}, cacheable, constant, long, header)
+    return Op(doc, *items, parameters, syncs, known or {}, cacheable, long, header)
 
 
 def _parse(text: str) -> Iterator[Item]:

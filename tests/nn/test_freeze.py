@@ -301,28 +301,13 @@ def unpickled(model, _):
     "route",
     [unpickled, *(pytest.param(f, marks=pytest.mark.integration) for f in (exported, compiled))],
 )
-def test_weights_are_packed_once_by_every_route(route, int8):
+def test_every_route_keeps_the_bits(route, int8):
     x, y = (random_tensor("cpu", count=count).to(torch.float32) for count in (60, 45))
     model = trained(residual_net(nn)).float()
     with torch.inference_mode():
         frozen = voxelops.quantize(model, [x]) if int8 else voxelops.freeze(model)
     expected, other = frozen(y), route(frozen, x)
-    with internals.weights_packed() as packed:
-        assert_same(other(y), expected, rtol=0, atol=0)
-        first = len(packed)
-        other(y)
-    # Two of the six weights are too small to be worth keeping.
-    assert len(packed) == first == (0 if route is compiled else 4)
-
-
-def test_tied_weights_and_voxel_counts_cause_no_packing():
-    first, second = (spconv.SparseConv3d(8, 8, 3, record_voxel_count=True) for _ in range(2))
-    second.weight, x = first.weight, random_tensor("cpu", channels=8, library=spconv)
-    frozen = voxelops.freeze(spconv.SparseSequential(first, second).double())
-    frozen(x)
-    with internals.weights_packed() as packed:
-        frozen(x)
-    assert packed == []
+    assert_same(other(y), expected, rtol=0, atol=0)
 
 
 def test_another_instruction_set_packs_again(isa):

@@ -111,6 +111,27 @@ def quantized(rng, n):
     return frozen(rng, n, int8=True)
 
 
+def epilogues(rng, n):
+    """The ops as C programs and stored graphs call them."""
+
+    def call(features, weight, affine, table):
+        features, weight, affine = features.detach(), weight.detach(), affine.detach()
+        ops, reading = torch.ops.voxelops, (None, table, "oik", 1, (0.5, -9, 9))
+        rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
+        norm, step = (affine[1], affine[0], affine[0].abs(), None, None, 0.5), affine[0, :1]
+        steps = affine[0], step
+        return (
+            ops.fused_conv(features, weight, 40, *norm, *reading, False, True),
+            ops.fused_int8_conv(*rounded, *steps, *norm, None, *reading, features, step, True),
+            ops.frozen_conv(features, weight, affine, *reading, False),
+            ops.int8_conv(*rounded, affine, *reading, features, 1, 1),
+        )
+
+    shapes = {"features": (n, 9), "weight": (40, 27), "affine": (2, 40)}
+    tensors = {name: floats(rng, *shape, dtype=torch.float32) for name, shape in shapes.items()}
+    return call, tensors | {"table": torch.from_numpy(rng.integers(-1, n, (n, 3))).int()}
+
+
 def sparse_pool(rng, n):
     def call(features, **where):
         mapped = vx.kernel_map(**where)
@@ -358,7 +379,7 @@ MAKERS = [
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
-    *(sparse_toolkit, voxel_labels, stacked, frozen, quantized),
+    *(sparse_toolkit, voxel_labels, stacked, frozen, quantized, epilogues),
 ]
 
 

@@ -123,17 +123,3 @@ def check(device, entered, rows, only=None):
     cases = [case for case in _check.all_cases(rows) if only is None or case.name in only]
     with mock.patch.object(_check, "all_cases", return_value=cases):
         return _check.report([_check.Device("tested", torch.device(device), entered)], rows)
-
-
-@contextmanager
-def weights_packed():
-    """Yields a list of the shapes of the weights whose packed form is then made and kept."""
-    shapes, remember = [], cache.remember
-
-    def spy(tensor, key, value):
-        if tensor.ndim > 2:
-            shapes.append(tensor.shape)
-        remember(tensor, key, value)
-
-    with mock.patch.object(native, "remember", spy):
-        yield shapes

@@ -110,6 +110,17 @@ def _inference(data: Inputs) -> Iterator[Case]:
             tensors = data.coords, features.to(getattr(torch, dtype))
             yield Case(f"{name}, {dtype}", partial(run, made), tensors, backward=False)
 
+    def prefolded(coords: Tensor, features: Tensor, weight: Tensor, affine: Tensor) -> Any:
+        """The ops that C programs and stored graphs call."""
+        table = vx.kernel_map(coords, data.shape, 3, kind="submanifold").neighbors.T
+        ops, rest = torch.ops.voxelops, (affine, None, table, "oik", 1, (0.5, -9, 9))
+        rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
+        floats = ops.frozen_conv(features, weight, *rest, False)
+        return floats, ops.int8_conv(*rounded, *rest, features, 1, 1)
+
+    operands = data.coords, features, data.floats(40, 16 * 27) / 8, data.floats(2, 40)
+    yield Case("folded by the caller", prefolded, operands, backward=False)
+
 
 def _tables(data: Inputs) -> Iterator[Case]:
     def hash_table(keys: Tensor, values: Tensor) -> Any:

@@ -209,8 +209,13 @@ def _(call: Call, grad: Tensor) -> Tensors:
 linear(_kernels.column_sums, "values")
 
 _FROZEN = "a frozen model has no gradients; differentiate the model that it was made from"
-no_gradient(_kernels.frozen_conv, _FROZEN)
-no_gradient(_kernels.int8_conv, _FROZEN)
+for _op in (
+    _kernels.fused_conv,
+    _kernels.fused_int8_conv,
+    _kernels.frozen_conv,
+    _kernels.int8_conv,
+):
+    no_gradient(_op, _FROZEN)
 
 
 def _flops(table: Tensor, entries: int) -> int:
@@ -228,4 +233,10 @@ register_flop_formula(torch.ops.voxelops.sparse_conv_gradient, get_raw=True)(
 )
 register_flop_formula([torch.ops.voxelops.frozen_conv, torch.ops.voxelops.int8_conv], get_raw=True)(
     lambda _, weight, __, ___, table, *args, out_val: _flops(table, weight.numel())
+)
+register_flop_formula(torch.ops.voxelops.fused_conv, get_raw=True)(
+    lambda _, weight, *args, out_val: _flops(args[8], weight.numel())
+)
+register_flop_formula(torch.ops.voxelops.fused_int8_conv, get_raw=True)(
+    lambda _, weight, *args, out_val: _flops(args[10], weight.numel())
 )

@@ -37,7 +37,6 @@ def operator(
     *,
     results: Sequence[str],
     cacheable: Sequence[str],
-    constant: Sequence[str],
     syncs: bool | Callable[..., bool],
 ) -> Callable[[F], F]:
     """Turn a fake kernel into the function that runs the native op of its name.
@@ -51,8 +50,6 @@ def operator(
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
         mutates = "!" in schema
         run = _runner(name, [results.index(result) for result in cacheable])
-        for argument in constant:
-            run = _caching(run, list(parameters).index(argument))
 
         def dispatch(args: Sequence[Any]) -> Any:
             return (no_wait if callable(syncs) and not syncs(*args) else default)(*args)
@@ -127,17 +124,6 @@ def _runner(name: str, cacheable: Sequence[int]) -> Callable[[Sequence[Any]], An
 def untraced(kernel: F) -> F:
     """Runs as plain Python under torch.compile, which would otherwise trace it after a break."""
     return cast(F, torch_private.disable_dynamo(kernel))
-
-
-def _caching(run: Callable[[Sequence[Any]], Any], at: int) -> Callable[[Sequence[Any]], Any]:
-    """Here and not in the caller, so that graphs and exported files keep their layouts too."""
-
-    def mark_and_run(args: Sequence[Any]) -> Any:
-        if not cache.is_cacheable(args[at]) and not args[at].is_inference():
-            cache.mark_cacheable(args[at])
-        return run(args)
-
-    return mark_and_run
 
 
 def _refuse_tracing(*_args: Any, **_kwargs: Any) -> NoReturn:

@@ -19,7 +19,9 @@ def translation(schema: Any) -> Callable[..., Any]:
         inputs, attributes = [], {}
         for argument, value in zip(schema.arguments, args, strict=True):
             kind = str(argument.type)
-            if kind in ("bool", "str"):
+            if argument.name == "constant":  # a session knows which of its tensors are
+                attributes[argument.name] = 1
+            elif kind in ("bool", "str"):
                 attributes[argument.name] = value if kind == "str" else int(value)
             else:
                 inputs.append(value if value is None or "Tensor" in kind else _numbers(value, kind))

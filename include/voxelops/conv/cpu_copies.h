@@ -60,6 +60,39 @@ struct Paired {
 #endif
 };
 
+// `PerWord` int8 channels, `gap` elements apart, in one word. With that `Unit` they are adjacent.
+template <int PerWord, int Unit>
+struct Lanes {
+  static constexpr int kUnit = Unit, kBits = 32 / PerWord;
+  int64_t gap;
+
+  VX_FN int32_t operator()(const int8_t* from) const {
+    uint32_t word = 0;
+    for (int i = 0; i < PerWord; ++i) {
+      word |= (uint32_t(from[i * gap]) & (UINT32_MAX >> (32 - kBits))) << (i * kBits);
+    }
+    return int32_t(word);
+  }
+#ifdef __x86_64__
+  VX_AVX2 __m128 four(const int8_t* from) const {
+    if (PerWord == 1) return _mm_castsi128_ps(_mm_cvtepi8_epi32(bytes_at(from)));
+    if (Unit == 4) return _mm_loadu_ps(reinterpret_cast<const float*>(from));
+    const __m128i pairs = Unit == 2 ? _mm_loadu_si64(from) : pairs_at(from);
+    return _mm_castsi128_ps(PerWord == 2 ? _mm_cvtepi8_epi16(pairs)
+                                         : _mm_unpacklo_epi16(pairs, pairs_at(from + 2 * gap)));
+  }
+  // GCC has a sound `_mm_loadu_si32` only from 11.3.
+  VX_AVX2 static __m128i bytes_at(const int8_t* from) {
+    int32_t word;
+    memcpy(&word, from, sizeof(word));
+    return _mm_cvtsi32_si128(word);
+  }
+  VX_AVX2 __m128i pairs_at(const int8_t* from) const {
+    return _mm_unpacklo_epi8(bytes_at(from), bytes_at(from + gap));
+  }
+#endif
+};
+
 #ifdef __x86_64__
 // There are at least 8 rows and 4 columns, so a last block can overlap the one before it.
 template <class Reader, class From>
@@ -93,9 +126,10 @@ template <class Reader, class From, class To>
 void transpose(Reader read, const From* from, int64_t from_stride, To* to, int64_t to_stride,
                int64_t rows, int64_t columns) {
 #ifdef __x86_64__
-  if constexpr (std::is_same_v<To, float>) {
+  if constexpr (std::is_same_v<To, float> || std::is_same_v<To, int32_t>) {
     if (active_isa >= Isa::avx2 && rows >= 8 && columns >= 4) {
-      return transpose_blocks(read, from, from_stride, to, to_stride, rows, columns);
+      return transpose_blocks(read, from, from_stride, reinterpret_cast<float*>(to), to_stride,
+                              rows, columns);
     }
   }
 #endif

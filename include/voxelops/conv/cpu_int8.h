@@ -7,22 +7,33 @@
 
 namespace vx::cpu::conv {
 
-inline void pack_int8_slab(const int8_t* weight, const Matrices& m, const Panels<int32_t>& panels,
-                           const Slab& slab, int32_t* packed) {
-  const int per_word = panels.kernels.per_word, bits = 32 / per_word;
-  const int64_t first = slab.begin * per_word;
-  const int64_t channels = lesser(slab.steps * per_word, m.depth - first);
-  std::fill_n(packed, panels.slab_size(), 0);
-  for (int64_t j = 0; j < slab.used; ++j) {
-    for (int64_t k = 0; k < m.volume; ++k) {
-      int32_t* column = packed + k * panels.matrix_size() + j;
-      for (int64_t c = 0; c < channels; ++c) {
-        const int32_t value = weight[m.at(k, slab.group, first + c, slab.column + j)];
-        const uint32_t lane = uint32_t(value) & (UINT32_MAX >> (32 - bits));
-        column[c / per_word * panels.width] |= int32_t(lane << (c % per_word * bits));
-        column[slab.steps * panels.width] -= 128 * value;
+template <int PerWord>
+void pack_int8_slab(const int8_t* weight, const Matrices& m, const Panels<int32_t>& panels,
+                    const Slab& slab, const std::vector<int64_t>& offsets, int32_t* packed) {
+  const int64_t width = panels.width;
+  const Lanes<PerWord, 1> across{m.by_input};
+  Slab whole = slab;
+  whole.steps = lesser(slab.steps, m.depth / PerWord - slab.begin);
+  pack_slab(weight, m, panels, whole, offsets, packed, Lanes<PerWord, PerWord>{1}, across);
+  for (const int64_t k : offsets) {
+    int32_t* matrix = packed + k * panels.matrix_size();
+    // A last word that the channels do not fill.
+    for (int64_t j = 0; whole.steps < slab.steps && j < width; ++j) {
+      int8_t lanes[PerWord] = {};
+      for (int64_t c = m.depth / PerWord * PerWord; j < slab.used && c < m.depth; ++c) {
+        lanes[c % PerWord] = weight[m.at(k, slab.group, c, slab.column + j)];
       }
+      matrix[whole.steps * width + j] = Lanes<PerWord, 1>{1}(lanes);
     }
+    if (!panels.kernels.biased) continue;
+    int32_t* start = matrix + slab.steps * width;
+    std::fill_n(start, width, 0);
+    for_cells(slab.steps, width, [=](int64_t c, int64_t j) {
+      // Adds the four bytes without their signs, in two halves of the word.
+      const uint32_t word = uint32_t(matrix[c * width + j]) ^ 0x80808080u;
+      const uint32_t halves = (word & 0xff00ffu) + (word >> 8 & 0xff00ffu);
+      start[j] -= 128 * (int32_t((halves & 0xffffu) + (halves >> 16)) - 512);
+    });
   }
 }
 
@@ -36,11 +47,14 @@ inline void convolve_frozen(Context& ctx, const FrozenConvolution<int8_t>& conv)
                      : per_word == 4       ? as_words<int32_t, int8_t, int8_t>
                      : per_word == 2       ? as_words<int32_t, int16_t, int8_t>
                                            : as_words<int32_t, int32_t, int8_t>;
-  const auto pack = [&](const Slab& slab, const std::vector<int64_t>&, int32_t* packed) {
-    pack_int8_slab(conv.weight, m, panels, slab, packed);
+  const auto packer = per_word == 4   ? pack_int8_slab<4>
+                      : per_word == 2 ? pack_int8_slab<2>
+                                      : pack_int8_slab<1>;
+  const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, int32_t* packed) {
+    packer(conv.weight, m, panels, slab, offsets, packed);
   };
   run_tiles<int32_t>(ctx, plan, panels, words(ctx, conv.features, panels), std::ref(pack),
-                     conv.weight, packing_key(m, panels), conv.epilogue);
+                     conv.constant ? conv.weight : nullptr, packing_key(m, panels), conv.epilogue);
 }
 
 }  // namespace vx::cpu::conv

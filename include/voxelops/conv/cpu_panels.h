@@ -71,6 +71,48 @@ void for_strips(const Matrices& m, const Slab& slab, const F& body) {
   }
 }
 
+// Transposes along whichever axis of the weight is contiguous. `along` reads words that follow each
+// other in the input channels, and `across` those that do so on another axis.
+template <class T, class W, class Along, class Across>
+void pack_slab(const T* weight, const Matrices& m, const Panels<W>& panels, const Slab& slab,
+               const std::vector<int64_t>& offsets, W* packed, Along along, Across across) {
+  const int64_t width = panels.width, used = slab.used, size = panels.matrix_size();
+  const int64_t by_word = m.by_input * Along::kUnit;
+  const T* corner = weight + m.at(0, slab.group, slab.begin * Along::kUnit, slab.column);
+  const auto from = [&](int64_t k) { return corner + k * m.by_offset; };
+  if (m.by_input == 1) {
+    for (const int64_t k : offsets) {
+      transpose(along, from(k), m.by_output, packed + k * size, width, used, slab.steps);
+    }
+  } else if (std::abs(m.by_offset) == 1 && m.by_output > 1 &&
+             4 * int64_t(offsets.size()) > m.volume) {
+    const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
+    for_strips(m, slab, [&](int64_t c, int64_t j, int64_t count) {
+      transpose(across, from(lowest) + c * by_word + j * m.by_output, m.by_output,
+                packed + lowest * size + c * width + j, m.by_offset * size, count, m.volume);
+    });
+  } else if (m.by_output == 1) {
+    for (const int64_t k : offsets) {
+      for_cells(slab.steps, used,
+                [=, source = from(k), to = packed + k * size](int64_t c, int64_t j) {
+                  to[c * width + j] = across(source + c * by_word + j);
+                });
+    }
+  } else {
+    for (int64_t c = 0; c < slab.steps; ++c) {
+      for (const int64_t k : offsets) {
+        transpose(across, from(k) + c * by_word, m.by_output, packed + k * size + c * width, 0,
+                  used, 1);
+      }
+    }
+  }
+  for (int64_t c = 0; used < width && c < slab.steps; ++c) {
+    for (const int64_t k : offsets) {
+      std::fill_n(packed + k * size + c * width + used, width - used, W(0));
+    }
+  }
+}
+
 // The features as [row][group][word], where a word is one or more channels of type Lane.
 template <class W, class Lane, class T>
 const W* as_words(Context& ctx, In<T> features, const Panels<W>& panels) {

@@ -35,6 +35,7 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
   alignas(64) int8_t byte_storage[kCells];
   int8_t* bytes = byte_storage;
   const Epilogue<V> e = epilogue;
+  const float residual_step = e.residual_step(), gain = e.gain();
   const int64_t channel = slab.channel, used = slab.used, count = plan.size(tile);
   int64_t starts[kTileRows];
   for (int64_t r = 0; r < count; ++r) starts[r] = plan.row(tile * kTileRows + r) * e.channels;
@@ -49,12 +50,11 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
         const auto* from = static_cast<const decltype(element)*>(e.residual) + channel;
         if constexpr (sizeof(element) == 1) {
           for (int64_t r = 0; r < rows; ++r) memcpy(bytes + r * used, from + start[r], used);
-          for_cells(1, rows * used, [=](int64_t, int64_t i) {
-            values[i] += decoded<V>(bytes[i], e.residual_step);
-          });
+          for_cells(1, rows * used,
+                    [=](int64_t, int64_t i) { values[i] += decoded<V>(bytes[i], residual_step); });
         } else {
           for_cells(rows, used, [=](int64_t r, int64_t c) {
-            values[r * used + c] += decoded<V>(from[start[r] + c], e.residual_step);
+            values[r * used + c] += decoded<V>(from[start[r] + c], residual_step);
           });
         }
       });
@@ -64,12 +64,12 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
       T* to = static_cast<T*>(e.out) + channel;
       if constexpr (sizeof(T) == 1) {
         for_cells(1, rows * used, [=](int64_t, int64_t i) {
-          bytes[i] = encoded<T>(e.activation(values[i]), e.out_gain);
+          bytes[i] = encoded<T>(e.activation(values[i]), gain);
         });
         for (int64_t r = 0; r < rows; ++r) memcpy(to + start[r], bytes + r * used, used);
       } else {
         for_cells(rows, used, [=](int64_t r, int64_t c) {
-          to[start[r] + c] = encoded<T>(e.activation(values[r * used + c]), e.out_gain);
+          to[start[r] + c] = encoded<T>(e.activation(values[r * used + c]), gain);
         });
       }
     });
@@ -99,14 +99,18 @@ struct Tasks {
 };
 
 // `constant` is the weight if its packed form may be kept, and `key` tells its readings apart.
+// `ready` is the weight if it is one panel as it lies, [offset][word][column], and needs no
+// packing.
 template <class W>
 void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
                const Packer<W>& pack, const void* constant, const Ints& key,
-               const Epilogue<Wide<W>>& epilogue) {
+               const Epilogue<Wide<W>>& epilogue, const W* ready = nullptr) {
   const int64_t width = panels.width, stride = panels.groups * panels.depth;
   const int64_t slab_size = panels.slab_size(), size = panels.slabs() * slab_size;
   const std::vector<int64_t> before = plan.pairs_before();
-  const W* packed = constant ? static_cast<const W*>(ctx.recall(constant, key)) : nullptr;
+  const W* packed = constant && !ready ? static_cast<const W*>(ctx.recall(constant, key)) : ready;
+  const int64_t by_slab = ready ? panels.block * width : slab_size;
+  const int64_t by_offset = ready ? panels.depth * width : panels.matrix_size();
   std::vector<int64_t> offsets;
   offsets.reserve(plan.volume);
   for (int64_t k = 0; !packed && k < plan.volume; ++k) {
@@ -141,7 +145,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
          index < panels.count * (run + 1) / tasks.runs * panels.blocks; ++index) {
       const Slab slab = panels.slab(index);
       if (!packed) pack(slab, offsets, own_slab);
-      const W* weights = packed ? packed + index * slab_size : own_slab;
+      const W* weights = packed ? packed + index * by_slab : own_slab;
       const W* source = in + slab.group * panels.depth + slab.begin;
       for (int64_t tile = first; tile < last; ++tile) {
         const int64_t* lists = plan.lists(tile);
@@ -152,7 +156,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
           if (lists[k] == lists[k + 1]) continue;
           set.cover(lists[k + 1] - lists[k], [&](int height, int blocks, int pair) {
             kernels[height - 1](source, stride, plan.words + lists[k] + pair, blocks, slab.steps,
-                                weights + k * panels.matrix_size(), sums);
+                                weights + k * by_offset, sums);
           });
         }
         if (slab.begin + slab.steps == panels.depth) {

@@ -55,17 +55,15 @@ struct Finish {
       VX_UNROLL
       for (int i = 0; i < N; ++i) values[i] += decoded<W>(added.values[i], step);
     };
-    if (e.scale) {
-      const auto scale = Run<W, N>::load(e.scale + channel, count);
+    if (e.is_affine()) {
       VX_UNROLL
-      for (int i = 0; i < N; ++i) values[i] *= scale.values[i];
-      add(e.bias + channel, 1);
+      for (int i = 0; i < N; ++i) values[i] = e.affine(values[i], channel + (i < count ? i : 0));
     } else if (bias) {
       add(bias + channel, 1);
     }
     if (e.residual) {
       with_stored(e.residual_dtype, [&](auto element) {
-        add(static_cast<const decltype(element)*>(e.residual) + at, e.residual_step);
+        add(static_cast<const decltype(element)*>(e.residual) + at, e.residual_step());
       });
     }
     with_stored(e.out_dtype, [&](auto element) {
@@ -73,7 +71,7 @@ struct Finish {
       Run<Element, N> result;
       VX_UNROLL
       for (int i = 0; i < N; ++i) {
-        result.values[i] = encoded<Element>(e.activation(values[i]), e.out_gain);
+        result.values[i] = encoded<Element>(e.activation(values[i]), e.gain());
       }
       result.store(static_cast<Element*>(e.out) + at, count);
     });

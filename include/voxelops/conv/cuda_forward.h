@@ -243,7 +243,7 @@ void convolve(Context& ctx, const Convolution<T>& conv) {
 
 template <class T>
 void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
-  convolve_with<T>(ctx, conv, true, {conv.epilogue, nullptr});
+  convolve_with<T>(ctx, conv, conv.constant, {conv.epilogue, nullptr});
 }
 
 }  // namespace vx::cuda::conv

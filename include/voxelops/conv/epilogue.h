@@ -56,20 +56,78 @@ struct Activation {
   }
 };
 
+template <class W>
+struct Affine {
+  W scale, bias;
+};
+
+// The layers' own tensors, from which each channel's `Affine` follows. Any of them may be null.
+template <class W>
+struct Fold {
+  const void* bias;
+  DType bias_dtype;
+  const void *mean, *variance, *norm_weight, *norm_bias;
+  DType norm_dtype;
+  W eps;
+  const float *weight_steps, *input_step;
+
+  VX_FN Affine<W> operator()(int64_t channel) const {
+    const auto read = [&](const void* values, DType dtype, W value) {
+      if (values) {
+        with_element(dtype, [&](auto element) {
+          value = decoded<W>(static_cast<const decltype(element)*>(values)[channel], 1);
+        });
+      }
+      return value;
+    };
+    Affine<W> affine{1, read(bias, bias_dtype, 0)};
+    if (mean) {
+      affine.scale =
+          read(norm_weight, norm_dtype, 1) / std::sqrt(read(variance, norm_dtype, 1) + eps);
+      affine.bias =
+          (affine.bias - read(mean, norm_dtype, 0)) * affine.scale + read(norm_bias, norm_dtype, 0);
+    }
+    if (weight_steps) affine.scale *= weight_steps[channel] * *input_step;
+    return affine;
+  }
+};
+
+// What one unit of an int8 tensor is worth: a number on the device, or else `given`.
+struct Int8Step {
+  float given = 1;
+  const float* stored = nullptr;
+
+  VX_FN float operator()() const { return stored ? *stored : given; }
+};
+
 // out = activation(sum * scale + bias + residual), where `out` and `residual` are [rows, channels].
 template <class W>
 struct Epilogue {
   int64_t channels;
-  const W *scale, *bias;
+  const W *scale, *bias;  // or null, and then `fold` gives them
   Activation<W> activation;
   const void* residual;  // or null
   DType residual_dtype;
-  float residual_step;
   void* out;
   DType out_dtype;
-  float out_gain;
+  Int8Step residual_step{}, out_step{};
+  Fold<W> fold{};
 
-  VX_FN W affine(W sum, int64_t channel) const { return sum * scale[channel] + bias[channel]; }
+  VX_FN bool is_affine() const { return scale || fold.bias || fold.mean || fold.weight_steps; }
+  VX_FN Affine<W> affine_of(int64_t channel) const {
+    return scale ? Affine<W>{scale[channel], bias[channel]} : fold(channel);
+  }
+  VX_FN float gain() const { return 1.f / out_step(); }
+
+  // The CPU has always folded beforehand, so that its loops vectorise.
+  VX_FN W affine(W sum, int64_t channel) const {
+#ifdef VX_CUDA
+    const Affine<W> folded = affine_of(channel);
+    return sum * folded.scale + folded.bias;
+#else
+    return sum * scale[channel] + bias[channel];
+#endif
+  }
 
   // Finishes and stores one element. An int32 sum is converted to float first.
   VX_FN void operator()(W sum, int64_t row, int64_t channel) const {
@@ -77,12 +135,12 @@ struct Epilogue {
     W value = affine(sum, channel);
     if (residual) {
       with_element(residual_dtype, [&](auto element) {
-        value += decoded<W>(static_cast<const decltype(element)*>(residual)[at], residual_step);
+        value += decoded<W>(static_cast<const decltype(element)*>(residual)[at], residual_step());
       });
     }
     with_element(out_dtype, [&](auto element) {
       using T = decltype(element);
-      static_cast<T*>(out)[at] = encoded<T>(activation(value), out_gain);
+      static_cast<T*>(out)[at] = encoded<T>(activation(value), gain());
     });
   }
 };
@@ -95,8 +153,8 @@ Epilogue<Wide<T>> plain_epilogue(Out<T> out) {
                            : std::is_same_v<T, float> ? DType::float32
                            : std::is_same_v<T, Half>  ? DType::float16
                                                       : DType::bfloat16;
-  return {out.dim(1), nullptr, nullptr, {1, -kInfinity, kInfinity}, nullptr, kDType, 1,
-          out.data,   kDType,  1};
+  return {out.dim(1), nullptr, nullptr,  {1, -kInfinity, kInfinity},
+          nullptr,    kDType,  out.data, kDType};
 }
 
 }  // namespace vx

@@ -38,13 +38,30 @@ void validate(const FrozenConvOp<T, W>& op) {
   }
 }
 
-template <class T, class W>
-void frozen_conv(Context& ctx, const FrozenConvOp<T, W>& op) {
-  const FrozenConvolution<T> conv{op.features, op.weight, Matrices(op, false),
-                                  op.table,    op.tf32,   epilogue_of<Wide<T>>(ctx, op)};
-  if (!op.features || !op.weight || !op.table) return finish_zeros(ctx, conv.epilogue, op.m);
+template <class T>
+void convolve_and_finish(Context& ctx, const FrozenConvolution<T>& conv) {
+  if (!conv.features || !conv.weight || !conv.table) {
+    return finish_zeros(ctx, conv.epilogue, conv.table.dim(0));
+  }
   if (conv.matrices.depthwise()) return convolve_frozen_depthwise(ctx, conv);
   convolve_frozen(ctx, conv);
+}
+
+template <class T, class W>
+void frozen_conv(Context& ctx, const FrozenConvOp<T, W>& op) {
+  convolve_and_finish<T>(ctx, {op.features, op.weight, Matrices(op, false), op.table, op.tf32,
+                               affine_epilogue<Wide<T>>(ctx, op), true});
+}
+
+template <class T, class B, class N>
+void validate(const FusedConvOp<T, B, N>& op) {
+  validate_matrices(op, op.weight.numel());
+}
+
+template <class T, class B, class N>
+void fused_conv(Context& ctx, const FusedConvOp<T, B, N>& op) {
+  convolve_and_finish<T>(ctx, {op.features, op.weight, Matrices(op, false), op.table, op.tf32,
+                               folding_epilogue<Wide<T>>(ctx, op), op.constant});
 }
 
 }  // namespace vx::VX_DEVICE::conv

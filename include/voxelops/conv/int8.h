@@ -11,32 +11,69 @@
 
 namespace vx::VX_DEVICE::conv {
 
-template <class R, class T>
-void validate(const Int8ConvOp<R, T>& op) {
+template <class Op>
+void validate_int8(const Op& op) {
   validate_matrices(op, op.weight.numel());
   require(op.k * (op.c / op.groups) <= kMaxInt8Products, "an int8 sum may have at most ",
           kMaxInt8Products, " terms, got ", op.k * (op.c / op.groups));
 }
 
+template <class Op>
+void convolve_int8(Context& ctx, const Op& op, In<int8_t> features, Epilogue<float> epilogue,
+                   bool constant) {
+  epilogue.residual_dtype = op.dtype_R;
+  if (!features || !op.weight || !op.table) return finish_zeros(ctx, epilogue, op.m);
+  convolve_frozen(ctx, FrozenConvolution<int8_t>{features, op.weight, Matrices(op, false), op.table,
+                                                 false, epilogue, constant});
+}
+
+template <class T>
+void round_values(Context& ctx, const T* values, int64_t count, Int8Step step, int8_t* out) {
+#ifndef VX_CUDA
+  step = {step()};  // a store of bytes could alias it, which would keep the loop scalar
+#endif
+  for_each(
+      ctx, count,
+      VX_LAMBDA(int64_t i) { out[i] = encoded<int8_t>(Wide<T>(values[i]), 1.f / step()); });
+}
+
+template <class R, class T>
+void validate(const Int8ConvOp<R, T>& op) {
+  validate_int8(op);
+}
+
 template <class R, class T>
 void int8_conv(Context& ctx, const Int8ConvOp<R, T>& op) {
-  Epilogue<float> epilogue = epilogue_of<float>(ctx, op);
-  epilogue.residual_dtype = op.dtype_R;
-  epilogue.residual_step = float(op.residual_step);
-  epilogue.out_gain = 1.f / float(op.step);
-  if (!op.features || !op.weight || !op.table) return finish_zeros(ctx, epilogue, op.m);
-  convolve_frozen(ctx, FrozenConvolution<int8_t>{op.features, op.weight, Matrices(op, false),
-                                                 op.table, false, epilogue});
+  Epilogue<float> epilogue = affine_epilogue<float>(ctx, op);
+  epilogue.residual_step.given = float(op.residual_step);
+  epilogue.out_step.given = float(op.step);
+  convolve_int8(ctx, op, op.features, epilogue, true);
 }
 
 template <class T>
 void round_to_int8(Context& ctx, const RoundToInt8Op<T>& op) {
-  const T* values = op.values;
-  const float gain = 1.f / float(op.step);
-  int8_t* out = op.out(ctx);
-  for_each(
-      ctx, op.values.numel(),
-      VX_LAMBDA(int64_t i) { out[i] = encoded<int8_t>(Wide<T>(values[i]), gain); });
+  round_values<T>(ctx, op.values, op.values.numel(), {float(op.step)}, op.out(ctx));
+}
+
+template <class F, class B, class N, class R, class T>
+void validate(const FusedInt8ConvOp<F, B, N, R, T>& op) {
+  validate_int8(op);
+}
+
+template <class F, class B, class N, class R, class T>
+void fused_int8_conv(Context& ctx, const FusedInt8ConvOp<F, B, N, R, T>& op) {
+  Epilogue<float> epilogue = folding_epilogue<float>(ctx, op, op.weight_steps, op.input_step);
+  epilogue.residual_step.stored = op.residual_step;
+  epilogue.out_step.stored = op.out_step;
+  In<int8_t> features = bit_cast<In<int8_t>>(op.features);
+  if constexpr (!std::is_same_v<F, int8_t>) {
+    if (features) {
+      int8_t* rounded = ctx.scratch<int8_t>(features.numel());
+      round_values<F>(ctx, op.features, features.numel(), {1, op.input_step}, rounded);
+      features.data = rounded;
+    }
+  }
+  convolve_int8(ctx, op, features, epilogue, op.constant);
 }
 
 }  // namespace vx::VX_DEVICE::conv

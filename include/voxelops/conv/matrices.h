@@ -69,8 +69,7 @@ struct Convolution {
   Out<T> out;
 };
 
-// T is a float type or int8. The weight stays the same from call to call, so that its packed form
-// can be kept with `ctx.remember`. No size is zero.
+// T is a float type or int8. No size is zero.
 template <class T>
 struct FrozenConvolution {
   In<T> features;
@@ -79,6 +78,7 @@ struct FrozenConvolution {
   In<int32_t> table;
   bool tf32;
   Epilogue<Wide<T>> epilogue;
+  bool constant = false;  // whether the packed weight may be kept with `ctx.remember`
 };
 
 template <class T>
