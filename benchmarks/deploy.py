@@ -39,7 +39,7 @@ def _exported(model: torch.nn.Module, args: tuple[Tensor, ...]) -> bytes:
 def _session(model: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(voxelops.onnx.library_path())
-    options.intra_op_num_threads, options.enable_mem_pattern = threads, False
+    options.intra_op_num_threads = threads
     # Or its idle threads would spin on into torch's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options)

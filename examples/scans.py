@@ -28,7 +28,7 @@ def unit_of(points: Tensor) -> float:
 
 
 def grid_for(points: Tensor, voxel_size: Sequence[float]) -> voxelops.VoxelGrid:
-    """The smallest grid around a scan, but for strays that are half a million voxels away."""
+    """The grid around a scan, but for strays that are half a million voxels away."""
     xyz = _finite(points)
     if len(xyz):
         middle = xyz[(xyz - xyz.median(0).values).abs().sum(1).argmin()]

@@ -155,6 +155,16 @@ def max_pool_gradient(features: Tensor, table: Tensor, from_zero: bool, grad: Te
     return _kernels.pool_max_gradient(features, table, from_zero, from_zero, grad)
 
 
+@_operator("(Tensor features, Tensor table, Tensor weights) -> Tensor")
+def blend_rows(features: Tensor, table: Tensor, weights: Tensor) -> Tensor:
+    return _kernels.weighted_gather(features, table, weights, False)
+
+
+@_operator("(Tensor values, Tensor table, Tensor weights, SymInt inputs) -> Tensor")
+def spread_rows(values: Tensor, table: Tensor, weights: Tensor, inputs: int) -> Tensor:
+    return _kernels.weighted_scatter(values, table, weights, inputs, 1).squeeze(2)
+
+
 @_operator("(Tensor points, Tensor boxes, bool every) -> Tensor")
 def points_in_boxes(points: Tensor, boxes: Tensor, every: bool) -> Tensor:
     return (_kernels.boxes_holding if every else _kernels.first_box)(points, boxes)

@@ -28,7 +28,7 @@ def declarations(families: Sequence[Family]) -> str:
     for family in families:
         about = type(family).__doc__ or ""
         lines += ["", f"// ---- {family.name} ".ljust(100, "-"), *_comment(about)]
-        for op in family.ops:
+        for op in family.public:
             lines += ["", *_declaration(op)]
     return "\n".join([*lines, ""])
 
@@ -37,7 +37,7 @@ def source(families: Sequence[Family], devices: Sequence[str]) -> str:
     lines = ["#include <voxelops/bindings/c.h>"]
     lines += [f"#include <vx/{d}/{family.name}/Entries.h>" for d in devices for family in families]
     for family in families:
-        for op in family.ops:
+        for op in family.public:
             lines += ["", *_definition(family, op)]
     return "\n".join([*lines, ""])
 

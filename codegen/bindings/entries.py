@@ -29,7 +29,7 @@ class Entries(pccm.ParameterizedClass):  # type: ignore[misc]
         self.class_name = "Entries"
         self.add_include("voxelops/core/checks.h")
         scope, included = f"::vx::{target.device}::{family.name}", set()
-        for op in family.ops:
+        for op in family.declared:
             lines = ["enter(ctx);", *_checks(op), *_build_and_run(op, scope)]
             code = pccm.FunctionCode("\n".join(lines))
             if op.header not in included:

@@ -21,7 +21,10 @@ from voxelops._runtime.operators import count, operator
 
 def kernels(families: Sequence[Family]) -> str:
     functions = ("\n".join(_function(op)) for family in families for op in family.ops)
-    return "\n\n".join([_HEAD, *(text + "\n" for text in functions)])
+    public = sorted(op.name for family in families for op in family.ops if op in family.public)
+    return "\n\n".join(
+        [_HEAD, f"PUBLIC = frozenset({public})\n", *(text + "\n" for text in functions)]
+    )
 
 
 def schema(op: Op) -> str:

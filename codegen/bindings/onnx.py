@@ -7,13 +7,14 @@ from codegen.bindings.entries import argument_type
 from codegen.core.family import Family
 from codegen.core.signature import Item, Op
 from codegen.core.target import Target
+from codegen.public import RETIRED
 
 DOMAIN, VERSION = "ai.voxelops", 1
 
 
 def operators(family: Family) -> list[Op]:
     """A graph's values never change, which leaves out the ops that work in place."""
-    return [op for op in family.ops if all(item.mark != "!" for item in op.arguments)]
+    return [op for op in family.public if all(item.mark != "!" for item in op.arguments)]
 
 
 def source(families: Sequence[Family], targets: Sequence[Target]) -> str:
@@ -96,7 +97,7 @@ def reference(families: Sequence[Family]) -> str:
     lines = []
     for family in sorted(families, key=lambda family: family.name):
         lines += [f"## {family.name.title()}", "", _unwrapped(type(family).__doc__ or ""), ""]
-        for op in operators(family):
+        for op in (op for op in operators(family) if op.name not in RETIRED):
             lines += [f"### `{op.name}`", "", _unwrapped(op.doc), ""]
             for title, items in signature(op).items():
                 lines += [f"- {title}: {', '.join(f'`{item}`' for item in items)}"] * bool(items)

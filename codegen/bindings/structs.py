@@ -25,10 +25,10 @@ def element(item: Item) -> str:
 def header(family: Family) -> str:
     lines = ["#pragma once", "", "#include <voxelops/core/context.h>"]
     lines += ["#include <voxelops/core/half.h>", "", "namespace vx {", ""]
-    choices = {name: choice for op in family.ops for name, choice in op.choices.items()}
+    choices = {name: choice for op in family.declared for name, choice in op.choices.items()}
     for name, choice in choices.items():
         lines += [f"enum class {name} {{ {', '.join(choice.options)} }};", ""]
-    for op in family.ops:
+    for op in family.declared:
         lines += [*filter(None, _struct(op)), ""]
     return "\n".join([*lines, "}  // namespace vx", ""])
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 from codegen.core.kernel import Kernel
 from codegen.core.signature import Op
 from codegen.core.target import Target
+from codegen.public import PUBLIC, RETIRED
 
 
 class Family:
@@ -17,7 +18,10 @@ class Family:
 
     def __init__(self) -> None:
         self.name = type(self).__name__.lower()
-        self.ops = [member for member in vars(type(self)).values() if isinstance(member, Op)]
+        self.declared = [member for member in vars(type(self)).values() if isinstance(member, Op)]
+        # Those of the Python package, and those of the C library and the ONNX operator set.
+        self.ops = [op for op in self.declared if op.name not in RETIRED]
+        self.public = [op for op in self.declared if op.name in PUBLIC]
 
     def emitted(self, target: Target) -> Mapping[str, str]:
         """Code that varies with Python values, for `#include <vx/<name>/<key>.h>`."""

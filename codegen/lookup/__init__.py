@@ -1,10 +1,8 @@
-"""Finding given sites among others, and what is read or chosen through the rows found."""
+"""Finding given sites among others, the cells of points, and choices among rows."""
 
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import REALS, Constant
-
-_LINKS = "int32 table[m, k], T weights[m, k]"
 
 
 class Lookup(Family):
@@ -38,16 +36,9 @@ class Lookup(Family):
         "int64 out[size]",
     )
 
-    blend_rows = op(
-        "Each table row's weighted sum of features. An entry out of range adds nothing.",
-        f"T features[n, c], {_LINKS}",
-        "T out[m, c]",
-        T=REALS,
-    )
-
-    spread_rows = op(
-        "The transpose of `blend_rows`.",
-        f"T values[m, c], {_LINKS}, int inputs",
-        "T out[inputs, c]",
+    point_cells = op(
+        "`floor((p - low) / size) - origin` along each point's first d columns, all in float64.",
+        "T points[n, c], floats low[d], floats size[d], floats origin[d]",
+        "float64 cells[n, d]",
         T=REALS,
     )

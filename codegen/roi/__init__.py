@@ -1,13 +1,15 @@
-"""Where points fall in boxes and grids. The `scatter` family then pools their features."""
+"""Where points fall in boxes and grids, and the pooling of their features there."""
 
 from codegen.core.family import Family
 from codegen.core.signature import op
-from codegen.core.types import INTEGERS, REALS
+from codegen.core.types import FLOATS, INTEGERS, REALS, Choice
 
 _REGIONS = (
     "T points[b, n, d], T boxes[b, r, 7], int64? offsets[bounds], int64? box_offsets[bounds], "
     "float margin"
 )
+_PAIRS = "int64 rows[pairs], int64 cells[pairs]"
+_REDUCE = Choice(("sum", "mean", "max", "min"))
 
 
 class Roi(Family):
@@ -25,6 +27,27 @@ class Roi(Family):
         syncs="capacity is None",
         known={"pairs": "capacity"},
         T=REALS,
+    )
+
+    pool_cells = op(
+        """Reduces `src[rows[i]]` into row `cells[i]`. A pair that is out of range is skipped.
+
+        An empty cell is 0. With `track`, `winners` has the first row with each extreme, or -1.
+        """,
+        f"T src[n, c], {_PAIRS}, int size, Reduce reduce, bool track",
+        "T out[size, c], int32 winners[size if track else 0, c if track else 0]",
+        header="pool",
+        T=FLOATS,
+        Reduce=_REDUCE,
+    )
+
+    pool_cells_gradient = op(
+        "The gradient of `pool_cells` on distinct pairs. Only maxima and minima need `src`.",
+        f"T grad[size, c], {_PAIRS}, T? src[n, c], int inputs, Reduce reduce",
+        "T out[inputs, c]",
+        header="pool",
+        T=FLOATS,
+        Reduce=_REDUCE,
     )
 
     grid_cells = op(

@@ -110,3 +110,19 @@ class Scatter(Family):
         T=REALS,
         I=INTEGERS,
     )
+
+    blend_rows = op(
+        "`weighted_gather` without its check.",
+        "T features[n, c], int32 table[m, k], T weights[m, k]",
+        "T out[m, c]",
+        header="weighted",
+        T=REALS,
+    )
+
+    spread_rows = op(
+        "`weighted_scatter` onto `inputs` rows.",
+        "T values[m, c], int32 table[m, k], T weights[m, k], int inputs",
+        "T out[inputs, c]",
+        header="weighted",
+        T=REALS,
+    )

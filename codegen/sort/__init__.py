@@ -32,6 +32,17 @@ class Sort(Family):
         I=INTEGERS,
     )
 
+    unique_rows = op(
+        """`unique_coords` for signed rows. It drops only a row that is all -1.
+
+        It keeps that one too where another row starts with a negative entry.
+        """,
+        "I coords[n, k]",
+        "I unique[m, k], int64 inverse[n], int32 counts[m]",
+        syncs="True",
+        I=INTEGERS,
+    )
+
     serialize = op(
         "The batch index above the cell's place on the curve, or -1 for a batch that does not fit.",
         "I coords[n, k], Curve order, int bits, bool check",

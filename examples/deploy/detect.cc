@@ -58,7 +58,6 @@ int main(int count, char** arguments) {
     const Ort::Env environment;
     Ort::SessionOptions options;
     options.RegisterCustomOpsLibrary(std::filesystem::absolute(arguments[1]).c_str());
-    options.DisableMemPattern();  // it would keep a plan for every number of points
     Ort::Session session(environment, std::filesystem::path(arguments[2]).c_str(), options);
     for (int at = 3; at < count; ++at) detect(session, arguments[at]);
   } catch (const std::exception& error) {

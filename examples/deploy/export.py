@@ -80,7 +80,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(voxelops.onnx.library_path())
-    options.enable_mem_pattern = False
     session, worst = onnxruntime.InferenceSession(args.out, options), 0.0
     for title, points in others:
         with torch.no_grad():

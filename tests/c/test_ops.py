@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from codegen.public import PUBLIC, RETIRED
 from tests.support import backends, calls, internals
 from tests.support.c_library import Allocator, Refused
 
@@ -38,7 +39,8 @@ def kernel_calls(kind):
         before = copies(given[3:])
         results = kernel(*given)
         listed = results if isinstance(results, tuple) else [results]
-        seen.append((name, before, bits(copies(given[3:])), bits(listed)))
+        if name in PUBLIC:
+            seen.append((name, before, bits(copies(given[3:])), bits(listed)))
         return results
 
     with internals.native_calls(record, kind):
@@ -64,7 +66,7 @@ def test_every_op_has_pythons_bits(kind, place):
         assert bits(library.run(op, library.args(op, *values), allocator, **fields)) == expected, op
         assert bits(values) == after, op
         assert allocator is None or allocator.is_settled(), op
-    assert {op for op, *_ in kernel_calls(kind)} == library.ops
+    assert {op for op, *_ in kernel_calls(kind)} == library.ops - RETIRED
 
 
 @every_kind
@@ -132,3 +134,23 @@ def test_a_cache_keeps_a_tables_plan(place):
                 assert run(stream=other.cuda_stream) == expected
             assert allocator.purposes.count(cached) == 2
     assert allocator.is_settled()
+
+
+@every_kind
+def test_retired_ops_keep_their_meaning(place):
+    library, device, fields = place
+    rows, values, weights = (torch.rand(n, c).to(device) for n, c in ((5, 70), (9, 70), (9, 3)))
+    table = torch.randint(-2, 7, (9, 3), dtype=torch.int32).to(device)
+    matrix = (
+        ((table[..., None] == torch.arange(5, device=device)) * weights[..., None]).sum(1).cpu()
+    )
+    for op, given, expected in [
+        ("blend_rows", (rows, table, weights), matrix @ rows.cpu()),
+        ("spread_rows", (values, table, weights, 5), matrix.T @ values.cpu()),
+    ]:
+        (found,) = library.run(op, library.args(op, *given), Allocator(device), **fields)
+        torch.testing.assert_close(found.cpu(), expected)
+
+
+def test_the_library_has_the_public_ops_and_no_other(library):
+    assert library.ops == PUBLIC

@@ -173,6 +173,41 @@ def test_what_the_trace_assumed_is_checked_in_each_run(path):
             sessions.run(session, points)
 
 
+@pytest.mark.parametrize("counted", ["voxels"])
+def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted):
+    def function(points, conv, pool):
+        y = conv(sparse(points))
+        rows = points if counted == "points" else y.features
+        return pool(y) - 1 if rows.shape[0] == 0 else pool(y)
+
+    model = Model(function, nn.SubMConv3d(4, 4, 3), nn.SparseGlobalMaxPool())
+    session = exported(model, (cloud(50),), path)
+    assert_agree(session, model, torch.ones(1, 4))
+    for points in [cloud(0)] + [cloud(9) + 99] * (counted == "voxels"):
+        with pytest.raises(Exception, match=r"exported for (points.shape|.* active sites)"):
+            sessions.run(session, points)
+
+
+def test_searches_take_one_point_of_a_wider_cloud(path):
+    def function(points):
+        xyz = points[:, :3]
+        found = voxelops.farthest_points(xyz, 2), voxelops.ball_query(xyz, xyz, 3, 2)
+        return *found, *voxelops.knn(xyz, xyz, 2), voxelops.interpolate(points[:, 2:], xyz, xyz)
+
+    session = exported(Model(function), (cloud(50),), path)
+    for count in (0, 1, 2):
+        assert_agree(session, Model(function), cloud(count))
+
+
+def test_a_private_op_is_refused(path):
+    def function(points):
+        pairs = torch.zeros(1, dtype=torch.int64)
+        return torch.ops.voxelops.pool_cells_gradient(points, pairs, pairs, None, 1, "sum")
+
+    with pytest.raises(NotImplementedError, match="pool_cells_gradient"):
+        voxelops.onnx.export(Model(function), (cloud(9),), path)
+
+
 def inserting(points):
     table = voxelops.HashTable(torch.int64, torch.float32)
     table.insert(points[:, 0].long(), points[:, 1])
@@ -229,6 +264,7 @@ def test_memory_is_flat_over_a_thousand_scans(path):
     layers = nn.SparseSequential(nn.SubMConv3d(4, 8, 3), nn.SubMConv3d(8, 8, 3))
     model = Model(lambda points, net: net(sparse(points)).features, layers)
     session = exported(model, (cloud(300),), path)
+    assert not session.get_session_options().enable_mem_pattern
     points = cloud(3000)
     for count in range(3000, 0, -30):
         sessions.run(session, points[:count])

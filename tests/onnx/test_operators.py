@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import codegen
 import voxelops
+from codegen.public import PUBLIC
 from tests.support import calls, sessions
 from tests.support.processes import in_fork
 
@@ -33,7 +34,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         results = func(*args, **kwargs or {})
-        if func.namespace == "voxelops" and not func._schema.is_mutable:
+        name = func._schema.name.removeprefix("voxelops::")
+        if name in PUBLIC and not func._schema.is_mutable:
             copies = tree_map_only(
                 torch.Tensor, lambda t: t.cpu().clone(), (args, tree_leaves(results))
             )
@@ -50,7 +52,7 @@ def record(function, *args):
 @functools.cache
 def recorded(device, rows):
     """Calls of every op that changes no argument, with results. Of equal dtypes, only the first."""
-    ops = [op for family in codegen.FAMILIES for op in family.ops]
+    ops = [op for family in codegen.FAMILIES for op in family.ops if op.name in PUBLIC]
     missing = {op.name for op in ops if all(item.mark != "!" for item in op.arguments)}
     found = {}
     for seed, maker in itertools.product(range(40), calls.MAKERS):

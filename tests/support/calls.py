@@ -50,7 +50,11 @@ def voxelize(rng, n):
 
 
 def voxel_coords(rng, n):
-    return lambda points, size: vx.voxel_coords(points, grid_of(size)), cloud(rng, n)
+    def call(points, size):
+        aligned = vx.VoxelGrid.around(np.zeros((1, 3)), 0.1)
+        return vx.voxel_coords(points, grid_of(size)), vx.voxel_coords(points, aligned)
+
+    return call, cloud(rng, n)
 
 
 def sites(rng, n):
@@ -213,7 +217,10 @@ def count_bits(rng, n):
 
 
 def unique_coords(rng, n):
-    return vx.unique_coords, {"coords": ints(rng, -1, 12, n, pick(rng, 2, 4, 5))}
+    def call(coords):
+        return vx.unique_coords(coords), vx.unique_coords(coords, drop_negative=True)
+
+    return call, {"coords": ints(rng, -1, 12, n, pick(rng, 2, 4, 5))}
 
 
 def rows(rng, n):

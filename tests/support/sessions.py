@@ -31,7 +31,6 @@ def session(model, path=None, threads=1, optimize=True, provider="CPUExecutionPr
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(str(path or library(provider)))
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.enable_mem_pattern = False
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model

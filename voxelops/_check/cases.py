@@ -51,7 +51,7 @@ def _voxels(data: Inputs) -> Iterator[Case]:
     clouds = data.floats(n, 4, high=1.1), data.floats(n // 2, 4, high=-0.5)
     yield Case("voxelize", lambda *p: vx.voxelize(p, grid, 5, n), clouds)
     yield Case("voxelize, means", lambda *p: vx.voxelize(p, grid, None, reduce="mean"), clouds)
-    yield Case("voxel_coords", lambda *p: vx.voxel_coords(p, grid), clouds)
+    yield Case("voxel_coords", lambda *p: vx.voxel_coords(p, vx.VoxelGrid.around(p, 0.1)), clouds)
 
     def padded(points: Tensor, weight: Tensor) -> Any:
         voxels = vx.voxelize(points, grid, 5, n, reduce="mean", pad=True)
@@ -139,7 +139,7 @@ def _tables(data: Inputs) -> Iterator[Case]:
     yield Case("HashTable", hash_table, (data.ints(-n, n, n), data.ints(0, 99, n)))
     yield Case("sort_by_key", vx.sort_by_key, (data.ints(-(2**40), 2**40, n),))
     yield Case("count_bits", vx.count_bits, (data.ints(-(2**40), 2**40, n),))
-    yield Case("unique_coords", vx.unique_coords, (cells,))
+    yield Case("unique_coords", partial(vx.unique_coords, drop_negative=True), (cells,))
     yield Case("dynamic_scatter", vx.dynamic_scatter, (rows, cells))
     yield Case("gather", vx.gather, (rows, index))
     for reduce in ("sum", "mean", "max"):

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import Geometry, geometry
-from voxelops._ops.scatter import gather, ordered_sum
-from voxelops._runtime import checks, torch_private
-from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
+from voxelops._ops.scatter import widened
+from voxelops._runtime import checks
 
 
 def map_onto(
@@ -48,61 +47,12 @@ def corners(
 
 def blend_rows(features: Tensor, table: Tensor, weights: Tensor) -> Tensor:
     """For each row of an int32 [M, K] table, the weighted sum of the features that it names."""
-    wide = torch.promote_types(features.dtype, torch.float32)
-    return _kernels.blend_rows(features.to(wide), table, weights.to(wide)).to(features.dtype)
+    wide = widened(features)
+    return _kernels.weighted_gather(wide, table, weights.to(wide.dtype), False).to(features.dtype)
 
 
 def spread_rows(values: Tensor, table: Tensor, weights: Tensor, rows: int) -> Tensor:
     """The transpose of `blend_rows`."""
-    wide = torch.promote_types(values.dtype, torch.float32)
-    return _kernels.spread_rows(values.to(wide), table, weights.to(wide), rows).to(values.dtype)
-
-
-def _to_weights(features: Tensor, table: Tensor, values: Tensor) -> Tensor:
-    return ordered_sum(gather(features, table, check=False) * values[:, None], 2)
-
-
-def _saved(call: Call) -> Tensors:
-    """The rows themselves are needed only for the weights' derivative."""
-    name = "features" if "features" in vars(call) else "values"
-    needed = call.weights.requires_grad or torch_private.in_forward_mode()
-    rows = getattr(call, name) if needed else None
-    return {"table": call.table, "weights": call.weights, name: rows}
-
-
-@gradient(_kernels.blend_rows, _saved)
-def _(call: Call, grad: Tensor) -> Tensors:
-    inputs, needs = call.shapes["features"][0], call.needs
-    return {
-        "features": _kernels.spread_rows(grad, call.table, call.weights, inputs)
-        if needs["features"]
-        else None,
-        "weights": _to_weights(call.features, call.table, grad) if needs["weights"] else None,
-    }
-
-
-@gradient(_kernels.spread_rows, _saved)
-def _(call: Call, grad: Tensor) -> Tensors:
-    return {
-        "values": _kernels.blend_rows(grad, call.table, call.weights),
-        "weights": _to_weights(grad, call.table, call.values) if call.needs["weights"] else None,
-    }
-
-
-def _pairs(rows: Tensor, weights: Tensor, *tangents: Tensor | None) -> list[tuple[Tensor, Tensor]]:
-    """The terms of the product rule."""
-    terms = (tangents[0], weights), (rows, tangents[1])
-    return [(a, b) for a, b in terms if a is not None and b is not None]
-
-
-@tangent(_kernels.blend_rows)
-def _(call: Call, tangents: Tensors) -> Tensor:
-    pairs = _pairs(call.features, call.weights, tangents["features"], tangents["weights"])
-    return torch.stack([_kernels.blend_rows(a, call.table, b) for a, b in pairs]).sum(0)
-
-
-@tangent(_kernels.spread_rows)
-def _(call: Call, tangents: Tensors) -> Tensor:
-    pairs = _pairs(call.values, call.weights, tangents["values"], tangents["weights"])
-    terms = [_kernels.spread_rows(a, call.table, b, call.inputs) for a, b in pairs]
-    return torch.stack(terms).sum(0)
+    wide = widened(values)
+    sums = _kernels.weighted_scatter(wide, table, weights.to(wide.dtype), rows, 1)
+    return sums.squeeze(2).to(values.dtype)

@@ -48,6 +48,8 @@ def checked_features(value: Any, points: Tensor) -> Tensor:
 
 def _batched(rows: Tensor) -> Tensor:
     """[..., N, C] as [B, N, C]."""
+    if rows.ndim == 2:
+        return rows[None]  # to reshape a strided cloud, a graph would assume several points
     return rows if rows.ndim == 3 else rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])
 
 

@@ -16,8 +16,9 @@ from voxelops._ops.points import (
     checked_features,
     checked_number,
 )
-from voxelops._ops.scatter import REDUCTIONS, gather, scatter, widened
+from voxelops._ops.scatter import REDUCTIONS, widened
 from voxelops._runtime import checks
+from voxelops._runtime.gradients import Call, Tensors, gradient
 
 
 def _regions(points: Any, boxes: Any, offsets: Any, box_offsets: Any) -> tuple[Batch, torch.Size]:
@@ -97,7 +98,7 @@ def roi_aware_pool(
     `size` counts cells along the box's own x, y and z, and an empty one is 0. Only a cell's first
     `max_points` count. The points of the `margin` go to the outer cells.
 
-    A GPU is waited for once, for the number of (box, point) pairs, unless `capacity` sets a bound
+    There is one sync, for the number of (box, point) pairs, unless `capacity` sets a bound
     on it. Boxes then take their room in order, and those whose points do not fit are NaN.
     """
     batch, leading = _regions(points, boxes, offsets, box_offsets)
@@ -105,14 +106,25 @@ def roi_aware_pool(
     checks.choice("reduce", reduce, REDUCTIONS)
     size = checks.integers("size", size, 3, 1)
     cells, rows, lost = _cells(batch, size, margin, max_points, capacity)
-    members = gather(features.flatten(0, -2), rows, check=False)
-    pooled = scatter(members, cells, math.prod([*leading, *size]), reduce, check=False)
+    total = math.prod([*leading, *size])
+    pooled, _ = _kernels.pool_cells(features.flatten(0, -2), rows, cells, total, reduce, False)
     pooled = pooled.view(*leading, *size, features.shape[-1])
     return (
         pooled
         if capacity is None
         else pooled.masked_fill(lost.view(*leading, 1, 1, 1, 1), math.nan)
     )
+
+
+def _saved(call: Call) -> Tensors:
+    src = call.src if call.reduce in ("max", "min") else None
+    return {"src": src, "rows": call.rows, "cells": call.cells}
+
+
+@gradient(_kernels.pool_cells, _saved)
+def _(call: Call, grad: Tensor, _: None) -> Tensors:
+    pairs, inputs = (call.rows, call.cells), call.shapes["src"][0]
+    return {"src": _kernels.pool_cells_gradient(grad, *pairs, call.src, inputs, call.reduce)}
 
 
 def bev_pool(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._runtime import checks
+from voxelops._runtime import checks, torch_private
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear, tangent
 
 REDUCTIONS = ("sum", "mean", "max", "min")
@@ -258,7 +258,14 @@ def bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
         return sum(terms[1:], terms[0])
 
 
-@gradient(_kernels.weighted_gather, ("src", "index", "weights"))
+def _weighted_saved(call: Call) -> Tensors:
+    """Only the weights' derivative needs `src`."""
+    learned = call.weights is not None and call.weights.requires_grad
+    src = call.src if learned or torch_private.in_forward_mode() else None
+    return {"src": src, "index": call.index, "weights": call.weights}
+
+
+@gradient(_kernels.weighted_gather, _weighted_saved)
 def _(call: Call, grad: Tensor) -> Tensors:
     needs = call.needs
     return {
@@ -267,7 +274,7 @@ def _(call: Call, grad: Tensor) -> Tensors:
     }
 
 
-@gradient(_kernels.weighted_scatter, ("src", "index", "weights"))
+@gradient(_kernels.weighted_scatter, _weighted_saved)
 def _(call: Call, grad: Tensor) -> Tensors:
     rows, needs = grad.transpose(1, 2).contiguous().flatten(0, 1), call.needs
     return {

@@ -1,15 +1,10 @@
 """Sorting by integer keys, counting their bits, and the distinct rows among coordinates."""
 
-import warnings
-
-import torch
 from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.scatter import REDUCTIONS, gather, scatter
-from voxelops._runtime import checks, readback
-
-_has_warned = False
+from voxelops._runtime import checks
 
 
 def sort_by_key(
@@ -36,33 +31,32 @@ def count_bits(x: Tensor) -> Tensor:
     return _kernels.count_bits(x.reshape(-1)).view(x.shape)
 
 
-def unique_coords(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def unique_coords(coords: Tensor, *, drop_negative: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct rows of `coords` [N, K], sorted; each row's place among them; their counts.
 
-    The places are int64 and the counts int32. A row with a negative entry is dropped, and its place
-    is -1.
+    The places are int64 and the counts int32. Entries may be negative. A row that is all -1 is how
+    `voxel_coords` marks a point outside its grid, so it is left out and its place is -1. But where
+    another row starts with a negative entry, the first column is no batch index, and all rows stay.
+    `drop_negative` leaves out every row with a negative entry, as mmcv does.
     """
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
-    return _kernels.unique_coords(coords)
+    return _kernels.unique_coords(coords) if drop_negative else _kernels.unique_rows(coords)
 
 
-def dynamic_scatter(features: Tensor, coords: Tensor, reduce: str = "max") -> tuple[Tensor, Tensor]:
-    """Reduce the `features` [N, C] of points with equal `coords`, which come back sorted.
+def dynamic_scatter(
+    features: Tensor, coords: Tensor, reduce: str = "max", *, drop_negative: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Reduce the `features` [N, C] of points with equal `coords` [N, K], which come back sorted.
 
-    Rows may be in any order, and a row with a negative coordinate is dropped. Values below the -1
-    that marks such a row bring one warning. The gradient of "max" and "min" goes to the first tied
-    point.
+    Rows may be in any order, and those that count are `unique_coords`'. The gradient of "max" and
+    "min" goes to the first tied point.
     """
     features = checks.row_tensor("features", features, checks.FLOATS)
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
     checks.choice("reduce", reduce, REDUCTIONS)
     checks.same_device(features=features, coords=coords)
     checks.same_rows("coords", coords, features.shape[0], "features")
-    watching = readback.has_values(coords) and (not _has_warned or torch.is_warn_always_enabled())
-    lowest = readback.to_host_async(coords.min()) if watching and coords.numel() else None
-    unique, inverse, _ = unique_coords(coords)
-    if lowest is not None and int(lowest) < -1:
-        _warn_of_negatives(int(lowest))
+    unique, inverse, _ = unique_coords(coords, drop_negative=drop_negative)
     return scatter(features, inverse, unique.shape[0], reduce, check=False), unique
 
 
@@ -76,14 +70,3 @@ def serialize(coords: Tensor, order: str = "z", bits: int = 16, *, check: bool =
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, 1 + D")
     checks.choice("order", order, ("z", "hilbert"))
     return _kernels.serialize(coords, order, checks.integer("bits", bits, 1, 31), bool(check))
-
-
-def _warn_of_negatives(lowest: int) -> None:
-    global _has_warned
-    _has_warned = True
-    warnings.warn(
-        f"dynamic_scatter drops every point with a negative coordinate, and coords goes down to "
-        f"{lowest}. To keep them, take coords from voxel_coords(points, VoxelGrid.around(points, "
-        "voxel_size))",
-        stacklevel=3,
-    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -20,6 +20,10 @@ from voxelops._runtime.names import public
 
 Cloud = Tensor | NDArray[Any]
 _KEY_BITS = 63
+# The cells that `around` aligns to: six layers of stride 2 then lose no site.
+_ALIGNMENT = 64
+# The share of a voxel that float32 may be off by. Past it, as at map coordinates, float64 is used.
+_ROUNDING = 0.01
 
 
 @public("voxelops")
@@ -33,6 +37,8 @@ class VoxelGrid:
     voxel_size: tuple[float, ...]
     point_range: tuple[float, ...]
     shape: tuple[int, ...]
+    origin: tuple[int, ...] | None = field(default=None, repr=False)
+    """From `around`: a point's `floor(p / voxel_size)` is its cell `(z, y, x)` plus this."""
 
     def __init__(self, voxel_size: Sequence[float], point_range: Sequence[float]) -> None:
         sizes, limits = _voxel_size(voxel_size), _floats("point_range", point_range)
@@ -43,8 +49,12 @@ class VoxelGrid:
             raise ValueError(f"point_range must list lows, then greater highs, got {limits}")
         # In float32, rounded half away from zero: trained models depend on this very count.
         with np.errstate(all="ignore"):
-            lows, highs = np.array(limits, np.float32).reshape(2, ndim)
-            cells = ((highs - lows) / np.array(sizes, np.float32)).tolist()
+            rough, exact = (
+                np.diff(np.array(limits, dtype).reshape(2, ndim), axis=0)[0]
+                / np.array(sizes, dtype)
+                for dtype in (np.float32, np.float64)
+            )
+            cells = np.where(abs(rough - exact) <= _ROUNDING, rough, exact).tolist()
         if not all(0.5 <= count < checks.MAX_EXTENT for count in cells):
             raise ValueError(
                 f"point_range must span from 1 to {checks.MAX_EXTENT} voxels of voxel_size on "
@@ -54,7 +64,11 @@ class VoxelGrid:
         self._set(sizes, limits, shape)
 
     def _set(
-        self, sizes: tuple[float, ...], limits: tuple[float, ...], shape: tuple[int, ...]
+        self,
+        sizes: tuple[float, ...],
+        limits: tuple[float, ...],
+        shape: tuple[int, ...],
+        origin: tuple[int, ...] | None = None,
     ) -> "VoxelGrid":
         # As `core/keys.h` packs them: the last axis has a spare value.
         bits = sum((cells - 1).bit_length() for cells in shape[:-1]) + shape[-1].bit_length()
@@ -63,7 +77,7 @@ class VoxelGrid:
                 f"the grid is too large: keys for a batch of 1 on {shape} cells need {bits} bits, "
                 f"and the limit is {_KEY_BITS}"
             )
-        vars(self).update(voxel_size=sizes, point_range=limits, shape=shape)
+        vars(self).update(voxel_size=sizes, point_range=limits, shape=shape, origin=origin)
         return self
 
     @classmethod
@@ -71,14 +85,18 @@ class VoxelGrid:
         cls,
         points: Cloud | Sequence[Cloud],
         voxel_size: float | Sequence[float],
-        multiple: int | Sequence[int] = 1,
+        multiple: int | Sequence[int] | None = None,
     ) -> "VoxelGrid":
-        """The smallest grid that holds all finite points, with each side a `multiple` of voxels.
+        """A grid that holds all finite points. One number as `voxel_size` serves x, y and z.
 
-        It starts at their lowest coordinates. One number as `voxel_size` serves x, y and z.
+        A point's cell is `floor(p / voxel_size)` in float64, less the grid's `origin`. The grid
+        starts and ends on multiples of 64 such cells, so the tiles of a scene agree through six
+        layers of stride 2. With `multiple`, it instead starts at the lowest coordinates, and is the
+        smallest whose sides are multiples of that many voxels.
         """
         sizes = _voxel_size([voxel_size] * 3 if isinstance(voxel_size, Real) else voxel_size)
-        multiples = checks.integers("multiple", multiple, len(sizes), 1)
+        given = _ALIGNMENT if multiple is None else multiple
+        multiples = checks.integers("multiple", given, len(sizes), 1)
         joined = _ragged(points, None)[0].detach()
         if joined.shape[1] < len(sizes):
             raise ValueError(
@@ -86,18 +104,25 @@ class VoxelGrid:
                 f"{joined.shape[1]}"
             )
         lows, highs = _bounds(_widened(joined[:, : len(sizes)]))
-        # With the arithmetic of `voxelize`, in the points' own precision.
+        # With the arithmetic of `voxelize`.
         with np.errstate(all="ignore"):
-            last = np.floor((highs - lows) / np.array(sizes, lows.dtype)).tolist()
-        if not all(i + m < checks.MAX_EXTENT for i, m in zip(last, multiples, strict=True)):
+            if multiple is None:
+                first = np.floor(lows / np.array(sizes)) // _ALIGNMENT * _ALIGNMENT
+                last = np.floor(highs / np.array(sizes)) - first
+            else:
+                last = np.floor((highs - lows) / np.array(sizes, lows.dtype))
+        if not all(
+            i + m < checks.MAX_EXTENT for i, m in zip(last.tolist(), multiples, strict=True)
+        ):
             raise ValueError(
                 f"points must span at most {checks.MAX_EXTENT} voxels of voxel_size {sizes} on "
                 f"each axis, got points from {lows.tolist()} to {highs.tolist()}"
             )
-        cells = [(int(i) // m + 1) * m for i, m in zip(last, multiples, strict=True)]
-        tops = [low + n * size for low, n, size in zip(lows.tolist(), cells, sizes, strict=True)]
-        # Not through the constructor, whose float32 cannot count cells at map coordinates.
-        return object.__new__(cls)._set(sizes, (*lows.tolist(), *tops), tuple(reversed(cells)))
+        cells = [(int(i) // m + 1) * m for i, m in zip(last.tolist(), multiples, strict=True)]
+        origin = tuple(map(int, reversed(first))) if multiple is None else None
+        starts = (first * sizes if multiple is None else lows).tolist()
+        tops = [low + n * size for low, n, size in zip(starts, cells, sizes, strict=True)]
+        return object.__new__(cls)._set(sizes, (*starts, *tops), tuple(reversed(cells)), origin)
 
     @property
     def ndim(self) -> int:
@@ -168,7 +193,7 @@ def voxelize(
     alone, over all of a voxel's points if `max_points` is None. Points outside the grid or not
     finite are dropped. The features are differentiable.
 
-    `offsets` [B + 1] cuts one tensor into B clouds. With `pad`, the host never waits: there are
+    `offsets` [B + 1] cuts one tensor into B clouds. With `pad`, nothing syncs: there are
     always B × `max_voxels` rows, and the unused ones come last, with coordinates of -1.
     """
     _check_grid(grid)
@@ -180,11 +205,12 @@ def voxelize(
     if max_voxels is None and pad:
         raise ValueError("max_voxels must be an integer with pad=True, got None")
     unlimited = checks.MAX_EXTENT
+    rows, low, size = _placed(joined, grid)
     features, coords, counts, point_voxel, _ = _kernels.fill_voxels(
-        _widened(joined),
+        rows,
         offsets,
-        grid.point_range[: grid.ndim],
-        grid.voxel_size,
+        low,
+        size,
         grid.shape,
         unlimited if max_points is None else checks.integer("max_points", max_points, 1),
         unlimited if max_voxels is None else checks.integer("max_voxels", max_voxels),
@@ -197,6 +223,8 @@ def voxelize(
         mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
         features = features.squeeze(1)
+    if rows.shape[1] != joined.shape[1]:
+        features = features[..., grid.ndim :].contiguous()
     if features.dtype != joined.dtype:
         features = features.to(joined.dtype)
     return Voxels(features, coords, counts, point_voxel)
@@ -208,10 +236,8 @@ def voxel_coords(
     """Each point's voxel as int32 [N, 1 + D], or a row of -1 for a point outside the grid."""
     _check_grid(grid)
     joined, offsets = _ragged(points, offsets)
-    low = grid.point_range[: grid.ndim]
-    return _kernels.locate_voxels(
-        _widened(joined.detach()), offsets, low, grid.voxel_size, grid.shape
-    )
+    rows, low, size = _placed(joined.detach(), grid)
+    return _kernels.locate_voxels(rows, offsets, low, size, grid.shape)
 
 
 def voxel_labels(labels: Tensor, voxels: Voxels, ignore: int = -1) -> Tensor:
@@ -264,6 +290,34 @@ def _ragged(
 
 def _widened(points: Tensor) -> Tensor:
     return points if points.dtype in (torch.float32, torch.float64) else points.float()
+
+
+def _placed(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Sequence[float], Sequence[float]]:
+    """The rows, lows and sizes for a kernel, which finds cells in the rows' own precision.
+
+    Where that would be too rough, the cells are found first, and put in front of the columns.
+    """
+    rows, low, size = _widened(points), grid.point_range[: grid.ndim], grid.voxel_size
+    if grid.origin is None and (rows.dtype == torch.float64 or _suits_float32(low, size)):
+        return rows, low, size
+    zeros, ones = [0.0] * grid.ndim, [1.0] * grid.ndim
+    if grid.origin is None:
+        cells = _kernels.point_cells(rows.detach(), low, size, zeros)
+    else:
+        cells = _kernels.point_cells(rows.detach(), zeros, size, [*map(float, grid.origin[::-1])])
+    # float32 holds whole numbers up to 2 ** 24.
+    dtype = rows.dtype if max(grid.shape) <= 2**24 else torch.float64
+    return torch.cat([cells.to(dtype), rows.to(dtype)], 1), zeros, ones
+
+
+def _suits_float32(lows: Sequence[float], sizes: Sequence[float]) -> bool:
+    """Whether rounding to float32's 24 bits leaves each low in its place."""
+    for low, size in zip(lows, sizes, strict=True):
+        if abs(low) > _ROUNDING * size * 2**24:
+            step = 2.0 ** (math.floor(math.log2(abs(low))) - 23)
+            if abs(round(low / step) * step - low) > _ROUNDING * size:
+                return False
+    return True
 
 
 def _saved(call: Call) -> Tensors:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops import _kernels
 from voxelops._ops.maps import Sizes
 from voxelops._runtime import checks
 
@@ -48,13 +49,11 @@ def fill_cells(
     places = torch.arange(len(cells), device=cells.device) - torch.searchsorted(cells, cells)
     lists.view(size, slots)[cells, places + 1] = rows
     lists.view(size, slots)[:, 0] = torch.bincount(cells, minlength=size)
-    members = voxelops.gather(features, rows, check=False)
-    if _reduction(method) == "mean":
-        pooled.copy_(voxelops.scatter(members, cells, size, "mean").view_as(pooled))
-        return
-    peaks, winners = voxelops.scatter(members, cells, size, "max", return_index=True)
-    pooled.copy_(peaks.view_as(pooled))
-    argmax.copy_(voxelops.gather(rows, winners, -1).view_as(argmax))
+    reduce = _reduction(method)
+    out, winners = _kernels.pool_cells(features, rows.long(), cells, size, reduce, reduce == "max")
+    pooled.copy_(out.view_as(pooled))
+    if reduce == "max":
+        argmax.copy_(winners.view_as(argmax))
 
 
 def add_cell_gradients(

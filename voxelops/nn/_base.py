@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from voxelops._ops.maps import Geometry, KernelMap
-from voxelops._runtime import checks, torch_private
+from voxelops._runtime import checks, promises
 from voxelops._sparse import SparseTensor, Step
 
 _warned: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -95,7 +95,7 @@ def promise_rows(layer: torch.nn.Module, features: Tensor) -> Tensor:
     So a compiled layer promises more, and the graph raises if an input breaks the promise.
     """
     if torch.compiler.is_compiling():
-        torch_private.check(features.shape[0] > int(layer.training))
+        promises.promise_rows(features, 1 + layer.training)
     return features
 
 
@@ -119,7 +119,7 @@ def slide(
         warnings.warn(
             f"{int(lost):,} of {len(before.coords):,} sites at the edge of spatial_shape "
             f"{before.shape} reach no output of {layer}, and are lost. Give the layer "
-            "ceil_mode=True, or make the grid with VoxelGrid.around(..., multiple=...)",
+            "ceil_mode=True, or make the grid with VoxelGrid.around",
             stacklevel=2,
         )
     if after is not before and (

@@ -47,11 +47,11 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def keep_assumptions(program: ExportedProgram) -> None:
+def keep_assumptions(program: ExportedProgram, needs_sites: bool) -> None:
     """Keeps assertions on values, and the branches that were taken on the inputs' sizes.
 
-    Promises about counts that depend on the data are left out. They only serve torch's tracing, and
-    ONNX's operators take any number of rows.
+    Claims on counts that depend on the data only serve torch's tracing, and are left out unless the
+    model `needs_sites`.
     """
     graph = program.graph
     with graph.inserting_before(next(step for step in graph.nodes if step.op != "placeholder")):
@@ -63,7 +63,7 @@ def keep_assumptions(program: ExportedProgram) -> None:
             if step.target in (aten._assert_async.default, aten._assert_async.msg):
                 graph.call_function(_require, (*step.args, "an assertion of the model failed")[:2])
             elif step.target is aten._assert_scalar.default and isinstance(step.args[0], Node):
-                _keep(step.args[0])
+                _keep(step.args[0], needs_sites)
     if checked := graph.find_nodes(op="call_function", target=_require):
         (end,) = graph.find_nodes(op="output")
         results, specs = list(end.args[0]), program.graph_signature.output_specs
@@ -101,8 +101,11 @@ def _limits(given: Node) -> Iterator[Node]:
                     yield given.graph.call_function(compare, (length, int(limit)))
 
 
-def _keep(holds: Node) -> None:
-    if (claim := _text(holds)) is not None:
+def _keep(holds: Node, counts: bool = False) -> None:
+    claim = _text(holds)
+    if claim is None and counts and _text(holds, any_tensor=True):
+        claim = "inputs that leave active sites, since it branches on having none"
+    if claim is not None:
         call = holds.graph.call_function
         tensor = call(aten.scalar_tensor.default, (_afresh(holds),), {"dtype": torch.bool})
         call(_require, (tensor, f"the model was exported for {claim}"))
@@ -116,16 +119,17 @@ def _afresh(value: Any) -> Any:
     return value.graph.create_node(value.op, value.target, tuple(map(_afresh, value.args)))
 
 
-def _text(value: Any, nested: bool = False) -> str | None:
+def _text(value: Any, nested: bool = False, any_tensor: bool = False) -> str | None:
     """An expression of the inputs' sizes as Python, or None if anything else enters it."""
     if not isinstance(value, Node):
         return str(value)
     if value.target is aten.sym_size.int:
         source: Any = value.args[0]
-        return f"{source.name}.shape[{value.args[1]}]" if source.op == "placeholder" else None
+        known = any_tensor or source.op == "placeholder"
+        return f"{source.name}.shape[{value.args[1]}]" if known else None
     if isinstance(value.target, torch._ops.OpOverload) or value.op != "call_function":
         return None
-    parts = [text for arg in value.args if (text := _text(arg, True)) is not None]
+    parts = [text for arg in value.args if (text := _text(arg, True, any_tensor)) is not None]
     if len(parts) < len(value.args):
         return None
     name = getattr(value.target, "__name__", "")

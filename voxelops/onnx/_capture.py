@@ -1,12 +1,12 @@
 """A model as a `torch.export` program whose numbers of rows stay open."""
 
 import contextlib
+import functools
 import sys
 import traceback
 from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
-from voxelops._runtime import checks
+from voxelops._runtime import checks, promises
 
 
 def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> list[list[int]]:
@@ -41,24 +41,26 @@ def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> lis
 
 def capture(
     model: torch.nn.Module, args: tuple[Tensor, ...], axes: list[list[int]]
-) -> ExportedProgram:
+) -> tuple[ExportedProgram, bool]:
+    """The program, and whether it holds only where every sparse tensor has a site."""
     # Copies, since torch would take one tensor given twice for one input.
     args = tuple(arg.detach().clone(memory_format=torch.contiguous_format) for arg in args)
     shapes: Any = torch.export.ShapesCollection()
     for arg, dynamic in zip(args, axes, strict=True):
         shapes[arg] = dict.fromkeys(dynamic, Dim.DYNAMIC)
+    trace = functools.partial(
+        torch.export.export,
+        dynamic_shapes=shapes,
+        strict=False,
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
     # Or an example with one row would fix that number.
     oblivious = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    with _evaluating(model), _symbolic_len(model), oblivious:
+    with _evaluating(model), _symbolic_len(model), oblivious, torch.no_grad(), _AnyRows():
         try:
-            with torch.no_grad(), _AnyRows():
-                return torch.export.export(
-                    model,
-                    args,
-                    dynamic_shapes=shapes,
-                    strict=False,
-                    prefer_deferred_runtime_asserts_over_guards=True,
-                )
+            with contextlib.suppress(GuardOnDataDependentSymNode), promises.withheld():
+                return trace(model, args), False
+            return trace(model, args), True
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
             if isinstance(error, GuardOnDataDependentSymNode):
@@ -107,7 +109,8 @@ def _symbolic_len(model: torch.nn.Module) -> Iterator[None]:
         for name in names - {"builtins", __name__}:
             source = sys.modules.get(name)
             if source and not name.startswith("torch.") and "len" not in vars(source):
-                stack.enter_context(mock.patch.object(source, "len", _length, create=True))
+                vars(source)["len"] = _length
+                stack.callback(delattr, source, "len")
         yield
 
 

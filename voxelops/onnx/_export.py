@@ -49,16 +49,16 @@ def write(
         raise IsADirectoryError(f"path must name a file, got the folder {path}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"path must be in a folder that exists, got {path}")
-    converted = _convert(type(model).__name__, capture(model, args, axes))
+    converted = _convert(type(model).__name__, *capture(model, args, axes))
     path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         ir.save(converted, draft := Path(folder, "draft.onnx"))
         draft.replace(path)
 
 
-def _convert(name: str, program: ExportedProgram) -> ir.Model:
+def _convert(name: str, program: ExportedProgram, needs_sites: bool) -> ir.Model:
     _check_results(name, program)
-    _assumptions.keep_assumptions(program)
+    _assumptions.keep_assumptions(program, needs_sites)
     try:
         with _quietly():
             exported = torch.onnx.export(
@@ -110,11 +110,10 @@ def _check_results(name: str, program: ExportedProgram) -> None:
 
 def _translations(name: str, program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
     table = {**_assumptions.TRANSLATIONS, torch.ops.aten.sort.stable: _operators.stable_sort}
-    for op, function in vars(_kernels).items():
-        if getattr(function, "__module__", None) == _kernels.__name__:
-            packet = getattr(torch.ops.voxelops, op)
-            for overload in (getattr(packet, kind) for kind in packet.overloads()):
-                table[overload] = _operators.translation(overload._schema)
+    for op in _kernels.PUBLIC:
+        packet = getattr(torch.ops.voxelops, op)
+        for overload in (getattr(packet, kind) for kind in packet.overloads()):
+            table[overload] = _operators.translation(overload._schema)
     for step in program.graph.nodes:
         if step.target in table and step.target._schema.is_mutable:
             raise NotImplementedError(

@@ -110,6 +110,8 @@ inline ort::Status* register_operators(ort::Options* options, const ort::Base* b
       return made;
     }();
     ort::check(ort::AddCustomOpDomain(options, domain));
+    // A session keeps a memory pattern for every input shape, and each scan has another.
+    ort::check(ort::DisableMemPattern(options));
   });
 }
 

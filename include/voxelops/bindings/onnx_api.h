@@ -87,6 +87,7 @@ struct Function<Slot, Result(Arguments...)> {
 #define VX_ORT_FUNCTIONS(F)                                                                        \
   F(CreateStatus, 0, Status*(Code, const char*))                                                   \
   F(GetErrorMessage, 2, const char*(const Status*))                                                \
+  F(DisableMemPattern, 17, Status*(Options*))                                                      \
   F(CreateCustomOpDomain, 26, Status*(const char*, Domain**))                                      \
   F(CustomOpDomain_Add, 27, Status*(Domain*, const CustomOp*))                                     \
   F(AddCustomOpDomain, 28, Status*(Options*, Domain*))                                             \

@@ -1,4 +1,4 @@
-// Finding given sites among others, and what is read or chosen through the rows found.
+// Finding given sites among others, the cells of points, and choices among rows.
 #pragma once
 
 #include <voxelops/maps/reverse.h>
@@ -72,69 +72,23 @@ inline void commonest(Context& ctx, const CommonestOp& op) {
       });
 }
 
-// A thread sums a block of channels on the CPU, and one on CUDA, where a warp reads along them.
-#ifdef VX_CUDA
-constexpr int64_t kChannelBlock = 1;
-#else
-constexpr int64_t kChannelBlock = 64;
-#endif
+template <class T>
+void validate(const PointCellsOp<T>& op) {
+  require(op.c >= op.d, "points must have at least ", op.d, " columns, got ", op.c);
+}
 
-// Output row r adds `weights[link]` times the source row `row_of(link)`, if there is one, for
-// each `link = link_at(j)` with j from `start(r)` to `start(r + 1)`.
-template <class T, class Links>
-void weighted_sums(Context& ctx, In<T> source, const T* weights, Links links, Out<T> out) {
-  const int64_t channels = out.dim(1), blocks = ceil_div(channels, kChannelBlock);
+template <class T>
+void point_cells(Context& ctx, const PointCellsOp<T>& op) {
+  const In<T> points = op.points;
+  const Floats low = op.low, size = op.size, origin = op.origin;
+  double* cells = op.cells(ctx);
   for_each(
-      ctx, out.dim(0) * blocks,
-      VX_LAMBDA(int64_t task) {
-        const int64_t r = blocks == 1 ? task : task / blocks;
-        const int64_t first = (task - r * blocks) * kChannelBlock;
-        const int64_t width = lesser(int64_t(kChannelBlock), channels - first);
-        T sums[kChannelBlock] = {};
-        for (int64_t j = links.start(r); j < links.start(r + 1); ++j) {
-          const int64_t link = links.link_at(j), row = links.row_of(link);
-          if (!within(row, source.dim(0))) continue;
-          const T *from = source + row * channels + first, weight = weights[link];
-          for (int64_t c = 0; c < width; ++c) sums[c] += weight * from[c];
+      ctx, op.n, VX_LAMBDA(int64_t i) {
+        for (int axis = 0; axis < size.size; ++axis) {
+          const double at = (double(points[i * points.dim(1) + axis]) - low[axis]) / size[axis];
+          cells[i * size.size + axis] = floor(at) - origin[axis];
         }
-        for (int64_t c = 0; c < width; ++c) out[r * channels + first + c] = sums[c];
-      },
-      512);
-}
-
-struct TableLinks {
-  In<int32_t> table;
-
-  VX_FN int64_t start(int64_t r) const { return r * table.dim(1); }
-  VX_FN int64_t link_at(int64_t j) const { return j; }
-  VX_FN int64_t row_of(int64_t link) const { return table[link]; }
-};
-
-struct GroupedLinks {
-  Groups groups;
-  uint32_t columns;
-
-  VX_FN int64_t start(int64_t r) const { return groups.starts[r]; }
-  VX_FN int64_t link_at(int64_t j) const { return groups.order[j]; }
-  VX_FN int64_t row_of(int64_t link) const { return uint32_t(link) / columns; }
-};
-
-template <class T>
-void blend_rows(Context& ctx, const BlendRowsOp<T>& op) {
-  weighted_sums<T>(ctx, op.features, op.weights, TableLinks{op.table}, op.out(ctx));
-}
-
-template <class T>
-void validate(const SpreadRowsOp<T>& op) {
-  require_range("inputs", op.inputs, 0, kMaxRows);
-  require_range("the table's entries", product(ints(op.m, op.k)), 0, kMaxRows);
-}
-
-template <class T>
-void spread_rows(Context& ctx, const SpreadRowsOp<T>& op) {
-  const Out<T> out = op.out(ctx);
-  const Groups groups = group_by(ctx, op.table.data, op.m * op.k, op.inputs);
-  weighted_sums<T>(ctx, op.values, op.weights, GroupedLinks{groups, uint32_t(op.k)}, out);
+      });
 }
 
 }  // namespace vx::VX_DEVICE::lookup

@@ -53,4 +53,26 @@ void row_products(Context& ctx, const RowProductsOp<T, I>& op) {
   if (out) dot_rows<T>(ctx, op.src, narrow_index(ctx, op.index, -1, op.n, false), op.other, out);
 }
 
+// Two retired ops, on the same kernels.
+
+template <class T>
+void blend_rows(Context& ctx, const BlendRowsOp<T>& op) {
+  const Out<T> out = op.out(ctx);
+  const int32_t* rows = narrow_index(ctx, op.table, -1, op.n, false);
+  if (out) blend_rows<T>(ctx, op.features, rows, op.weights, op.k, out);
+}
+
+template <class T>
+void validate(const SpreadRowsOp<T>& op) {
+  require_range("inputs", op.inputs, 0, kMaxRows);
+  require_rows("table", op.m * op.k);
+}
+
+template <class T>
+void spread_rows(Context& ctx, const SpreadRowsOp<T>& op) {
+  const Out<T> out{op.out(ctx), {op.inputs, op.c, 1, 1, 1}};
+  const Groups groups = group_by(ctx, op.table.data, op.m * op.k, op.inputs);
+  if (out.numel()) spread_rows<T>(ctx, op.values, groups, op.weights, op.k, out);
+}
+
 }  // namespace vx::VX_DEVICE::scatter

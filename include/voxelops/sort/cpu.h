@@ -18,8 +18,8 @@ int bits_to_sort(const PackedRows<I>& rows, int low) {
 // With the columns' number and widths known outside the loop, it vectorises.
 template <class I>
 void lowest_words(Context& ctx, PackedRows<I> rows, int64_t n, int bits, Word* words) {
-  int32_t spare[kMaxColumns] = {};
-  std::copy_n(rows.spare, rows.columns, spare);
+  int32_t spare[kMaxColumns + 1] = {};
+  std::copy_n(rows.spare, rows.columns + 1, spare);
   with_constant<3, 4>(rows.columns, [&](auto columns) {
     for_each(ctx, n, [=](int64_t i) {
       words[i] = Word(PackedRows<I>{rows.rows, int(columns), spare}.word(i, 0, bits));

@@ -83,20 +83,33 @@ void mark_runs(Context& ctx, PackedRows<I> rows, const Word* words, int bits, bo
 
 // Returns the number of distinct rows. Run r is `order[starts[r]]` to `order[starts[r + 1] - 1]`.
 template <class I>
-int64_t sort_rows(Context& ctx, In<I> coords, int32_t* order, int32_t* starts, int64_t* inverse) {
+int64_t sort_rows(Context& ctx, In<I> coords, bool keep_negative, int32_t* order, int32_t* starts,
+                  int64_t* inverse) {
   const int64_t n = coords.dim(0);
   const int columns = int(coords.dim(1));
   if (n == 0) return 0;
-  int32_t* summary = ctx.scratch<int32_t>(2 + columns + 2 * n + 1);
-  int32_t *spare = summary + 2, *rank = spare + columns, *previous = rank + n + 1;
-  fill_bytes(ctx, spare, 0x7f, columns * sizeof(int32_t));
+  int32_t* summary = ctx.scratch<int32_t>(2 + columns + 1 + 2 * n + 1);
+  int32_t *spare = summary + 2, *rank = spare + columns + 1, *previous = rank + n + 1;
+  fill_bytes(ctx, spare, 0x7f, (columns + 1) * sizeof(int32_t));
   for_each(
       ctx, ceil_div(n, kSurveyRows),
       VX_LAMBDA(int64_t part) {
         I used[kMaxColumns] = {};
+        // Negative if a row that is not all -1 has a negative entry, or starts with one.
+        I anywhere = 0, in_front = 0;
         for (int64_t i = part * kSurveyRows; i < lesser((part + 1) * kSurveyRows, n); ++i) {
           const I* row = coords + i * columns;
-          for_columns(columns, [&](int c) { used[c] |= greater<I>(row[c], 0); });
+          I any = 0, all = -1;
+          for_columns(columns, [&](int c) {
+            used[c] |= row[c] < 0 ? ~row[c] : row[c];
+            any |= row[c];
+            all &= row[c];
+          });
+          anywhere |= all == -1 ? 0 : any;
+          in_front |= all == -1 ? 0 : row[0];
+        }
+        if (keep_negative && anywhere < 0) {
+          atomic_min(spare + columns, in_front < 0 ? kNoRow : kRowOfMinusOnes);
         }
         for_columns(columns, [&](int c) { atomic_min(spare + c, 64 - bit_width(used[c])); });
       },
@@ -122,17 +135,11 @@ int64_t sort_rows(Context& ctx, In<I> coords, int32_t* order, int32_t* starts, i
   }
 }
 
-template <class I>
-void validate(const UniqueCoordsOp<I>& op) {
-  require(1 <= op.k && op.k <= kMaxColumns, "coords must have 1 to ", kMaxColumns, " columns, got ",
-          op.k);
-}
-
-template <class I>
-void unique_coords(Context& ctx, const UniqueCoordsOp<I>& op) {
+template <class I, class Op>
+void find_unique(Context& ctx, const Op& op, bool keep_negative) {
   const In<I> coords = op.coords;
   int32_t *order = ctx.scratch<int32_t>(op.n + 1), *starts = ctx.scratch<int32_t>(op.n + 1);
-  const int64_t m = sort_rows(ctx, coords, order, starts, op.inverse(ctx).data);
+  const int64_t m = sort_rows(ctx, coords, keep_negative, order, starts, op.inverse(ctx).data);
   I* unique = op.unique(ctx, m);
   int32_t* counts = op.counts(ctx, m);
   const int64_t columns = coords.dim(1);
@@ -142,6 +149,30 @@ void unique_coords(Context& ctx, const UniqueCoordsOp<I>& op) {
         for_columns(int(columns), [&](int c) { unique[run * columns + c] = row[c]; });
         counts[run] = starts[run + 1] - starts[run];
       });
+}
+
+inline void validate_columns(int64_t k) {
+  require(1 <= k && k <= kMaxColumns, "coords must have 1 to ", kMaxColumns, " columns, got ", k);
+}
+
+template <class I>
+void validate(const UniqueCoordsOp<I>& op) {
+  validate_columns(op.k);
+}
+
+template <class I>
+void unique_coords(Context& ctx, const UniqueCoordsOp<I>& op) {
+  find_unique<I>(ctx, op, false);
+}
+
+template <class I>
+void validate(const UniqueRowsOp<I>& op) {
+  validate_columns(op.k);
+}
+
+template <class I>
+void unique_rows(Context& ctx, const UniqueRowsOp<I>& op) {
+  find_unique<I>(ctx, op, true);
 }
 
 }  // namespace vx::VX_DEVICE::sort

@@ -16,8 +16,11 @@ VX_FN void for_columns(int columns, Visit visit) {
   }
 }
 
-// `spare[c]` counts the high bits of 64 that column c never uses. It lies in the device's memory,
-// so that the host need not wait for it.
+// Which rows are dropped. A survey of the rows takes the least that any of them asks for.
+enum Dropped : int32_t { kNoRow, kRowOfMinusOnes, kAnyNegative };
+
+// `spare[c]` counts the high bits of 64 that the magnitudes in column c never use, and a `Dropped`
+// follows the last column's. They lie in the device's memory, so that the host need not sync.
 template <class I>
 struct PackedRows {
   const I* rows;
@@ -30,9 +33,12 @@ struct PackedRows {
     return difference == 0;
   }
 
+  // Where negative entries are kept, each column has one more bit, and is raised by that.
+  VX_FN bool is_signed() const { return spare[columns] < kAnyNegative; }
+
   VX_FN int total_bits() const {
     int total = 0;
-    for (int c = 0; c < columns; ++c) total += 64 - spare[c];
+    for (int c = 0; c < columns; ++c) total += 64 - spare[c] + is_signed();
     return total;
   }
 
@@ -40,17 +46,19 @@ struct PackedRows {
   VX_FN uint64_t word(int64_t row, int low, int count) const {
     uint64_t bits = 0;
     int shift = -low;
-    I all = 0;
+    I any = 0, all = -1;
     for_columns(columns, [&](int from_last) {
       const int c = columns - 1 - from_last;
-      const I value = rows[row * columns + c];
-      all |= value;
-      bits |=
-          shift >= 0 ? uint64_t(value) << lesser(shift, 63) : uint64_t(value) >> lesser(-shift, 63);
-      shift += 64 - spare[c];
+      const I entry = rows[row * columns + c];
+      any |= entry;
+      all &= entry;
+      const uint64_t value = uint64_t(entry) + (uint64_t(is_signed()) << (64 - spare[c]));
+      bits |= shift >= 0 ? value << lesser(shift, 63) : value >> lesser(-shift - 1, 63) >> 1;
+      shift += 64 - spare[c] + is_signed();
     });
     const uint64_t top = uint64_t(1) << count;
-    return all < 0 ? top : bits & (top - 1);
+    const bool dropped = ((any < 0) & !is_signed()) | ((all == -1) & (spare[columns] != kNoRow));
+    return dropped ? top : bits & (top - 1);
   }
 };
 

@@ -42,20 +42,38 @@ def test_faces_and_ragged_batches(device):
     assert (cells.tolist(), rows.tolist()) == ([0, 1, 3], [3, 0, 4])
 
 
-@pytest.mark.parametrize("reduce", ["max", "mean"])
-@pytest.mark.parametrize(("limit", "margin"), [(None, 0), (2, 0.2)])
-def test_roi_aware_pool(device, reduce, limit, margin):
+@pytest.mark.parametrize("reduce", ["max", "min", "mean", "sum"])
+@pytest.mark.parametrize(("limit", "margin", "channels"), [(None, 0, 3), (2, 0.2, 259)])
+def test_roi_aware_pool(device, reduce, limit, margin, channels):
     points, boxes = scene(2)
-    features = torch.randn(len(points), 3, requires_grad=True)
-    want = torch.zeros(len(boxes), 2, 3, 4, 3)
+    features = torch.randn(len(points), channels, requires_grad=True)
+    want = torch.zeros(len(boxes), 2, 3, 4, channels)
     for cell, rows in brute.box_cells(points, boxes, (2, 3, 4), margin).items():
         members = features[rows[:limit]]
-        want[cell] = members.amax(0) if reduce == "max" else members.mean(0)
+        want[cell] = getattr(members, {"max": "amax", "min": "amin"}.get(reduce, reduce))(0)
     points, boxes = on(device, points, boxes)
     options = {"max_points": limit, "margin": margin}
     got = vx.roi_aware_pool(points, features.to(device), boxes, (2, 3, 4), reduce, **options).cpu()
     grad = torch.randn_like(want)
     torch.testing.assert_close(*([x, *torch.autograd.grad(x, features, grad)] for x in (got, want)))
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_memory_follows_the_points_and_the_result(reduce):
+    points, features = torch.rand(2000, 3), torch.rand(2000, 64, requires_grad=True)
+    boxes = torch.tensor([[0.0, 0, 0, 5, 5, 5, 0]]).expand(50, 7)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        pooled = vx.roi_aware_pool(points, features, boxes, 4, reduce)
+        pooled.sum().backward()
+    largest = max(event.self_cpu_memory_usage for event in profile.events())
+    assert pooled.nbytes <= largest < 5 * (features.nbytes + pooled.nbytes)
+
+
+def test_the_first_tied_point_gets_the_gradient_of_a_maximum(device):
+    features = torch.tensor([[1.0, 2], [3, 2], [3, torch.nan]], device=device, requires_grad=True)
+    points, boxes = torch.ones(3, 3, device=device), torch.ones(2, 7, device=device)
+    vx.roi_aware_pool(points, features, boxes, 1).sum().backward()
+    assert features.grad.tolist() == [[0, 0], [2, 0], [0, 2]]
 
 
 @pytest.mark.parametrize("spare", [50, 0, -1])

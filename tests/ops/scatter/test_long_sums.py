@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.long_sums import COUNT, assert_accurate, values
-from voxelops import dynamic_scatter, gather, gather_points, scatter
+from voxelops import SparseTensor, dynamic_scatter, gather, gather_points, scatter
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
@@ -49,3 +49,11 @@ def test_the_order_of_a_long_sum_does_not_depend_on_the_threads(threads):
         threads(count)
         results.append(scatter(src, index, 2).tolist())
     assert results[0] == results[1] == results[2]
+
+
+def test_gradient_of_sample(device):
+    features = torch.ones(1, 1, device=device, requires_grad=True)
+    x = SparseTensor(features, torch.zeros(1, 2, dtype=torch.int32, device=device), (8,), 1)
+    weights = torch.rand(300_000, 1) * 0.2 + 60
+    x.sample(torch.zeros(len(weights), 2, device=device)).backward(weights.to(device))
+    assert features.grad.item() == pytest.approx(weights.double().sum().item(), rel=1e-5)

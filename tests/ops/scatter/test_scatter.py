@@ -126,7 +126,7 @@ def test_an_index_out_of_range(device, stray):
 def test_dynamic_scatter_of_a_shuffled_batch(device, reduce):
     coords = torch.randint(-1, 4, (900, 4), dtype=torch.int32, device=device)
     features = torch.randn(5, 900, device=device).T.requires_grad_()
-    layer = pickle.loads(pickle.dumps(voxelops.nn.DynamicScatter(reduce)))
+    layer = pickle.loads(pickle.dumps(voxelops.nn.DynamicScatter(reduce, drop_negative=True)))
     reduced, unique = layer(features, coords)
     valid = (coords >= 0).all(1)
     expected_coords, inverse = coords[valid].unique(dim=0, return_inverse=True)
@@ -135,6 +135,18 @@ def test_dynamic_scatter_of_a_shuffled_batch(device, reduce):
     assert_close(reduced, expected)
     grad = torch.randn_like(reduced)
     assert_close(*(torch.autograd.grad(y, features, grad) for y in (reduced, expected)))
+
+
+def test_dynamic_scatter_keeps_negative_cells(device):
+    def sums(rows, **options):
+        ones, coords = torch.ones(len(rows), 1, device=device), torch.tensor(rows, device=device)
+        reduced, coords = dynamic_scatter(ones, coords, "sum", **options)
+        return dict(zip(map(tuple, coords.tolist()), reduced.flatten().tolist(), strict=True))
+
+    batched = [[0, -1, 4], [0, 0, 4], [-1, -1, -1], [0, -1, -1], [0, -1, 4]]
+    assert sums(batched) == {(0, -1, -1): 1, (0, -1, 4): 2, (0, 0, 4): 1}
+    assert sums(batched, drop_negative=True) == {(0, 0, 4): 1}
+    assert sums([[-1, -1], [-1, 0], [0, 0]]) == {(-1, -1): 1, (-1, 0): 1, (0, 0): 1}
 
 
 def test_dynamic_scatter_of_nothing(device):

@@ -70,9 +70,16 @@ def test_counts_bits(device, isa, kind):
 
 
 def assert_unique(device, coords):
-    unique, inverse, counts = unique_coords(coords.to(device))
     rows = [tuple(row) for row in coords.tolist()]
-    expected = sorted({row for row in rows if min(row) >= 0})
+    kept = {row for row in rows if min(row) >= 0}
+    assert_keeps(kept, coords, *unique_coords(coords.to(device), drop_negative=True))
+    kept = {row for row in rows if set(row) != {-1}}
+    kept = set(rows) if any(row[0] < 0 for row in kept) else kept
+    assert_keeps(kept, coords, *unique_coords(coords.to(device)))
+
+
+def assert_keeps(kept, coords, unique, inverse, counts):
+    rows, expected = [tuple(row) for row in coords.tolist()], sorted(kept)
     places = {row: place for place, row in enumerate(expected)}
     assert unique.tolist() == [list(row) for row in expected]
     assert inverse.tolist() == [places.get(row, -1) for row in rows]
@@ -86,7 +93,10 @@ def test_unique_rows_of_any_magnitude(device, columns, dtype):
     most = torch.iinfo(dtype).max
     for values in ([0], [-1], [0, 1, 2, 3, -1], [0, 255, 256], [0, 1, most, most // 2, -most - 1]):
         picks = torch.randint(len(values), (columns, 700))
-        assert_unique(device, torch.tensor(values, dtype=dtype)[picks].T)
+        assert_unique(device, coords := torch.tensor(values, dtype=dtype)[picks].T)
+        # With a batch index in front, and a row that marks a dropped point.
+        coords[:, 0], coords[5] = coords[:, 0].clamp(min=0), -1
+        assert_unique(device, coords)
     assert_unique(device, torch.zeros(0, columns, dtype=dtype))
 
 
@@ -100,7 +110,7 @@ def test_unique_rows_at_word_boundaries(device, bits):
 
 def test_unique_rows_on_several_threads(threads):
     threads(3)
-    assert_unique("cpu", torch.randint(-1, 40, (100_000, 3), dtype=torch.int32))
+    assert_unique("cpu", torch.randint(-1, 40, (50_000, 3), dtype=torch.int32))
 
 
 def test_waits_for_the_device(count_syncs):

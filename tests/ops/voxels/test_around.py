@@ -1,7 +1,6 @@
-"""Grids that lose no point, the warning that leads to them, and labels for voxels."""
+"""Grids that lose no point, and labels for voxels."""
 
 import pickle
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import torch
 
 import voxelops
-from tests.support.processes import python
 from voxelops import VoxelGrid
 
 
@@ -32,7 +30,7 @@ def test_around_holds_every_point_in_the_smallest_grid(device, dtype, origin, mu
 
 
 def test_around_one_point():
-    grid = VoxelGrid.around(np.float32([[-2, 5]]), (0.5, 1))
+    grid = VoxelGrid.around(np.float32([[-2, 5]]), (0.5, 1), 1)
     assert grid == VoxelGrid((0.5, 1), (-2, 5, -1.5, 6))
 
 
@@ -53,28 +51,50 @@ def test_around_refuses(arguments, message):
         VoxelGrid.around(*arguments)
 
 
-def test_dynamic_scatter_warns_of_negative_coordinates(device):
-    features, before = torch.ones(2, 1, device=device), torch.is_warn_always_enabled()
-    marked, negative = (torch.tensor([[0, 1], [0, low]], device=device) for low in (-1, -2))
-    torch.set_warn_always(True)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            voxelops.dynamic_scatter(features, marked)
-        with pytest.warns(UserWarning, match=r"down to -2.*VoxelGrid\.around"):
-            assert voxelops.dynamic_scatter(features, negative)[1].tolist() == [[0, 1]]
-    finally:
-        torch.set_warn_always(before)
+@pytest.mark.parametrize(
+    ("dtype", "shift"), [(torch.float16, 0), (torch.float32, -3), (torch.float64, 5.4e6)]
+)
+@pytest.mark.parametrize("size", [(0.1, 0.3, 0.05), (1e-7, 1, 1)])
+def test_by_default_all_tiles_share_one_lattice(device, dtype, shift, size):
+    """On multiples of 0.1 most points lie on a face, where other rounding gives another cell."""
+    scene = (torch.randint(-99, 99, (200, 4)).double() / 10 + shift).to(dtype)
+    for points in (scene, scene[scene[:, 0] > shift + 7], scene[:1]):
+        grid, given = VoxelGrid.around(points, size), points.to(device)
+        assert pickle.loads(pickle.dumps(grid)) == grid
+        wanted = np.floor(points[:, :3].double().numpy() / size)[:, ::-1] - grid.origin
+        assert not any(n % 64 for n in (*grid.origin, *grid.shape))
+        assert (wanted.min(0) < 64).all()
+        assert (grid.shape - wanted.max(0) <= 64).all()
+        assert voxelops.voxel_coords(given, grid)[:, 1:].tolist() == wanted.tolist()
+        voxels = voxelops.voxelize(given, grid, 3)
+        assert voxels.coords[voxels.point_voxel, 1:].tolist() == wanted.tolist()
+        assert torch.equal(voxels.features[0, 0], given[0])
 
 
-@pytest.mark.integration
-def test_dynamic_scatter_warns_once():
-    code = """if True:
-        import torch, voxelops
-        for low in (-5, -6):
-            voxelops.dynamic_scatter(torch.ones(1, 1), torch.tensor([[low]]))
-    """
-    assert python("-W", "always", "-c", code).stderr.count("VoxelGrid.around") == 1
+def test_by_default_six_strided_layers_lose_no_site(device):
+    points = torch.tensor([[0.5, 0.5, 0.5], [66.6, 2.6, 2.6]], device=device, requires_grad=True)
+    grid = VoxelGrid.around(points, 1)
+    voxels = voxelops.voxelize(points, grid, 1, reduce="mean")
+    x = voxelops.SparseTensor(voxels.features, voxels.coords, grid.shape, 1)
+    for _ in range(6):
+        x = voxelops.nn.SparseMaxPool3d(2, 2)(x)
+    assert torch.equal(x.features, points)
+    assert torch.autograd.grad(x.features.sum(), points)[0].tolist() == [[1, 1, 1]] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("low", "cells"), [(5_000_000.3, 104), (5_000_000.2, 104), (-4e6 - 0.1, 7)]
+)
+def test_a_grid_at_map_coordinates_keeps_the_points_in_its_range(device, dtype, low, cells):
+    grid = VoxelGrid((0.1, 0.1), (0, low, 1, low + cells / 10))
+    assert grid.shape == (cells, 10)
+    north = (low + (torch.arange(-9, cells + 9).double() + 0.5) / 10).to(dtype)
+    points = torch.stack([torch.zeros_like(north), north], 1).to(device)
+    wanted = np.floor((north.double().numpy() - low) / 0.1)
+    wanted[(wanted < 0) | (wanted >= cells)] = -1
+    assert voxelops.voxel_coords(points, grid)[:, 1].tolist() == wanted.tolist()
+    assert (voxelops.voxelize(points, grid, 1).point_voxel >= 0).tolist() == list(wanted >= 0)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def dynamic_voxelize_forward(
 
 @_op
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
-    unique, inverse, counts = voxelops.unique_coords(coors)
+    unique, inverse, counts = voxelops.unique_coords(coors, drop_negative=True)
     reduced = voxelops.scatter(feats, inverse, len(unique), reduce_type, check=False)
     return [reduced, unique, inverse.int(), counts]
 

@@ -61,7 +61,7 @@ def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
     """The features reduced over equal coordinates, and those coordinates."""
-    return voxelops.dynamic_scatter(feats, coors, reduce_type)
+    return voxelops.dynamic_scatter(feats, coors, reduce_type, drop_negative=True)
 
 
 @public("voxelops.compat.mmcv")
