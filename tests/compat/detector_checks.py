@@ -251,6 +251,10 @@ def compare_image_ops():
     layer = mmcv.ops.ModulatedDeformConv2d(4, 6, 3, 2, deform_groups=2)
     expected = torch.conv2d(shifted / 2, layer.weight, layer.bias.data.normal_(), 2)
     torch.testing.assert_close(layer(image, down, torch.full((1, 18, 2, 2), 0.5)), expected)
+    # Of the first output's taps, those in the padding have no slope.
+    layer, still = mmcv.ops.ModulatedDeformConv2d(4, 6, 3, 1, 1), torch.zeros(1, 18, 5, 6)
+    layer(image, still.requires_grad_(), torch.ones(1, 9, 5, 6)).sum().backward()
+    assert still.grad[0, :, 0, 0].view(9, 2).any(1).nonzero().flatten().tolist() == [4, 5, 7, 8]
 
 
 def _assert_freezes(model, run, folded):

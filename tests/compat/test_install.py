@@ -187,10 +187,14 @@ def test_the_zoos_extensions_are_supported(python):
         import numpy
         assert stride(0.5) == 2 and not hasattr(numpy, "int")
         from mmcv.ops.roi_align import roi_align
-        print(torch_scatter.scatter_std, ingroup_inds_cuda.forward.__name__, __version__, roi_align)
+        from torch_cluster import graclus_cluster
+        from torch_scatter.composite import scatter_std
+        assert scatter_std is ours.torch_scatter.scatter_std
+        print(torch_scatter.cuda_version, ingroup_inds_cuda.forward.__name__)
+        print(__version__, roi_align)
     """
     files = {
-        "torch_scatter/__init__.py": "segment_csr = scatter_std = 'theirs'",
+        "torch_scatter/__init__.py": "segment_csr = cuda_version = 'theirs'",
         "torch_cluster/__init__.py": "raise OSError('no such symbol')",
         "pcdet/ops/ingroup_inds/__init__.py": "",
         "pcdet/models/backbones_2d/base_bev_backbone.py": (
@@ -324,3 +328,39 @@ def test_flash_attn_is_imported_but_not_advertised(python):
         "flash_attn/flash_attn_interface.py": "flash_attn_func = lambda q, k, v: 'theirs'",
     }
     assert python(installed, *LAUNCH, "main.py") == ["True", "True", "str"]
+
+
+def test_point_packages_need_not_be_installed(python):
+    script = """
+        import pickle, chamfer_3D, flex_gemm, pointnet2._ext, pointnet2_cuda, torch_cluster
+        import voxelops.compat as ours
+        from flex_gemm.ops.spconv import sparse_conv3d
+        from pointnet2_ops.pointnet2_modules import PointnetFPModule
+        from torch_cluster.knn import knn_graph
+        from torch_scatter.composite.std import scatter_std
+        from torch_scatter.scatter import scatter_sum
+        from torch_scatter import scatter
+        from torch_scatter.utils import broadcast
+        from pytorch3d.ops.knn import _KNN, _knn_points
+        from pytorch3d.ops.utils import masked_gather
+        from knn_cuda import KNN
+        assert scatter is ours.torch_scatter.scatter and torch_cluster.knn is ours.torch_cluster.knn
+        assert sparse_conv3d.__module__ == flex_gemm.ops.spconv.__name__
+        assert type(pickle.loads(pickle.dumps(PointnetFPModule([1, 2])))) is PointnetFPModule
+        print(PointnetFPModule.__module__.split(".")[0], torch_cluster.__version__)
+    """
+    assert python({"main.py": script}, *LAUNCH, "main.py") == ["voxelops", "1.6.3"]
+
+
+def test_only_bevfusion_among_forks_gets_its_extensions(python):
+    script = (
+        "from mmdet3d.ops.voxel import voxel_layer; print(voxel_layer.hard_voxelize.__module__)"
+    )
+    files = {
+        "main.py": script,
+        "mmdet3d/__init__.py": "",
+        "mmdet3d/ops/voxel/voxel_layer.py": "def hard_voxelize(): pass",
+    }
+    assert python(files, *LAUNCH, "main.py") == ["mmdet3d.ops.voxel.voxel_layer"]
+    files["mmdet3d/models/fusion_models/__init__.py"] = ""
+    assert python(files, *LAUNCH, "main.py")[0].startswith("voxelops.")

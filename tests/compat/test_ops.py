@@ -72,6 +72,15 @@ def test_nms(floats):
     assert isinstance(mmcv.nms(np.float32(UPRIGHT), np.float32(SCORES), 0.5)[1], np.ndarray)
 
 
+def test_nms_match():
+    dets = np.float32([[0, 0, 2, 2, 0.5], [5, 5, 6, 6, 0.7], [0, 0, 2, 1, 0.9], [0, 1, 2, 2, 0.1]])
+    for given in (dets, torch.tensor(dets)):
+        groups = mmcv.nms_match(given, 0.5)
+        assert [group.tolist() for group in groups] == [[2, 0], [1], [3]]
+        assert type(groups[0]) is type(given)
+    assert mmcv.nms_match(dets[:0], 0.5) == []
+
+
 def test_batched_nms(floats):
     given = floats(UPRIGHT), floats(SCORES), floats([0, 1, 1, 0])
     config = {"type": "nms", "iou_threshold": 0.5, "split_thr": 2}

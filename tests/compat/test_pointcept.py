@@ -6,7 +6,6 @@ import torch
 
 from tests.compat.comparing import on, same, same_with_gradients
 from tests.support import peer_references as rules
-from tests.support.internals import drop_in
 from voxelops.compat import pointops, torch_cluster, torch_scatter
 
 COUNTS, ASKING = np.array([40, 2, 20]), np.array([6, 3, 25])
@@ -179,9 +178,63 @@ def test_cluster_searches(device):
 
 
 def test_grids(device):
-    pos, size, batch = on(device, POINTS, np.float32([1, 2, 0.75]), BATCHES[0])
+    pos, size = on(device, POINTS, np.float32([1, 2, 0.75]))
     x, y, z = np.int64(POINTS / [1, 2, 0.75]).T
     same(torch_cluster.grid_cluster(pos + 7, size), x + 3 * (y + 2 * z))
-    x, y, z = np.int64(POINTS + 1).T
-    voxel_grid = drop_in("torch_geometric.nn.pool.voxel_grid").voxel_grid
-    same(voxel_grid(pos, 1, batch, -1, [3, 4]), x + 5 * (y + 6 * (z + 6 * BATCHES[0])))
+
+
+def test_cluster_graphs_and_nearest(device):
+    x, y, batch, asking = on(device, POINTS, QUERIES, *BATCHES)
+    same(torch_cluster.nearest(y, x, asking, batch), neighbours(1)[0][:, 0].long())
+    cloud = torch.rand(62, 3)
+    apart = torch.cdist(cloud, cloud).numpy() + 9 * (BATCHES[0][:, None] != BATCHES[0])
+    others, (x,) = apart + 9 * np.eye(62), on(device, cloud)
+    same(torch_cluster.knn_graph(x, 1, batch), [others.argmin(1), np.arange(62)])
+    same(torch_cluster.knn_graph(x, 1, batch, loop=True), [np.arange(62)] * 2)
+    same(torch_cluster.radius_graph(x, 0.3, batch), np.nonzero(others < 0.3)[::-1])
+    found = torch_cluster.radius_graph(x, 0.3, batch, True, flow="target_to_source")
+    same(found, np.nonzero(apart < 0.3))
+
+
+def test_cluster_refusals():
+    x = torch.rand(4, 3)
+    with pytest.raises(ValueError, match="batch must be sorted"):
+        torch_cluster.knn_graph(x, 1, torch.tensor([0, 1, 0, 1]))
+    with pytest.raises(ValueError, match="have a point of y in its cloud"):
+        torch_cluster.nearest(x, x, torch.tensor([0, 0, 1, 1]))
+    with pytest.raises(NotImplementedError, match="does not have torch_cluster's random_walk"):
+        torch_cluster.random_walk(x)
+
+
+@pytest.mark.parametrize(("k", "inner"), [(2, 0), (5, 0.75), (50, 0)])
+def test_balls(device, k, inner):
+    xyz, ends, centres, new_ends = on(device, POINTS, COUNTS.cumsum(), QUERIES, ASKING.cumsum())
+    squares = rules.squares(POINTS, QUERIES)
+    hits = (squares == 0) | ((squares >= inner**2) & (squares < 4))
+    hits &= BATCHES[1][:, None] == BATCHES[0]
+    expected = np.full((34, k), -1, np.int32)
+    for row, distances, inside in zip(expected, squares, hits, strict=True):
+        near = [at for at in distances.argsort(stable=True) if inside[at]]
+        near = near if len(near) <= k else [near[i * len(near) // k] for i in range(k)]
+        row[: len(near)] = near
+    clouds = xyz, ends, centres, new_ends
+    same(pointops.ball_query_and_group(xyz, *clouds, None, 2, inner, k)[1], expected)
+    for query in (pointops.ball_query, pointops.random_ball_query):
+        rows, distances = query(k, 2, inner, *clouds)
+        rows = rows.cpu().numpy()
+        same(distances, np.where(rows < 0, 1e5, np.take_along_axis(squares, rows, 1) ** 0.5))
+        for row, inside in zip(rows, hits, strict=True):
+            assert len(set(row[row >= 0]) & set(np.flatnonzero(inside))) == min(k, inside.sum())
+    assert k == 50 or not torch.equal(*(query(k, 2, inner, *clouds)[0] for _ in range(2)))
+
+
+@pytest.mark.parametrize("dilation", [0, 1, 9])
+def test_dilated_groups(device, dilation):
+    xyz, ends, centres, new_ends = on(device, POINTS, COUNTS.cumsum(), QUERIES, ASKING.cumsum())
+    near, features = neighbours(1 + 3 * (dilation + 1))[0], torch.randn(62, 2)
+    skips = np.minimum(dilation, (COUNTS - 1) / 3 - 1)[BATCHES[1]]
+    rows = near.gather(1, torch.tensor((skips[:, None] + 1) * np.arange(4)).long())
+    given = features.to(device), None, ends, new_ends, dilation
+    groups, found = pointops.query_and_group(4, xyz, centres, *given)
+    same(found, rows)
+    same(groups, torch.cat([torch.tensor(POINTS[rows] - QUERIES[:, None]), features[rows]], 2))

@@ -44,7 +44,8 @@ def test_grouping(device):
     counts, idx, asking = on(device, COUNTS, index, ASKING)
 
     def rule(x):
-        return x[rows].mT
+        """One cloud has no second point, which gives zeros and not the next cloud's first."""
+        return (x[rows] * (index < torch.tensor(np.repeat(COUNTS, ASKING))[:, None])[..., None]).mT
 
     same_with_gradients(
         device, lambda x: mmcv.grouping_operation(x, idx, counts, asking), rule, features

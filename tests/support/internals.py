@@ -15,6 +15,7 @@ from voxelops._runtime import cache, extensions, native
 from voxelops._sparse import sites
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
+from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 

@@ -16,6 +16,8 @@ INDEXED = {
     "scatter_min of integers": lambda x, i: torch_scatter.scatter_min(x.long(), i, 0, dim_size=6),
     "scatter_softmax": lambda x, i: torch_scatter.scatter_softmax(x, i, 0, dim_size=6),
     "scatter by element": lambda x, i: torch_scatter.scatter(x, i.repeat(3, 1).T, 0, dim_size=6),
+    "gather_coo": torch_scatter.gather_coo,
+    "masked_gather": lambda x, i: pytorch3d.masked_gather(x[None], i[None]),
     "grouping": lambda x, i: pointops.grouping(i.view(2, 3), x, x),
     "attention_fusion_step": lambda x, i: pointops.attention_fusion_step(x, x[..., None], i, i * 0),
     "knn_gather": lambda x, i: pytorch3d.knn_gather(x[None], i.view(1, 2, 3)),
@@ -68,7 +70,7 @@ def test_offsets_that_do_not_rise(device, refused, name, offsets):
 
 
 def test_runs_of_integers_that_fall():
-    with pytest.raises(RuntimeError, match="indptr must not fall"):
+    with pytest.raises(ValueError, match="indptr must not fall"):
         torch_scatter.segment_csr(torch.arange(6), torch.tensor([0, 4, 2, 6]))
 
 

@@ -140,7 +140,14 @@ def farthest_points(
         starts = torch.full((clouds,), first, device=rows.device)
     checks.same_device(points=points, offsets=offsets, start=starts, ranks=ranks)
 
-    if offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0) > 0):
+    if offsets is not None and isinstance(count, Tensor) and count.ndim:
+        count = checks.tensor("count", count, checks.WHOLE, "B")
+        checks.same_rows("count", count, clouds, "the batch")
+        checks.holds(count >= 0, "count must not be negative")
+        places = torch.nn.functional.pad(count.cumsum(0), (1, 0))
+        each, total = 0, checks.integer("count", places[-1].item(), 0, checks.MAX_ROWS)
+        places = places.to(rows.device)
+    elif offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0) > 0):
         counts = checks.integers("count", count, clouds)
         each, total, places = 0, sum(counts), _kernels.ragged_offsets(offsets, counts)
     else:

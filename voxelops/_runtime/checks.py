@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxelops._runtime import torch_private
+from voxelops._runtime import readback, torch_private
 
 # Rows are numbered in 32 bits, with a little room for sentinels.
 MAX_ROWS = 2**31 - 1024
@@ -97,6 +97,10 @@ def same_device(**tensors: Tensor | None) -> None:
 
 
 def integer(name: str, value: Any, least: int = 0, most: int = MAX_EXTENT) -> int:
+    if torch.compiler.is_compiling() and isinstance(value, torch.SymInt):
+        torch_private.check_value(value >= least)  # it may be unknown until the graph runs
+        torch_private.check_value(most >= MAX_ROWS or value <= most)
+        return value  # type: ignore[return-value]
     if not isinstance(value, (int, torch.SymInt)):
         try:
             value = operator.index(value)
@@ -118,6 +122,14 @@ def integers(name: str, value: Any, count: int | None, least: int = 0) -> tuple[
     if count is not None and len(value) != count:
         raise ValueError(f"{name} must be an integer or {count} of them, got {list(value)}")
     return tuple(integer(name, item, least) for item in value)
+
+
+def holds(condition: Tensor, message: str) -> None:
+    """Of a tensor's values. CUDA and graphs assert, so that neither has to sync."""
+    if not (condition.is_cpu and readback.has_values(condition)):
+        torch_private.assert_async(condition.all(), message)
+    elif not condition.all():
+        raise ValueError(message)
 
 
 def choice(name: str, value: Any, options: Sequence[str | None]) -> None:

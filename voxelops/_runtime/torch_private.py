@@ -3,6 +3,7 @@
 import torch
 from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
+from torch.jit._builtins import _register_builtin
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
 check = torch._check
@@ -26,6 +27,9 @@ is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 
 # `torch.compiler.disable` would import the compiler, which takes a second.
 disable_dynamo = _disable_dynamo
+
+# Makes TorchScript call an operator in place of a function.
+register_builtin = _register_builtin
 
 
 def in_forward_mode() -> bool:

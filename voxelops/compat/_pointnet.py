@@ -3,7 +3,6 @@
 A batch has points [B, N, 3] and features [B, C, N]. A stack has rows, and a count for each cloud.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,43 +18,33 @@ BLOCK = 1024
 _BITS_REVERSED = np.array([int(f"{i:010b}"[::-1], 2) for i in range(BLOCK)], np.int32)
 
 
-def block_for(points: int) -> int:
-    """The threads that the peers give a cloud."""
-    return min(1 << max(points, 1).bit_length() - 1, BLOCK)
+def tie_ranks(places: Tensor, block: int = BLOCK) -> Tensor:
+    """The order in which the peers' reduction over a block settles ties, by place in a cloud.
 
-
-def _tie_ranks(sizes: Sequence[int], block: int, like: Tensor) -> Tensor:
-    """The order in which the peers' reduction over a block settles ties."""
-    ranks = np.concatenate([np.resize(_BITS_REVERSED[:block], size) for size in sizes])
-    return torch.from_numpy(ranks).to(like.device)
+    They give a small cloud a smaller block, which leads to the same order.
+    """
+    return torch.from_numpy(_BITS_REVERSED).to(places.device).index_select(0, places & block - 1)
 
 
 def sample(points: Tensor, count: int, precomputed: bool = False) -> Tensor:
     """[B, count]. Once no point is at any distance, the first repeats."""
     points = checks.tensor("points", points, checks.FLOATS, "B, N, D")
-    clouds, size, _ = points.shape
-    ranks = _tie_ranks([size], block_for(size), points).expand(clouds, size)
+    ranks = tie_ranks(torch.arange(points.shape[1], device=points.device)).expand(points.shape[:2])
     rows, gaps = voxelops.farthest_points(
         points, count, ranks=ranks, precomputed=precomputed, return_distances=True
     )
     return rows.masked_fill_(gaps == 0, 0).int()
 
 
-def sample_stack(points: Tensor, sizes: Sequence[int], counts: Sequence[int], block: int) -> Tensor:
+def sample_stack(points: Tensor, sizes: Tensor, counts: Tensor) -> Tensor:
     """Rows of the whole stack, flat."""
-    bounds = np.cumsum([0, *sizes])
-    offsets, firsts = (
-        torch.from_numpy(rows).to(points.device)
-        for rows in (bounds, np.repeat(bounds[:-1], counts))
-    )
+    offsets, sampled = (offsets_of(values).to(points.device) for values in (sizes, counts))
+    places = torch.arange(points.shape[0], device=points.device)
+    ranks = tie_ranks(places - _first_rows(offsets, offsets, points.shape[0])[:, 0])
     rows, gaps = voxelops.farthest_points(
-        points,
-        counts,
-        offsets=offsets,
-        ranks=_tie_ranks(sizes, block, points),
-        return_distances=True,
+        points, counts, offsets=offsets, ranks=ranks, return_distances=True
     )
-    return torch.where(gaps == 0, firsts, rows).int()
+    return torch.where(gaps == 0, _first_rows(offsets, sampled, rows.shape[0])[:, 0], rows.int())
 
 
 def offsets_of(counts: Tensor) -> Tensor:
@@ -69,7 +58,7 @@ def ragged(counts: Tensor, query_counts: Tensor) -> dict[str, Any]:
 
 def _first_rows(offsets: Tensor, query_offsets: Tensor, queries: int) -> Tensor:
     """int32 [M, 1]: where each query's cloud begins."""
-    checks.same_rows("the queries' counts", query_offsets[1:], len(offsets) - 1, "the points'")
+    checks.same_rows("the queries' counts", query_offsets[1:], offsets.shape[0] - 1, "the points'")
     rows = torch.arange(queries, device=offsets.device)
     return offsets.int()[torch.bucketize(rows, query_offsets[1:], right=True), None]
 
@@ -88,7 +77,7 @@ def ball_stack(
     """[M, k], counted within each cloud. An empty row is -1, then zeros."""
     batch = ragged(counts, query_counts)
     rows = voxelops.ball_query(points, queries, radius, k, **batch).int()
-    first = rows.sub_(_first_rows(**batch, queries=len(rows)))[:, :1].clamp(min=-1)
+    first = rows.sub_(_first_rows(**batch, queries=rows.shape[0]))[:, :1].clamp(min=-1)
     rows.clamp_(min=first.clamp(min=0))
     rows[:, :1] = first
     return rows
@@ -104,9 +93,11 @@ def group(features: Tensor, indices: Tensor) -> Tensor:
 
 
 def group_stack(features: Tensor, counts: Tensor, indices: Tensor, index_counts: Tensor) -> Tensor:
-    """[N, C] at [M, K], counted within each cloud, gives [M, C, K]."""
-    firsts = _first_rows(**ragged(counts, index_counts), queries=len(indices))
-    return stacked.group_channels(features, indices + firsts)
+    """[N, C] at [M, K], counted within each cloud, gives [M, C, K]. Past a cloud are zeros."""
+    offsets, groups = offsets_of(counts), offsets_of(index_counts)
+    rows = indices + _first_rows(offsets, groups, indices.shape[0])
+    ends = _first_rows(offsets.roll(-1), groups, indices.shape[0])
+    return stacked.group_channels(features, rows.masked_fill_(rows >= ends, -1))
 
 
 def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -115,13 +106,24 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return squares, rows.int().clamp_(min=0)
 
 
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """The distances and indices, [B, N, 3], of the sources nearest to each target."""
+    squares, rows = nearest(source, target, 3)
+    return squares.sqrt_(), rows
+
+
+def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
+    """`ball`, with the arguments of PointNet++'s own wrapper."""
+    return ball(xyz, new_xyz, radius, nsample)
+
+
 def nearest_stack(
     points: Tensor, counts: Tensor, queries: Tensor, query_counts: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The same for three, as rows of the whole stack."""
     batch = ragged(counts, query_counts)
     squares, rows = voxelops.knn(points.detach(), queries.detach(), 3, squared=True, **batch)
-    return squares, rows.int().clamp_(min=_first_rows(**batch, queries=len(rows)))
+    return squares, rows.int().clamp_(min=_first_rows(**batch, queries=rows.shape[0]))
 
 
 def blend(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ from .imports import (
     ALIASES,
     EXTENSIONS,
     FALLBACKS,
+    ONLY_BESIDE,
     OVERLAYS,
     PACKAGES,
     PATCHES,
@@ -24,6 +26,7 @@ from .imports import (
 )
 
 _PATHS = {*EXTENSIONS, *FALLBACKS, *OVERLAYS, *PACKAGES, *PATCHES}
+_FOLDER = Path(__file__).parents[1]
 _Fill = Callable[[ModuleType], None]
 
 
@@ -88,10 +91,12 @@ def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
             return
         ours = importlib.import_module(source)
         whole = replaced == "*" or not (peer or "._" in source)
-        for key in ours.__all__ if whole else replaced:
+        for key in [*(ours.__all__ if whole else ()), *(() if replaced == "*" else replaced)]:
             if not peer and f"{name}.{key}" in OVERLAYS:
                 importlib.import_module(f"{name}.{key}")  # later, it would hide the function
             setattr(module, key, getattr(ours, key))
+        if replaced == "*":  # its version, and the names that only raise
+            vars(module).setdefault("__getattr__", partial(getattr, ours))
 
     if peer is None:
         return _spec(name, fill, package=True)
@@ -167,10 +172,12 @@ class _Finder:
             return None
         if root:
             return _alias(name, ALIASES[root] + name[len(root) :])
+        if name in ONLY_BESIDE and not any(Path(at, ONLY_BESIDE[name]).exists() for at in path):
+            return None
         peer = self._theirs(name, path)
         if name in EXTENSIONS:
             return _spec(name, partial(_fill_extension, peer))
-        if name in FALLBACKS and not peer:
+        if name in FALLBACKS and (not peer or _FOLDER in Path(peer.origin or "").parents):
             return _alias(name, FALLBACKS[name])
         if name in PACKAGES and not peer:
             return _spec(name, _fill_package, package=True)

@@ -32,6 +32,9 @@ module's names if that is a public one, else with those listed.
 UNLESS_BUILT: dict[str, str] = {}
 """Overlays that give way to this extension, where it was built."""
 
+ONLY_BESIDE: dict[str, str] = {}
+"""Modules that are taken over only where this path exists, relative to their package's folder."""
+
 PATCHES: dict[str, str] = {}
 """A "module:function" of ours, called with the peer's module once that has run, if it exists."""
 
@@ -60,6 +63,7 @@ def _read(file: Path) -> None:
     for path, (ours, names) in tables.get("OVERLAYS", {}).items():
         OVERLAYS[path] = (absolute(ours), names)
     UNLESS_BUILT.update(tables.get("UNLESS_BUILT", {}))
+    ONLY_BESIDE.update(tables.get("ONLY_BESIDE", {}))
     PACKAGES.extend(tables.get("PACKAGES", ()))
     UNLISTED.extend(tables.get("UNLISTED", ()))
     CONFLICTS.extend(tables.get("CONFLICTS", ()))

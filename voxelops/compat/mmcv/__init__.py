@@ -11,7 +11,15 @@ from voxelops.compat.mmcv._boxes import (
     points_in_boxes_part,
 )
 from voxelops.compat.mmcv._losses import sigmoid_focal_loss, softmax_focal_loss
-from voxelops.compat.mmcv._nms import batched_nms, nms, nms3d, nms3d_normal, nms_rotated, soft_nms
+from voxelops.compat.mmcv._nms import (
+    batched_nms,
+    nms,
+    nms3d,
+    nms3d_normal,
+    nms_match,
+    nms_rotated,
+    soft_nms,
+)
 from voxelops.compat.mmcv._pointnet import (
     RoIAwarePool3d,
     RoIPointPool3d,
@@ -56,6 +64,7 @@ __all__ = [
     "nms",
     "nms3d",
     "nms3d_normal",
+    "nms_match",
     "nms_rotated",
     "points_in_boxes_all",
     "points_in_boxes_cpu",

@@ -12,7 +12,7 @@ import voxelops
 from voxelops.compat import mmcv
 from voxelops.compat._extension import Functions, gradients
 from voxelops.compat.mmcv import _ext_points, _sparse
-from voxelops.compat.mmcv._nms import SOFT_METHODS
+from voxelops.compat.mmcv._nms import SOFT_METHODS, matched_rows
 
 FUNCTIONS = Functions(_ext_points.FUNCTIONS | _sparse.FUNCTIONS)
 _op = FUNCTIONS.add
@@ -104,6 +104,9 @@ def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overla
 @_op
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return voxelops.nms(boxes, scores, iou_threshold, offset=offset)
+
+
+FUNCTIONS["nms_match"] = matched_rows
 
 
 @_op

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from voxelops._ops.maps import Sizes
@@ -34,6 +35,27 @@ def roi_align(
     return pooled
 
 
+def _flat_outside(offset: Tensor, kernel: torch.Size, *window: Sizes) -> Tensor:
+    """A tap a whole pixel before the image has no slope in mmcv, where torchvision gives it one.
+
+    Every padded border has such taps while the offsets are still zero.
+    """
+    names = ("stride", "padding", "dilation")
+    sizes = [checks.integers(name, value, 2) for name, value in zip(names, window, strict=True)]
+    ys, xs = (
+        torch.arange(taps, device=offset.device)[:, None] * dilation
+        + torch.arange(outputs, device=offset.device) * stride
+        - padding
+        for taps, outputs, stride, padding, dilation in zip(
+            kernel, offset.shape[2:], *sizes, strict=True
+        )
+    )
+    moves = offset.unflatten(1, (-1, *kernel, 2))
+    dy, dx = moves.detach().unbind(4)
+    outside = (dy + ys[:, None, :, None] <= -1) | (dx + xs[:, None] <= -1)
+    return torch.where(outside.unsqueeze(4), moves.detach(), moves).flatten(1, 4)
+
+
 def modulated_deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -48,6 +70,8 @@ def modulated_deform_conv2d(
 ) -> Tensor:
     """The offsets' dtype decides. Both kinds of group follow from the shapes."""
     x, w, b, m = (None if t is None else t.to(offset.dtype) for t in (input, weight, bias, mask))
+    if offset.requires_grad:
+        offset = _flat_outside(offset, weight.shape[2:], stride, padding, dilation)
     out: Tensor = _torchvision("deform_conv2d")(x, offset, w, b, stride, padding, dilation, m)
     return out
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import voxelops
+from voxelops._ops.boxes import checked_boxes
 from voxelops._runtime import checks
 from voxelops.compat._boxes import from_above, without_yaw
 from voxelops.compat.mmcv._boxes import with_heading
@@ -109,6 +110,29 @@ def _soft_within(
         keep = torch.cat([rows[part[1]] for rows, part in zip(members, parts, strict=True)])
     order = dets[:, 4].argsort(descending=True, stable=True)[: max_num if max_num > 0 else None]
     return dets[order], keep[order]
+
+
+def matched_rows(dets: Any, iou_threshold: float) -> list[list[int]]:
+    """Each box that NMS keeps, then those that overlap it by at least the threshold, by score."""
+    dets = checked_boxes("dets", dets, (5,)).detach().cpu()
+    left, groups = dets[:, 4].argsort(descending=True, stable=True), []
+    while len(left):
+        low, high = dets[left, :2], dets[left, 2:4]
+        areas = (high - low).prod(1)
+        shared = (high.minimum(high[0]) - low.maximum(low[0])).clamp(min=0).prod(1)
+        matched = shared / (areas + areas[0] - shared) >= iou_threshold
+        matched[0] = True
+        groups.append(left[matched].tolist())
+        left = left[~matched]
+    return groups
+
+
+def nms_match(dets: Any, iou_threshold: float) -> list[Any]:
+    """The groups of `matched_rows` for (x1, y1, x2, y2, score), as tensors or as arrays."""
+    groups = matched_rows(dets, iou_threshold) if len(dets) else []
+    if isinstance(dets, Tensor):
+        return [dets.new_tensor(rows, dtype=torch.int64) for rows in groups]
+    return [np.array(rows) for rows in groups]
 
 
 def nms_rotated(

@@ -62,8 +62,7 @@ def grouping_operation(
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """The distances and indices, [B, N, 3], of the sources nearest to each target."""
-    squares, rows = _pointnet.nearest(source, target, 3)
-    return squares.sqrt_(), rows
+    return _pointnet.three_nn(target, source)
 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

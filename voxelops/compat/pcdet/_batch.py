@@ -1,4 +1,4 @@
-"""`pointnet2_batch_cuda`."""
+"""`pointnet2_batch_cuda`, which older programs build as `pointnet2_cuda`."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from voxelops.compat._extension import Functions, add_gradient
 FUNCTIONS = Functions()
 gather_operation = grouping_operation = _pointnet.group
 three_interpolate = _pointnet.blend
+farthest_point_sample = furthest_point_sample = _pointnet.sample
+ball_query, three_nn = _pointnet.ball_query, _pointnet.three_nn
 
 
 @FUNCTIONS.add
@@ -36,6 +38,7 @@ def group_points_grad_wrapper(*arguments: Any) -> None:
     add_gradient(total, lambda x: _pointnet.group(x, idx), grad)
 
 
+FUNCTIONS["furthest_point_sampling_wrapper"] = FUNCTIONS["farthest_point_sampling_wrapper"]
 FUNCTIONS["gather_points_wrapper"] = FUNCTIONS["group_points_wrapper"]
 FUNCTIONS["gather_points_grad_wrapper"] = FUNCTIONS["group_points_grad_wrapper"]
 

@@ -19,7 +19,15 @@ EXTENSIONS = {
 OVERLAYS = {
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": (
         "._batch",
-        ["gather_operation", "grouping_operation", "three_interpolate"],
+        [
+            "ball_query",
+            "farthest_point_sample",
+            "furthest_point_sample",
+            "gather_operation",
+            "grouping_operation",
+            "three_interpolate",
+            "three_nn",
+        ],
     ),
     "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_utils": (
         "._stack",

@@ -23,7 +23,7 @@ three_interpolate = _pointnet.blend_stack
 def stack_farthest_point_sampling_wrapper(
     xyz: Tensor, _temp: Tensor, sizes: Tensor, idx: Tensor, counts: Tensor
 ) -> None:
-    idx.copy_(_pointnet.sample_stack(xyz, sizes.tolist(), counts.tolist(), _pointnet.BLOCK))
+    idx.copy_(_pointnet.sample_stack(xyz, sizes, counts))
 
 
 @FUNCTIONS.add

@@ -14,6 +14,8 @@ __all__ = [
     "aggregation",
     "attention_fusion_step",
     "attention_relation_step",
+    "ball_query",
+    "ball_query_and_group",
     "batch2offset",
     "farthest_point_sampling",
     "grouping",
@@ -23,8 +25,12 @@ __all__ = [
     "knn_query",
     "knn_query_and_group",
     "offset2batch",
+    "query_and_group",
+    "random_ball_query",
     "subtraction",
 ]
+
+_MOST_IN_A_BALL = 2048
 
 
 def _bounds(name: str, ends: Any) -> Tensor:
@@ -47,9 +53,8 @@ def batch2offset(batch: Tensor) -> Tensor:
 
 def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     """The rows of every cloud's samples, which end at `new_offset`."""
-    sizes = _bounds("offset", offset).diff().tolist()
-    counts = _bounds("new_offset", new_offset).diff().tolist()
-    return _pointnet.sample_stack(xyz, sizes, counts, _pointnet.block_for(max(sizes)))
+    sizes, counts = _bounds("offset", offset).diff(), _bounds("new_offset", new_offset).diff()
+    return _pointnet.sample_stack(xyz, sizes, counts)
 
 
 def knn_query(
@@ -70,6 +75,70 @@ def knn_query(
         query_offsets=_bounds("new_offset", new_offset),
     )
     return rows.int(), distances.clamp_(max=1e5)
+
+
+def _ball(k: int, radii: tuple[float, float], order: str, *clouds: Tensor) -> Tensor:
+    xyz, offset, new_xyz, new_offset = clouds
+    if not radii[0] < radii[1]:
+        raise ValueError(f"min_radius must be below max_radius, {radii[1]}, got {radii[0]}")
+    return voxelops.ball_query(
+        xyz,
+        new_xyz,
+        radii[1],
+        k,
+        offsets=_bounds("offset", offset),
+        query_offsets=_bounds("new_offset", new_offset),
+        min_radius=radii[0],
+        order=order,
+        include_center=True,
+    )
+
+
+def _with_distances(rows: Tensor, xyz: Tensor, new_xyz: Tensor) -> tuple[Tensor, Tensor]:
+    steps = grouping2(xyz.detach(), rows) - new_xyz.detach()[:, None]
+    return rows.int(), ordered_sum(steps.square(), 2).sqrt().masked_fill(rows < 0, 1e5)
+
+
+def ball_query(
+    nsample: int,
+    max_radius: float,
+    min_radius: float,
+    xyz: Tensor,
+    offset: Tensor,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As `knn_query`, for the points between the radii. Too many are thinned evenly by distance."""
+    if new_xyz is None or new_offset is None:
+        new_xyz, new_offset = xyz, offset
+    most = max(checks.integer("nsample", nsample, 1), _MOST_IN_A_BALL)
+    room = most if torch.compiler.is_compiling() else min(4 * nsample, most)
+    search = (min_radius, max_radius), "nearest", xyz, offset, new_xyz, new_offset
+    rows = _ball(room, *search)
+    while room < most and (rows[:, -1] >= 0).any():
+        rows = _ball(room := min(4 * room, most), *search)
+    hits = (rows >= 0).sum(1, keepdim=True).clamp(min=nsample)
+    places = torch.arange(nsample, device=rows.device) * hits // nsample
+    return _with_distances(rows.gather(1, places), xyz, new_xyz)
+
+
+def random_ball_query(
+    nsample: int,
+    max_radius: float,
+    min_radius: float,
+    xyz: Tensor,
+    offset: Tensor,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The first points between the radii, in one random order of each cloud."""
+    if new_xyz is None or new_offset is None:
+        new_xyz, new_offset = xyz, offset
+    order = torch.randperm(xyz.shape[0], device=xyz.device)
+    _, order = voxelops.sort_by_key(torch.bucketize(order, offset, right=True), order)
+    clouds = xyz[order], offset, new_xyz, new_offset
+    places = _ball(nsample, (min_radius, max_radius), "index", *clouds)
+    return _with_distances(voxelops.gather(order, places, -1, check=False), xyz, new_xyz)
 
 
 def grouping2(input: Tensor, idx: Tensor) -> Tensor:
@@ -106,6 +175,54 @@ def knn_query_and_group(
     return grouping(idx, feat, xyz, new_xyz, with_xyz), idx
 
 
+def ball_query_and_group(
+    feat: Tensor,
+    xyz: Tensor,
+    offset: Any = None,
+    new_xyz: Tensor | None = None,
+    new_offset: Tensor | None = None,
+    idx: Tensor | None = None,
+    max_radio: Any = None,
+    min_radio: float = 0,
+    nsample: Any = None,
+    with_xyz: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`knn_query_and_group` with `ball_query` for its search."""
+    if idx is None:
+        idx, _ = ball_query(nsample, max_radio, min_radio, xyz, offset, new_xyz, new_offset)
+    return grouping(idx, feat, xyz, new_xyz, with_xyz), idx
+
+
+def query_and_group(
+    nsample: int,
+    xyz: Tensor,
+    new_xyz: Tensor | None,
+    feat: Tensor,
+    idx: Tensor | None,
+    offset: Tensor,
+    new_offset: Tensor,
+    dilation: int = 0,
+    with_feat: bool = True,
+    with_xyz: bool = True,
+) -> tuple[Tensor, Tensor] | Tensor:
+    """Nearest neighbours, `dilation` being skipped after each, or fewer in a small cloud.
+
+    Returns the groups and their indices, or without `with_feat` the indices alone. An index of -1
+    reads the last row of all.
+    """
+    new_xyz = xyz if new_xyz is None else new_xyz
+    if idx is None:
+        reach = 1 + (nsample - 1) * (dilation + 1)
+        rows, _ = knn_query(reach, xyz, offset, new_xyz, new_offset)
+        last = (rows[:, 1:] >= 0).sum(1, keepdim=True).double()
+        # In the peer's arithmetic, whose rounding decides between two neighbours.
+        steps = last / torch.full_like(last, max(nsample - 1, 1)) - 1 + 1
+        idx = rows.gather(1, (steps * torch.arange(nsample, device=rows.device)).long())
+    if not with_feat:
+        return idx
+    return grouping(idx.masked_fill(idx == -1, xyz.shape[0] - 1), feat, xyz, new_xyz, with_xyz), idx
+
+
 def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
@@ -113,7 +230,8 @@ def interpolation(
     rows, distances = knn_query(k, xyz, offset, new_xyz, new_offset)
     weights = distances.add_(1e-8).reciprocal_()
     weights = weights / ordered_sum(weights, 1)[:, None]
-    return _pointnet.blend_stack(_single(feat), rows.masked_fill_(rows < 0, len(feat) - 1), weights)
+    rows = rows.masked_fill_(rows < 0, feat.shape[0] - 1)
+    return _pointnet.blend_stack(_single(feat), rows, weights)
 
 
 interpolation2 = interpolation
@@ -143,4 +261,5 @@ def attention_fusion_step(
 ) -> Tensor:
     """[N, G, C]: each target's sum of its pairs' `weight` [M, G] times their values."""
     terms = weight[..., None] * grouping2(value, index_refer)
-    return voxelops.scatter(terms, checked_index(index_target, len(value)), len(value), check=False)
+    size = value.shape[0]
+    return voxelops.scatter(terms, checked_index(index_target, size), size, check=False)

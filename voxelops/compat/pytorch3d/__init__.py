@@ -12,6 +12,7 @@ from torch import Tensor
 import voxelops
 from voxelops._ops.scatter import checked_index, ordered_sum
 from voxelops._runtime import checks
+from voxelops.compat._extension import Applied
 
 __all__ = [
     "add_pointclouds_to_volumes",
@@ -19,6 +20,7 @@ __all__ = [
     "ball_query",
     "knn_gather",
     "knn_points",
+    "masked_gather",
     "sample_farthest_points",
 ]
 
@@ -64,6 +66,13 @@ def knn_points(
     return _KNN(dists, idx, knn_gather(p2, idx, lengths2) if return_nn else None)
 
 
+_knn_points = Applied(
+    lambda p1, p2, lengths1, lengths2, K, _version, norm=2, _sorted=True: knn_points(
+        p1, p2, lengths1, lengths2, norm, K
+    )[:2]
+)
+
+
 def knn_gather(x: Tensor, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     """`x` [B, P, C] at `idx` [B, M, K], with zeros where a cloud has too few points to fill K."""
     x = checks.tensor("x", x, axes="B, P, C")
@@ -93,6 +102,17 @@ def ball_query(
     return _KNN(dists, idx, near if return_nn else None)
 
 
+def farthest_rows(points: Tensor, lengths: Tensor | None, K: Any, start: Tensor) -> Tensor:
+    cloud = _cloud("points", points, "lengths", lengths)
+    counts = checks.integers("K", K, cloud.shape[0])
+    idx = voxelops.farthest_points(cloud, max(counts, default=0), start=start)
+    if isinstance(K, (int, torch.SymInt)):
+        return idx
+    return idx.masked_fill(
+        _past("K", torch.tensor(counts, dtype=torch.int64), idx, idx.shape[1]), -1
+    )
+
+
 def sample_farthest_points(
     points: Tensor,
     lengths: Tensor | None = None,
@@ -100,16 +120,19 @@ def sample_farthest_points(
     random_start_point: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The samples [B, max K, D] and their indices, padded with zeros and with -1."""
-    cloud = _cloud("points", points, "lengths", lengths)
-    clouds, size, _ = cloud.shape
-    counts, start = checks.integers("K", K, clouds), cloud.new_zeros(clouds, dtype=torch.int64)
+    points = checks.tensor("points", points, checks.FLOATS, "B, P, D")
+    clouds, size, _ = points.shape
+    start = points.new_zeros(clouds, dtype=torch.int64)
     if random_start_point:
-        sizes = size if lengths is None else lengths.to(cloud.device)
-        start = (torch.rand(clouds, dtype=torch.float64, device=cloud.device) * sizes).long()
-    idx = voxelops.farthest_points(cloud, max(counts, default=0), start=start)
-    if len(set(counts)) > 1:
-        idx = idx.masked_fill(_past("K", torch.tensor(counts), idx, idx.shape[1]), -1)
+        sizes = size if lengths is None else lengths.to(points.device)
+        start = (torch.rand(clouds, dtype=torch.float64, device=points.device) * sizes).long()
+    idx = farthest_rows(points, lengths, K, start)
     return voxelops.group_points(points, idx, check=False), idx
+
+
+def masked_gather(points: Tensor, idx: Tensor) -> Tensor:
+    """`points` [B, P, C] at `idx` [B, M] or [B, M, K], with zeros for -1."""
+    return voxelops.group_points(points, checked_index(idx, points.shape[1]), check=False)
 
 
 def add_points_features_to_volume_densities_features(

@@ -1,42 +1,36 @@
-"""The searches and grids of `torch_cluster`. A `batch` gives each row's cloud, in rising order."""
+"""The searches and grids of `torch_cluster`. A `batch` gives each row's cloud, in rising order.
 
-from collections.abc import Sequence
-from typing import Any
+TorchScript compiles these.
+"""
 
 import torch
 from torch import Tensor
 
-import voxelops
-from voxelops._runtime import checks
+from voxelops.compat._extension import unsupported
+from voxelops.compat.torch_cluster._clouds import (
+    cloud_bounds,
+    knn_edges,
+    nearest_rows,
+    radius_edges,
+    sampled_rows,
+)
 
-__all__ = ["fps", "grid_cluster", "knn", "radius"]
+__all__ = ["fps", "grid_cluster", "knn", "knn_graph", "nearest", "radius", "radius_graph"]
+__version__ = "1.6.3"
 
-
-def _matrix(name: str, points: Tensor) -> Tensor:
-    points = checks.row_tensor(name, points, checks.FLOATS).detach()
-    return points[:, None] if points.ndim == 1 else points.flatten(1)
-
-
-def _offsets(clouds: int | None, *parts: tuple[Tensor, Tensor | None]) -> list[Tensor]:
-    """Of rows and their batch, which None makes one cloud."""
-    batches = [
-        rows.new_zeros(len(rows), dtype=torch.int64) if b is None else b for rows, b in parts
-    ]
-    for batch, (rows, _) in zip(batches, parts, strict=True):
-        checks.same_rows("batch", batch, len(rows), "its points")
-    if clouds is None:
-        clouds = 1 + max((int(batch[-1]) for batch in batches if len(batch)), default=0)
-    numbers = torch.arange(clouds + 1, device=batches[0].device)
-    return [torch.searchsorted(batch.contiguous(), numbers) for batch in batches]
+graclus_cluster = unsupported("torch_cluster's graclus_cluster")
+neighbor_sampler = unsupported("torch_cluster's neighbor_sampler")
+random_walk = unsupported("torch_cluster's random_walk")
 
 
-def _ragged(clouds: int | None, *parts: tuple[Tensor, Tensor | None]) -> dict[str, Any]:
-    return dict(zip(("offsets", "query_offsets"), _offsets(clouds, *parts), strict=True))
+def _ptr(rows: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor | None:
+    return None if batch is None else cloud_bounds(batch, rows.shape[0], batch_size)
 
 
-def _edges(rows: Tensor) -> Tensor:
-    found = rows >= 0
-    return torch.stack([found.nonzero()[:, 0], rows[found]])
+def _flowing(edges: Tensor, flow: str) -> Tensor:
+    if flow != "source_to_target" and flow != "target_to_source":
+        raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', got '{flow}'")
+    return edges.flip(0) if flow == "source_to_target" else edges
 
 
 # torch_geometric looks for "batch_size" in this docstring.
@@ -50,11 +44,24 @@ def knn(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """[2, E] rows of y and of x, nearest first. `batch_size` saves a wait for the device."""
-    x, y = _matrix("x", x), _matrix("y", y)
-    if cosine:
-        x, y = torch.nn.functional.normalize(x), torch.nn.functional.normalize(y)
-    return _edges(voxelops.knn(x, y, k, **_ragged(batch_size, (x, batch_x), (y, batch_y)))[1])
+    """[2, E] rows of y and of x, nearest first. `batch_size` saves a sync."""
+    return knn_edges(x, y, _ptr(x, batch_x, batch_size), _ptr(y, batch_y, batch_size), k, cosine)
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """[2, E] edges to each point from its `k` nearest, which with `loop` include itself."""
+    ptr = _ptr(x, batch, batch_size)
+    edges = knn_edges(x, x, ptr, ptr, k if loop else k + 1, cosine)
+    return _flowing(edges if loop else edges[:, edges[0] != edges[1]], flow)
 
 
 def radius(
@@ -69,13 +76,30 @@ def radius(
     ignore_same_index: bool = False,
 ) -> Tensor:
     """[2, E] rows of y and of x: the first by index that are strictly within `r`."""
-    x, y = _matrix("x", x), _matrix("y", y)
-    batch = _ragged(batch_size, (x, batch_x), (y, batch_y))
-    rows = voxelops.ball_query(x, y, r, max_num_neighbors + bool(ignore_same_index), **batch)
-    if ignore_same_index:
-        rows[rows == torch.arange(len(y), device=y.device)[:, None]] = -1
-        rows[(rows >= 0).cumsum(1) > max_num_neighbors] = -1
-    return _edges(rows)
+    ptr_x, ptr_y = _ptr(x, batch_x, batch_size), _ptr(y, batch_y, batch_size)
+    return radius_edges(x, y, ptr_x, ptr_y, r, max_num_neighbors, ignore_same_index)
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    max_num_neighbors: int = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """[2, E] edges to each point from those within `r`, which with `loop` include itself."""
+    ptr = _ptr(x, batch, batch_size)
+    return _flowing(radius_edges(x, x, ptr, ptr, r, max_num_neighbors, not loop), flow)
+
+
+def nearest(
+    x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
+) -> Tensor:
+    """For each row of x, the nearest row of y in its cloud."""
+    return nearest_rows(x, y, _ptr(x, batch_x, None), _ptr(y, batch_y, None))
 
 
 def fps(
@@ -84,27 +108,31 @@ def fps(
     ratio: Tensor | float | None = None,
     random_start: bool = True,
     batch_size: int | None = None,
-    ptr: Tensor | Sequence[int] | None = None,
+    ptr: Tensor | list[int] | None = None,
 ) -> Tensor:
     """The rows of `ratio` (a half) of each cloud, rounded up."""
-    src = _matrix("src", src)
-    bounds = _offsets(batch_size, (src, batch))[0] if ptr is None else ptr
-    offsets = torch.as_tensor(bounds, device=src.device)
-    sizes = offsets.diff()
-    share = torch.as_tensor(0.5 if ratio is None else ratio, device=src.device)
-    counts = (sizes * share.to(torch.promote_types(src.dtype, torch.float32))).ceil().long()
-    start = (torch.rand(len(sizes), device=src.device) * sizes).long() if random_start else 0
-    return voxelops.farthest_points(src, counts, offsets=offsets, start=start)
+    real = torch.float64 if src.dtype == torch.float64 else torch.float32
+    if ratio is None:
+        share = torch.full([1], 0.5, dtype=real, device=src.device)
+    elif isinstance(ratio, Tensor):
+        share = ratio.to(real)
+    else:
+        share = torch.full([1], ratio, dtype=real, device=src.device)
+    if ptr is None:
+        return sampled_rows(src, _ptr(src, batch, batch_size), share, random_start)
+    if isinstance(ptr, Tensor):
+        return sampled_rows(src, ptr, share, random_start)
+    return sampled_rows(src, torch.tensor(ptr), share, random_start)
 
 
 def grid_cluster(
     pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
 ) -> Tensor:
     """Each point's cell, the first axis fastest. The bounds default to those of the points."""
-    pos = pos.detach().reshape(len(pos), -1 if len(pos) else size.numel())
-    if len(pos) == 0:
-        return pos.new_zeros(0, dtype=torch.int64)
-    start, end = pos.amin(0) if start is None else start, pos.amax(0) if end is None else end
-    sides = ((end - start) / size).long() + 1
-    strides = torch.nn.functional.pad(sides.cumprod(0)[:-1], (1, 0), value=1)
-    return ((pos - start).div(size).long() * strides).sum(1)
+    pos = pos.detach().unsqueeze(-1).flatten(1)
+    if pos.shape[0] == 0:
+        return pos.new_zeros([0], dtype=torch.int64)
+    low, high = pos.amin(0) if start is None else start, pos.amax(0) if end is None else end
+    sides = ((high - low) / size).long() + 1
+    strides = torch.constant_pad_nd(sides.cumprod(0)[:-1], [1, 0], 1)
+    return ((pos - low).div(size).long() * strides).sum(1)

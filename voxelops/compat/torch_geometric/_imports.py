@@ -1,3 +1,3 @@
 """The import paths of PyTorch Geometric. `_hook/imports.py` explains the tables."""
 
-OVERLAYS = {"torch_geometric.nn.pool.voxel_grid": (".", ["voxel_grid"])}
+PATCHES = {"torch_geometric.typing": "._patches:declare_extensions"}

@@ -1,0 +1,3 @@
+"""The import paths of ChamferDistancePytorch. `_hook/imports.py` explains the tables."""
+
+EXTENSIONS = {"chamfer_3D": "."}
