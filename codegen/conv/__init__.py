@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from codegen.conv import microkernels
+from codegen.conv import forward, gradient, microkernels, plan, variants
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.target import Target
@@ -118,5 +118,18 @@ class Conv(Family):
         T=FLOATS,
     )
 
+    kernels = (
+        plan.ConvAlign,
+        plan.ConvSortRuns,
+        plan.ConvMergeRuns,
+        plan.ConvWriteLinks,
+        forward.Forward,
+        gradient.ConvCountPairs,
+        gradient.ConvListPairs,
+        gradient.Gradient,
+        gradient.ConvAddSplits,
+    )
+    cuda_units = ("cuda_prepare",)
+
     def emitted(self, target: Target) -> Mapping[str, str]:
-        return microkernels.headers() if target.is_cpu else {}
+        return microkernels.headers() if target.is_cpu else variants.headers()

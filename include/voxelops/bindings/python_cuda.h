@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 #include <voxelops/bindings/python.h>
+#include <voxelops/conv/cuda_choice.h>
 
 namespace vx::python {
 
@@ -23,6 +24,16 @@ inline void bind_controls(py::module_& module) {
       cudaGetLastError();
     }
     return status == cudaStreamCaptureStatusActive ? id : 0;
+  });
+  module.def("tuning_file", cuda::conv::tuning_file);
+  module.def("force_variants",
+             [](const std::string& names) { return cuda::conv::Chooser::instance().force(names); });
+  // The problem's key in the tuning file, the variant that ran, and all that suited.
+  module.def("last_choice", [] {
+    const cuda::conv::Choice& choice = cuda::conv::last_choice.value();
+    py::list names;
+    for (const cuda::conv::Candidate& candidate : choice.candidates) names.append(candidate.name);
+    return py::make_tuple(choice.key(), choice.chosen.name, names);
   });
 }
 

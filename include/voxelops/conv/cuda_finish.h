@@ -6,25 +6,22 @@
 
 namespace vx::cuda::conv {
 
-// Neighbouring channels of one row. They move as a whole where all N exist and are aligned.
+// Neighbouring values of one row.
 template <class T, int N>
 struct alignas(lesser<size_t>(N * sizeof(T), 16)) Run {
   T values[N];
 
-  __device__ static bool whole(const T* at, int count) {
-    return count == N && reinterpret_cast<uintptr_t>(at) % alignof(Run) == 0;
-  }
-
-  __device__ static Run load(const T* from, int count) {
-    if (whole(from, count)) return *reinterpret_cast<const Run*>(from);
+  // Only the first `count` exist. They move as a `whole` where that is all, and they are aligned.
+  __device__ __forceinline__ static Run load(const T* from, int count, bool whole) {
+    if (whole) return *reinterpret_cast<const Run*>(from);
     Run run;
     VX_UNROLL
     for (int i = 0; i < N; ++i) run.values[i] = from[i < count ? i : 0];
     return run;
   }
 
-  __device__ void store(T* to, int count) const {
-    if (whole(to, count)) {
+  __device__ __forceinline__ void store(T* to, int count, bool whole) const {
+    if (whole) {
       *reinterpret_cast<Run*>(to) = *this;
       return;
     }
@@ -35,52 +32,136 @@ struct alignas(lesser<size_t>(N * sizeof(T), 16)) Run {
   }
 };
 
+// The length of a thread's runs, in a warp that has `Pieces` eights of columns.
+template <int Pieces>
+constexpr int kRunOf = lesser(2 * Pieces, 8);
+
+// The column in a line of B. They are dealt so that each thread's sums come in runs.
+template <int Pieces>
+__device__ __forceinline__ int column_at(unsigned line) {
+  constexpr int kRun = kRunOf<Pieces>, kBatch = 4 * kRun;
+  return line / kBatch * kBatch + line % 8 / 2 * kRun + line % kBatch / 8 * 2 + line % 2;
+}
+
 // Training and frozen layers share it, and so their kernels. Operands are of type T.
 template <class T>
 struct Finish {
   using W = Wide<T>;
   Epilogue<W> epilogue;
-  const T* bias;  // or null; it serves an epilogue that has no scale
+  bool is_affine;
+  bool is_plain;  // whether the sums are only converted
+  bool whole;     // whether every run of eight is whole and aligned
 
-  // Stores the first `count` sums, which begin at element `at` of the result.
-  template <int N>
-  __device__ void operator()(Run<gemm::Sum<T>, N> sums, int64_t at, int64_t channel,
-                             int count) const {
-    const Epilogue<W>& e = epilogue;
-    W values[N];
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) values[i] = W(sums.values[i]);
-    const auto add = [&](const auto* from, float step) {
-      const auto added = Run<std::decay_t<decltype(*from)>, N>::load(from, count);
-      VX_UNROLL
-      for (int i = 0; i < N; ++i) values[i] += decoded<W>(added.values[i], step);
+  Finish(const Epilogue<W>& e, int64_t columns) : epilogue(e), is_affine(e.is_affine()) {
+    const Activation<W>& a = e.activation;
+    constexpr W kInfinity = std::numeric_limits<W>::infinity();
+    const bool activates = a.slope != 1 || a.low != -kInfinity || a.high != kInfinity;
+    const auto addresses = reinterpret_cast<uintptr_t>(e.out) | reinterpret_cast<uintptr_t>(e.residual);
+    whole = columns % 8 == 0 && addresses % 16 == 0;
+    is_plain = whole && !is_affine && !activates && !e.residual && !std::is_same_v<T, int8_t>;
+  }
+
+  // A thread folds one of its block's `columns`, which begin at `channel`.
+  __device__ __forceinline__ Affine<W> affine_of(int64_t channel, int column, int columns) const {
+    return is_affine && column < columns ? epilogue.affine_of(channel + column) : Affine<W>{1, 0};
+  }
+
+  // It hands that to the others once they have left `shared` memory.
+  __device__ __forceinline__ void share(Affine<W> own, Affine<W>* shared, int columns) const {
+    if (!is_affine) return;
+    __syncthreads();
+    if (int(threadIdx.x) < columns) shared[threadIdx.x] = own;
+    __syncthreads();
+  }
+
+  // Stores a warp's sums: the band at `order`, and as many `columns` as exist from `channel` on.
+  template <int Pieces>
+  __device__ __forceinline__ void operator()(gemm::Sum<T> (&sums)[2][Pieces][4],
+                                             const int32_t* order, int64_t channel, int columns,
+                                             const Affine<W>* affines) const {
+    constexpr int kRun = kRunOf<Pieces>, kRuns = 2 * Pieces / kRun;
+    const int own = threadIdx.x % 4 * kRun;
+    auto rows = reinterpret_cast<const Run<int32_t, 4>*>(order)[threadIdx.x % 32 / 4];
+    const auto sum = [&](int r, int c) -> auto& { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; };
+    const auto start = [&](int32_t row) {
+      return channel + own + int64_t(uint64_t(uint32_t(row)) * uint32_t(epilogue.channels));
     };
-    if (e.is_affine()) {
+    if constexpr (!std::is_same_v<T, int8_t>) {
+      if (is_plain) {
+        VX_UNROLL
+        for (int i = 0; i < 4 * kRuns; ++i) {
+          const int r = i / kRuns, left = i % kRuns * 4 * kRun;
+          if (rows.values[r] < 0 || own + left >= columns) continue;
+          Run<T, kRun> run;
+          VX_UNROLL
+          for (int c = 0; c < kRun; ++c) run.values[c] = T(sum(r, i % kRuns * kRun + c));
+          run.store(static_cast<T*>(epilogue.out) + start(rows.values[r]) + left, kRun, true);
+        }
+        return;
+      }
+    }
+    // One copy of the rest serves all rows and runs, which move up to it in turn.
+    const float step = epilogue.residual_step(), gain = std::is_same_v<T, int8_t> ? epilogue.gain() : 1;
+    VX_ROLLED
+    for (int left = 0; left < 8 * Pieces && own + left < columns; left += 4 * kRun) {
+      using Affines = Run<Affine<W>, kRun>;
+      Affines affine;
+      if (is_affine) affine = *reinterpret_cast<const Affines*>(affines + own + left);
+      VX_ROLLED
+      for (int turn = 0; turn < 4; ++turn) {
+        const int32_t row = rows.values[0];
+        Run<W, kRun> values;
+        VX_UNROLL
+        for (int r = 0; r < 4; ++r) {
+          rows.values[r] = r < 3 ? rows.values[r + 1] : row;
+          VX_UNROLL
+          for (int c = 0; c < kRun; ++c) {
+            if (r == 0) values.values[c] = W(sum(0, c));
+            if (r < 3) sum(r, c) = sum(r + 1, c);
+          }
+        }
+        if (row >= 0) store(values, affine, start(row) + left, columns - own - left, step, gain);
+      }
       VX_UNROLL
-      for (int i = 0; i < N; ++i) values[i] = e.affine(values[i], channel + (i < count ? i : 0));
-    } else if (bias) {
-      add(bias + channel, 1);
+      for (int i = 4 * kRun; i < 8 * Pieces; ++i) sum(i % 4, i / 4 - kRun) = sum(i % 4, i / 4);
+    }
+  }
+
+ private:
+  template <int N>
+  __device__ __forceinline__ void store(Run<W, N> run, const Run<Affine<W>, N>& affine, int64_t at,
+                                        int count, float step, float gain) const {
+    const Epilogue<W>& e = epilogue;
+    W(&values)[N] = run.values;
+    if (is_affine) {
+      VX_UNROLL
+      for (int i = 0; i < N; ++i) {
+        values[i] = values[i] * affine.values[i].scale + affine.values[i].bias;
+      }
     }
     if (e.residual) {
       with_stored(e.residual_dtype, [&](auto element) {
-        add(static_cast<const decltype(element)*>(e.residual) + at, e.residual_step());
+        using Element = decltype(element);
+        const auto added =
+            Run<Element, N>::load(static_cast<const Element*>(e.residual) + at, count, whole);
+        VX_UNROLL
+        for (int i = 0; i < N; ++i) values[i] += decoded<W>(added.values[i], step);
       });
     }
+    VX_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = e.activation(values[i]);
     with_stored(e.out_dtype, [&](auto element) {
       using Element = decltype(element);
       Run<Element, N> result;
       VX_UNROLL
-      for (int i = 0; i < N; ++i) {
-        result.values[i] = encoded<Element>(e.activation(values[i]), e.gain());
-      }
-      result.store(static_cast<Element*>(e.out) + at, count);
+      for (int i = 0; i < N; ++i) result.values[i] = encoded<Element>(values[i], gain);
+      result.store(static_cast<Element*>(e.out) + at, count, whole);
     });
   }
 
- private:
   // Only int8 layers read and write other types than their own.
   template <class F>
-  __device__ static void with_stored(DType dtype, const F& body) {
+  __device__ __forceinline__ static void with_stored(DType dtype, const F& body) {
     if constexpr (std::is_same_v<T, int8_t>) {
       with_element(dtype, body);
     } else {

@@ -1,146 +1,84 @@
-// The weight's gradient on CUDA, in splits of the rows whose sums are then added in order.
+// The weight's gradient on CUDA, in splits of each offset's pairs that are then added in order.
 #pragma once
 
-#include <voxelops/conv/cuda_operands.h>
+#include <voxelops/conv/cuda_choice.h>
+#include <voxelops/conv/cuda_problems.h>
 #include <voxelops/core/partials.h>
+#include <vx/conv/gradient_kernels.h>
+#include <vx/conv/gradient_variants.h>
 
 namespace vx::cuda::conv {
 
-// A block sums one tile of one offset's matrix. For each of its spans of rows it lists those that
-// have the offset, and multiplies only them.
-template <class T, class S, bool TensorCores>
-struct GradientKernel {
-  using Product = gemm::Product<T, S, TensorCores, true>;
-  using Step = typename Product::Step;
-  static constexpr int kSpan = 1024, kWarps = S::kThreads / 32, kRounds = kSpan / S::kThreads;
-  struct Shared {
-    Step stages[S::kStages];
-    int32_t inputs[kSpan], outputs[kSpan], counts[kWarps];
-  };
-  Rows<T> in, grad;
-  In<int32_t> table;
-  int groups, depth, columns;
-  unsigned down, across, splits;
-  Wide<T>* partial;  // [split][offset][group][input channel][column]
-
-  // Lists the span's pairs in the order of their rows, and returns their number.
-  __device__ int list_pairs(Shared& own, int64_t span, int k) const {
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const int64_t first = span + warp * kRounds * 32 + lane;
-    int32_t inputs[kRounds];
-    uint32_t linked[kRounds];
-    VX_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      const int64_t row = first + 32 * round;
-      inputs[round] = row < table.dim(0) ? table[row * table.dim(1) + k] : -1;
-    }
-    int count = 0;
-    VX_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      linked[round] = __ballot_sync(kAllLanes, within(inputs[round], in.count));
-      count += __popc(linked[round]);
-    }
-    if (lane == 0) own.counts[warp] = count;
-    __syncthreads();
-    int place = 0, total = 0;
-    for (int other = 0; other < kWarps; ++other) {
-      if (other == warp) place = total;
-      total += own.counts[other];
-    }
-    VX_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      if (linked[round] >> lane & 1) {
-        const int at = place + __popc(linked[round] & ((1u << lane) - 1));
-        own.inputs[at] = inputs[round];
-        own.outputs[at] = int32_t(first + 32 * round);
-      }
-      place += __popc(linked[round]);
-    }
-    __syncthreads();
-    return total;
-  }
-
-  __device__ void operator()() const {
-    constexpr int kSize = Chunk<T>::kSize;
-    Shared& own = shared<Shared>();
-    const unsigned matrix = blockIdx.x / across / down, volume = unsigned(table.dim(1));
-    const int left = blockIdx.x % across * S::kColumns, top = blockIdx.x / across % down * S::kRows;
-    const int group = matrix % groups, k = matrix / groups % volume;
-    const int64_t split = matrix / groups / volume;
-    const Rows<T> own_in = in.from(group, top / kSize + threadIdx.x % (S::kRows / kSize));
-    const Rows<T> own_grad = grad.from(group, left / kSize + threadIdx.x % (S::kColumns / kSize));
-    Product product;
-    for (int64_t span = split * kSpan; span < table.dim(0); span += int64_t(splits) * kSpan) {
-      const int count = list_pairs(own, span, k);
-      int done = 0;
-      const auto fetch = [&](Step& step) {
-        if (done >= count) return gemm::Fetched::nothing;
-        step.a.template fetch<S::kThreads>([&](int, int line) {
-          return own_in.at(done + line < count ? own.inputs[done + line] : -1);
-        });
-        step.b.template fetch<S::kThreads>([&](int, int line) {
-          return own_grad.at(done + line < count ? own.outputs[done + line] : -1);
-        });
-        done += Step::kDepth;
-        return gemm::Fetched::step;
-      };
-      gemm::pipeline(own.stages, fetch, [&](Step& step, bool) { product.add(step); });
-    }
-    Wide<T>* sums = partial + (int64_t(matrix) * depth + top) * columns + left;
-    Product::each([&](int r, int c) {
-      const int row = Product::row(r), column = Product::column(c);
-      if (row >= depth - top || column >= columns - left) return;
-      sums[int64_t(row) * columns + column] = product.sum(r, c);
-    });
-  }
-};
-
-template <class T>
-void add_splits(Context& ctx, const Wide<T>* partial, int64_t splits, Matrices matrices, T* out) {
-  const int64_t size = matrices.size();
-  for_each(
-      ctx, size, VX_LAMBDA(int64_t i) {
-        Wide<T> total = 0;
-        for (int64_t split = 0; split < splits; ++split) total += partial[split * size + i];
-        const int64_t line = i / matrices.columns, matrix = line / matrices.depth;
-        out[matrices.at(matrix / matrices.groups, matrix % matrices.groups, line % matrices.depth,
-                        i % matrices.columns)] = T(total);
-      });
+// The lists that are kept beside the table, or else new ones. If `swapped`, outputs come first.
+inline Pairs pairs_of(Context& ctx, const Table& table, bool swapped) {
+  const int64_t capacity = ceil_div(table.rows, Pairs::kRound) * Pairs::kRound;
+  const int64_t bytes = table.volume * (capacity * sizeof(uint2) + sizeof(uint32_t));
+  const Ints key = ints(table.rows, table.volume, table.inputs, swapped);
+  const void* known = ctx.recall(table.data, key);
+  uint2* lists =
+      static_cast<uint2*>(known ? const_cast<void*>(known) : ctx.remember(table.data, key, bytes));
+  const Pairs pairs{capacity, lists, reinterpret_cast<uint32_t*>(lists + table.volume * capacity)};
+  if (known) return pairs;
+  const int64_t bands = ceil_div(table.rows, 32), blocks = ceil_div(bands, 4);
+  int32_t* starts = ctx.scratch<int32_t>(table.volume * bands + 1);
+  ConvCountPairs::launch(ctx, blocks, table, bands, starts);
+  exclusive_sum(ctx, starts, table.volume * bands + 1);
+  ConvListPairs::launch(ctx, blocks, table, bands, starts, swapped, pairs);
+  return pairs;
 }
 
-template <class S, bool TensorCores, class T>
-void gradient_tiles(Context& ctx, const WeightGradient<T>& job) {
-  using Kernel = GradientKernel<T, S, TensorCores>;
-  const Matrices& m = job.matrices;
-  const int64_t down = ceil_div(m.depth, S::kRows), across = ceil_div(m.columns, S::kColumns);
-  const int64_t blocks = m.volume * m.groups * down * across;
-  // Enough splits to fill a large card. Spans are dealt to them in turn, so that rows of padding
-  // at the end move no other row and change no bit.
-  const int64_t spans = ceil_div(job.table.dim(0), Kernel::kSpan);
-  const int64_t splits = std::clamp<int64_t>(2048 / blocks, 1, spans);
-  Wide<T>* partial = ctx.scratch<Wide<T>>(splits * m.size());
-  launch<S::kThreads>(
-      ctx, splits * blocks,
-      Kernel{aligned_rows(ctx, job.features, m.groups), aligned_rows(ctx, job.grad, m.groups),
-             job.table, int(m.groups), int(m.depth), int(m.columns), unsigned(down),
-             unsigned(across), unsigned(splits), partial});
-  add_splits(ctx, partial, splits, m, job.out);
+// Enough splits to fill a large card, within 8 million sums. Each must repay storing its matrix.
+inline Splits splits_of(const Matrices& m) {
+  const int64_t matrix = m.depth * m.columns;
+  return {uint32_t(std::clamp<int64_t>((1 << 23) / m.size(), 1, 64)),
+          matrix <= 32 * 32 ? 256u : matrix <= 128 * 128 ? 512u : 1024u};
 }
 
 template <class T>
 void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
-  const int64_t depth = job.matrices.depth, columns = job.matrices.columns;
-  with_engine<T>(job.tf32, [&](auto engine) {
-    using gemm::Shape;
-    constexpr bool kTensor = decltype(engine)::value;
-    if (lesser(depth, columns) <= 32) {
-      return gradient_tiles<Shape<32, 32, 2, 2, 4>, kTensor>(ctx, job);
-    }
-    if constexpr (kTensor) {
-      if (depth % 128 == 0) return gradient_tiles<Shape<128, 64, 4, 2, 3>, true>(ctx, job);
-    }
-    gradient_tiles<Shape<64, 64, 2, 2, 4>, kTensor>(ctx, job);
-  });
+  const Matrices& m = job.matrices;
+  require_range("the weight's entries", m.size(), 0, INT32_MAX);
+  const Table table(job.table, job.features.dim(0));
+  Copy first{}, second{};
+  const Rows features =
+      rows_of(ctx, job.features.data, job.features.dim(0), m.groups, m.depth, sizeof(T), first);
+  const Rows grad = rows_of(ctx, job.grad.data, table.rows, m.groups, m.columns, sizeof(T), second);
+  align(ctx, sizeof(T), first, second);
+
+  // The product's columns are the channels that lie closer together in the weight.
+  const bool swapped = std::pair(m.by_input, m.depth) < std::pair(m.by_output, m.columns);
+  const int64_t rows = swapped ? m.columns : m.depth, columns = swapped ? m.depth : m.columns;
+  const Splits splits = splits_of(m);
+  const int64_t launched = lesser<int64_t>(splits.most, ceil_div(table.rows, splits.least_share));
+  const int64_t row_runs = ceil_div(columns, 4), runs = m.groups * rows * row_runs;
+  const int64_t size = m.volume * runs * 4;
+  const Partial<Wide<T>> partial{ctx.scratch<Wide<T>>(launched * size), size, uint32_t(rows),
+                                 uint32_t(4 * row_runs)};
+  GradientProblem<T> problem{swapped ? grad : features, swapped ? features : grad,
+                             pairs_of(ctx, table, swapped), splits, partial, uint32_t(m.groups)};
+
+  // Only the card knows how many splits have pairs. In scans about a quarter of all links exist.
+  const int64_t busy = lesser(launched, ceil_div(table.rows, 4 * splits.least_share));
+  const auto tiles = [&](const auto& variant) {
+    return ceil_div(rows, variant.rows) * ceil_div(columns, variant.columns);
+  };
+  const auto blocks = [&](const auto& variant) -> int64_t {
+    if (variant.tensor != uses_tensor_cores<T>(job.tf32)) return 0;
+    return busy * m.volume * m.groups * tiles(variant);
+  };
+  const Shape shape{"gradient", table.rows, m.volume, m.groups, m.depth, m.columns};
+  const auto& variant = choose(ctx, shape, variants_of(problem), blocks);
+  problem.tiles = uint32_t(tiles(variant));
+  problem.panels = uint32_t(ceil_div(columns, variant.columns));
+  variant.launch(ctx, {m.volume * m.groups * problem.tiles, launched}, problem);
+
+  // In every layout, the groups lie just before the rows.
+  const int64_t bundles = ceil_div(m.volume, 16);
+  const Target<T> target{job.out + m.origin, m.by_offset,       m.by_group / rows,
+                         swapped ? m.by_input : m.by_output,    uint32_t(m.volume),
+                         uint32_t(bundles), uint32_t(runs), uint32_t(row_runs), uint32_t(columns)};
+  ConvAddSplits<T>::launch(ctx, bundles * ceil_div(runs, 32), partial, problem.pairs.counts, splits,
+                           target);
 }
 
 // Returns the chunks' sums, each [K, C], and writes their number.

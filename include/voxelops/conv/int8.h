@@ -3,13 +3,17 @@
 
 #include <voxelops/conv/frozen.h>
 
-#ifdef VX_CUDA
-#include <voxelops/conv/cuda_forward.h>
-#else
+#ifndef VX_CUDA
 #include <voxelops/conv/cpu_int8.h>
 #endif
 
 namespace vx::VX_DEVICE::conv {
+
+#ifdef VX_CUDA
+// In `cuda_forward.h`.
+template <class T>
+void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv);
+#endif
 
 template <class Op>
 void validate_int8(const Op& op) {

@@ -13,22 +13,20 @@
 
 namespace vx::cuda::ptx {
 
-// Whether the tensor cores take T, with float meaning TF32. Only device code may ask.
-template <class T>
-constexpr bool kTensorType =
-    std::is_same_v<T, Half> || std::is_same_v<T, int8_t> || (!VX_TURING && sizeof(T) <= 4);
-
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy 16 bytes from global to shared memory, or zeros unless `present`.
-__device__ __forceinline__ void copy_async(void* to, const void* from, bool present) {
+// Starts to copy 16 bytes from global to shared memory, `From` and `To` bytes past these addresses.
+// Unless they are `present`, it reads nothing and writes zeros.
+template <int To, int From = 0>
+__device__ __forceinline__ void copy_async(uint32_t to, const char* from, bool present) {
 #if VX_TURING
-  *static_cast<uint4*>(to) = present ? *static_cast<const uint4*>(from) : uint4{};
+  const uint4 chunk = present ? __ldg(reinterpret_cast<const uint4*>(from + From)) : uint4{};
+  *static_cast<uint4*>(__cvta_shared_to_generic(to + To)) = chunk;
 #else
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-               "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0+%3], [%1+%4], 16, %2;" ::"r"(to), "l"(from),
+               "r"(present ? 16 : 0), "n"(To), "n"(From)
                : "memory");
 #endif
 }
@@ -54,12 +52,12 @@ __device__ __forceinline__ void prefetch(const void* global) {
 
 // Loads four matrices of 8 rows by 16 bytes. Lane 8i + r names row r of matrix i. Lane 4g + t gets
 // word t of each row g, or if `Transposed`, the 16-bit element g of rows 2t and 2t + 1.
-template <bool Transposed>
-__device__ __forceinline__ void load_matrices(uint32_t (&words)[4], const void* row) {
+template <int Offset, bool Transposed>
+__device__ __forceinline__ void load_matrices(uint32_t (&words)[4], uint32_t row) {
 #define VX_LOAD(form)                                                           \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".b16 {%0,%1,%2,%3}, [%4];" \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".b16 {%0,%1,%2,%3}, [%4+%5];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) \
-               : "r"(shared_address(row))                                       \
+               : "r"(row), "n"(Offset)                                     \
                : "memory")
   if constexpr (Transposed) {
     VX_LOAD(".trans.shared");
@@ -77,8 +75,13 @@ __device__ __forceinline__ uint32_t round_to_tf32(uint32_t word) {
   return word;
 }
 
+// Adds a x b to c: 16 rows by 8 columns, 32 bytes deep. Float means TF32, and Turing has only Half
+// and int8. Lane 4g + t holds
+//   a: word t of rows g and g + 8, then their word t + 4;
+//   b: words t and t + 4 of column g;
+//   c: columns 2t and 2t + 1 of row g, then of row g + 8.
 template <class T, class Sum>
-__device__ __forceinline__ void multiply_one(Sum (&c)[4], const uint32_t (&a)[4],
+__device__ __forceinline__ void multiply(Sum (&c)[4], const uint32_t (&a)[4],
                                              const uint32_t (&b)[2]) {
 #if VX_TURING
   VX_UNROLL
@@ -115,20 +118,6 @@ __device__ __forceinline__ void multiply_one(Sum (&c)[4], const uint32_t (&a)[4]
   }
 #undef VX_MULTIPLY
 #endif
-}
-
-// Adds a[i] x b[j] to sums[i][j]: 16 rows by 8 columns, 32 bytes deep. Lane 4g + t holds
-//   a: word t of rows g and g + 8, then their word t + 4;
-//   b: words t and t + 4 of column g;
-//   sums: columns 2t and 2t + 1 of row g, then of row g + 8.
-template <class T, class Sum, int Down, int Across>
-__device__ __forceinline__ void multiply(Sum (&sums)[Down][Across][4], const uint32_t (&a)[Down][4],
-                                         const uint32_t (&b)[Across][2]) {
-  VX_UNROLL
-  for (int i = 0; i < Down; ++i) {
-    VX_UNROLL
-    for (int j = 0; j < Across; ++j) multiply_one<T>(sums[i][j], a[i], b[j]);
-  }
 }
 
 }  // namespace vx::cuda::ptx

@@ -1,0 +1,187 @@
+"""The CUDA kernel of convolution and of its features' gradient: output-stationary implicit GEMM."""
+
+from collections.abc import Iterator
+
+from codegen.conv.tiled import Tiled
+from codegen.conv.variants import BAND, FORWARD, TF32, constants
+from codegen.core.kernel import Variant
+
+
+class Forward(Tiled):
+    """A block owns a tile of the plan's rows and of one group's output channels.
+
+    A warp has one band of the rows. The block walks the offsets that any of its bands has. A warp
+    gathers only where its band has the offset, and multiplies only the halves that have it.
+    """
+
+    tiles = FORWARD
+    variants = constants(FORWARD)
+    header = "forward_kernels"
+    includes = ("conv/cuda_problems.h",)
+    arguments = "ForwardProblem<T> problem"
+
+    def __init__(self, variant: Variant) -> None:
+        super().__init__(variant)
+        tile = self.tile
+        self.bands, self.across = tile.warps
+        self.width = tile.depth // 16
+        """The chunks of a line in a step."""
+        self.pieces = tile.columns // self.across // 8
+        """A warp's columns, in eights."""
+        self.a_rounds = BAND * self.width // (32 * self.across)
+        self.b_rounds = max(tile.columns * self.width // self.threads, 1)
+        self.stage_bytes = (tile.rows + tile.columns) * tile.depth
+        self.narrow = tile.depth == 32
+        """Whether an offset is always one step."""
+
+    def body(self) -> Iterator[str]:
+        yield f"""
+            constexpr int kBands = {self.bands}, kAcross = {self.across}, kPieces = {self.pieces};
+            constexpr int kWidth = {self.width}, kStages = {self.tile.stages};
+            constexpr int kStageBytes = {self.stage_bytes}, kRounds = {self.a_rounds};
+            using Tile = gemm::Tile<ROWS + COLUMNS, kWidth>;  // the rows of A, then the columns of B
+            __shared__ alignas(128) char stages[kStages * kStageBytes];
+            const uint32_t shared = ptx::shared_address(stages);
+            const Plan& plan = problem.plan;
+
+            const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32, own = warp / kAcross;
+            const unsigned task = blockIdx.x / problem.panels, group = task % problem.groups;
+            const unsigned top = task / problem.groups * kBands, band = top + own;
+            const unsigned left = blockIdx.x % problem.panels * COLUMNS;
+            const unsigned own_left = warp % kAcross * kPieces * 8;
+            const int64_t channel = int64_t(group) * problem.columns + left;
+            const int columns = lesser(int(problem.columns - left), COLUMNS);
+            const auto affine = problem.finish.affine_of(channel, threadIdx.x, columns);
+        """
+        yield from self._copy_addresses()
+        yield from self.either(self._fragment_addresses, self._value_addresses)
+        yield """
+            gemm::Sum<T> sums[2][kPieces][4] = {};
+            uint32_t stage = 0, vacant = (kStages - 1) * kStageBytes;
+        """
+        yield "for (int word = 0; word < plan.words; ++word) {"
+        yield from self._walk()
+        yield "}"
+        yield """
+            auto* affines = reinterpret_cast<Affine<Wide<T>>*>(stages);
+            problem.finish.share(affine, affines, columns);
+            problem.finish(sums, plan.order + int64_t(band) * 32, channel + own_left,
+                           columns - int(own_left), affines + own_left);
+        """
+
+    def _copy_addresses(self) -> Iterator[str]:
+        """A thread copies the same chunk of the same few lines in every step."""
+        yield """
+            const unsigned chunk = threadIdx.x % kWidth, copier = threadIdx.x % (32 * kAcross) / kWidth;
+            const unsigned first_round = copier / 8 * kRounds, line = threadIdx.x / kWidth;
+            const uint32_t a_to = shared + Tile::at(own * 32 + first_round * 8 + copier % 8, chunk);
+            const uint32_t b_to = shared + Tile::at(ROWS + line, chunk);
+            const char* features = problem.features.at(group, chunk);
+            const char* weight = problem.weight.at(group, chunk);
+            const int row_bytes = problem.features.group_bytes, own_bytes = row_bytes - 16 * chunk;
+        """
+        for r in range(self.b_rounds):
+            # Past the last column it copies that one again, and nobody stores those sums.
+            column = f"column_at<kPieces>(line + {r * self.threads // self.width})"
+            yield f"const uint32_t column{r} = left + lesser({column}, columns - 1);"
+
+    def _fragment_addresses(self) -> Iterator[str]:
+        yield """
+            const uint32_t a_from = shared + Tile::at(own * 32 + lane % 16, lane / 16);
+            const uint32_t b_from =
+                shared + Tile::at(ROWS + own_left + lane / 16 * 8 + lane % 8, lane / 8 % 2);
+        """
+
+    def _value_addresses(self) -> Iterator[str]:
+        yield """
+            const uint32_t a_from = Tile::at(own * 32 + lane / 4, 0);
+            const uint32_t b_from = Tile::at(ROWS + own_left + lane % 4 * 2, 0);
+        """
+
+    def _walk(self) -> Iterator[str]:
+        """The steps of one word of offsets, whose copies run `kStages - 1` steps ahead."""
+        masks = " | ".join(f"live[{b}].x | live[{b}].y" for b in range(self.bands))
+        steps = "__popc(offsets)" + ("" if self.narrow else " * problem.parts")
+        yield f"""
+            const uint2* live = plan.live + int64_t(word) * plan.bands + top;
+            const uint2 halves = live[own];
+            uint32_t offsets = {masks};
+            const int32_t* lines = plan.links + (int64_t(band) * plan.volume + word * 32) * 32;
+            if ((halves.x | halves.y) >> lane & 1) ptx::prefetch(lines + lane * 32);
+            lines += copier % 8 * 4 + first_round;
+            const char* matrices = weight + word * 32 * problem.weight.by_offset;
+
+            // Two bits for each step in flight, the oldest lowest, say which halves have it.
+            uint32_t pending = 0, newest = 0;
+            Run<uint32_t, kRounds> inputs;
+            const char* matrix;
+            int turns = {steps} + kStages - 1;
+        """
+        yield "const auto next_offset = [&] {"
+        yield """
+            const int k = __ffs(offsets) - 1;
+            offsets &= offsets - 1;
+            newest = (halves.x >> k & 1 | (halves.y >> k & 1) << 1) << 2 * (kStages - 1);
+            if (newest) inputs = *reinterpret_cast<const decltype(inputs)*>(lines + k * 32);
+            matrix = matrices + k * problem.weight.by_offset;
+        """
+        yield "};"
+        yield "if (offsets) next_offset();"
+        yield "VX_ROLLED"
+        yield "for (int at = 0; turns > 0; --turns) {"
+        yield """
+            // Past the barrier, this step has come, and every warp has left the last one.
+            ptx::await_copies<kStages - 2>();
+            __syncthreads();
+        """
+        yield "if (turns >= kStages) {"
+        yield from self._copies()
+        yield "}"
+        yield "ptx::commit_copies();"
+        yield "if (pending & 3) {"
+        yield from self.either(self._tensor_products, self._plain_products)
+        yield "}"
+        yield """
+            pending >>= 2;
+            vacant = stage;
+            stage = stage == (kStages - 1) * kStageBytes ? 0 : stage + kStageBytes;
+        """
+        yield "}"
+
+    def _copies(self) -> Iterator[str]:
+        yield "const bool inside = at < own_bytes;"
+        idle = self.tile.columns * self.width < self.threads
+        for r in range(self.b_rounds):
+            source = f"matrix + at + uint64_t(column{r}) * problem.weight.by_column"
+            copy = f"ptx::copy_async<{r * self.threads * 16}>(b_to + vacant, {source}, inside);"
+            yield "if (line < COLUMNS) " * idle + copy
+        yield "if (newest) {"
+        yield "const uint32_t count = inside ? problem.features.count : 0;"
+        for r in range(self.a_rounds):
+            source = f"features + at + uint64_t(inputs.values[{r}]) * problem.features.stride"
+            offset, present = r * 8 * self.tile.depth, f"inputs.values[{r}] < count"
+            yield f"ptx::copy_async<{offset}>(a_to + vacant, {source}, {present});"
+        yield "pending |= newest;"
+        yield "}"
+        if self.narrow:
+            yield "if (offsets) next_offset();"
+        else:
+            yield """
+                at += DEPTH;
+                if (at >= row_bytes && offsets) at = 0, next_offset();
+            """
+
+    def _tensor_products(self) -> Iterator[str]:
+        yield "uint32_t a[2][4], b[kPieces / 2][4];"
+        for chunk in range(0, self.width, 2):
+            for half in range(2):
+                yield f"Tile::load<{16 * half}, {chunk}>(a[{half}], a_from + stage);"
+            for pair in range(self.pieces // 2):
+                yield f"Tile::load<{16 * pair}, {chunk}>(b[{pair}], b_from + stage);"
+            if self.engine is TF32:
+                yield "if (!problem.weight.rounded) gemm::round_to_tf32(b);"
+            for half in range(2):
+                yield f"if (pending & {1 << half}) gemm::multiply<T>(sums[{half}], a[{half}], b);"
+
+    def _plain_products(self) -> Iterator[str]:
+        yield "gemm::multiply_rows<T, Tile>(sums, stages, a_from + stage, b_from + stage, pending);"
