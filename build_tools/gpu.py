@@ -25,6 +25,7 @@ def _sanitized(tool: str) -> list[str]:
     ours = [] if tool == "initcheck" else ["--kernel-name", "kns=vx"]
     sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *ours]
     files = ["tests/sweeps/test_repeatable.py", "tests/ops/conv/test_tiles.py"]
+    files.append("tests/ops/conv/test_variants.py")
     # An overrun would stay inside torch's pool, unseen.
     return ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *_TESTS, *files]
 

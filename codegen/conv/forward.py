@@ -45,9 +45,9 @@ class Forward(Tiled):
             const Plan& plan = problem.plan;
 
             const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32, own = warp / kAcross;
-            const unsigned task = blockIdx.x / problem.panels, group = task % problem.groups;
-            const unsigned top = task / problem.groups * kBands, band = top + own;
-            const unsigned left = blockIdx.x % problem.panels * COLUMNS;
+            unsigned task = blockIdx.x;
+            const unsigned left = problem.panels.take(task) * COLUMNS;
+            const unsigned group = problem.groups.take(task), top = task * kBands, band = top + own;
             const unsigned own_left = warp % kAcross * kPieces * 8;
             const int64_t channel = int64_t(group) * problem.columns + left;
             const int columns = lesser(int(problem.columns - left), COLUMNS);
@@ -113,7 +113,7 @@ class Forward(Tiled):
 
             // Two bits for each step in flight, the oldest lowest, say which halves have it.
             uint32_t pending = 0, newest = 0;
-            Run<uint32_t, kRounds> inputs;
+            Pack<uint32_t, kRounds> inputs;
             const char* matrix;
             int turns = {steps} + kStages - 1;
         """

@@ -94,13 +94,12 @@ class Gradient(Tiled):
             __shared__ alignas(128) char stages[kStages * kStageBytes];
             const uint32_t shared = ptx::shared_address(stages);
 
-            const unsigned split = blockIdx.y, matrix = blockIdx.x / problem.tiles;
-            const unsigned k = matrix / problem.groups, group = matrix % problem.groups;
+            unsigned k = blockIdx.x, tile = problem.tiles.take(k);
+            const unsigned split = blockIdx.y, matrix = k, group = problem.groups.take(k);
             const uint32_t count = problem.pairs.counts[k], share = problem.splits.share(count);
             const uint32_t begin = split * share;
             if (begin >= count) return;
-            const unsigned tile = blockIdx.x % problem.tiles;
-            const unsigned top = tile / problem.panels * ROWS, left = tile % problem.panels * COLUMNS;
+            const unsigned left = problem.panels.take(tile) * COLUMNS, top = tile * ROWS;
             const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32;
             const unsigned own_top = warp / kAcross * kDown * 16;
             const unsigned own_left = warp % kAcross * kPieces * 8;
@@ -225,9 +224,9 @@ class ConvAddSplits(Kernel):
 
     def body(self) -> Iterator[str]:
         yield """
-            using Sums = Run<Wide<T>, 4>;
-            const unsigned first_k = blockIdx.x % target.bundles * 16;
-            const unsigned first = blockIdx.x / target.bundles * 32;
+            using Sums = Pack<Wide<T>, 4>;
+            unsigned task = blockIdx.x;
+            const unsigned first_k = target.bundles.take(task) * 16, first = task * 32;
             unsigned k = first_k + threadIdx.x / 32, run = first + threadIdx.x % 32;
             Sums total{};
             if (k < target.volume && run < target.runs) {

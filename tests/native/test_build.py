@@ -153,7 +153,7 @@ def test_a_cpu_only_build_says_how_to_get_cuda():
 @pytest.mark.skipif(not internals.has_cuda(), reason="built without nvcc")
 def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
     controls = {"supported_isas", "use_isa", "active_isa", "openmp", "architectures", "capture_id"}
-    controls |= {"same_bytes", "versions"}
+    controls |= {"same_bytes", "versions", "tuning_file", "force_variants", "last_choice"}
     assert internals.exported_names("cuda") - controls == internals.exported_names("cpu") - controls
 
 

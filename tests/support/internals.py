@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 
-from voxelops import _check
+from voxelops import _check, _tune
 from voxelops._ops import stacked as stacked
 from voxelops._ops.scatter import checked_index as checked_index
 from voxelops._runtime import cache, extensions, native
@@ -124,3 +124,26 @@ def check(device, entered, rows, only=None):
     cases = [case for case in _check.all_cases(rows) if only is None or case.name in only]
     with mock.patch.object(_check, "all_cases", return_value=cases):
         return _check.report([_check.Device("tested", torch.device(device), entered)], rows)
+
+
+@contextmanager
+def forced_variant(names):
+    """What `VOXELOPS_VARIANT` does to the CUDA convolution."""
+    module = extensions.load("cuda")
+    before = module.force_variants(names)
+    try:
+        yield
+    finally:
+        module.force_variants(before)
+
+
+def last_choice():
+    """The latest CUDA convolution's problem, the variant that ran, and all that suited it."""
+    return extensions.load("cuda").last_choice()
+
+
+def tune(log, milliseconds):
+    """Tunes the log's problems, as if each variant took `milliseconds(its name)`."""
+    with mock.patch.object(_tune, "_milliseconds") as timer:
+        timer.side_effect = lambda _: milliseconds(last_choice()[1])
+        _tune.tune(_tune.logged_problems(log))

@@ -30,7 +30,7 @@ inline void bind_controls(py::module_& module) {
              [](const std::string& names) { return cuda::conv::Chooser::instance().force(names); });
   // The problem's key in the tuning file, the variant that ran, and all that suited.
   module.def("last_choice", [] {
-    const cuda::conv::Choice& choice = cuda::conv::last_choice.value();
+    const cuda::conv::Choice choice = cuda::conv::Chooser::instance().latest();
     py::list names;
     for (const cuda::conv::Candidate& candidate : choice.candidates) names.append(candidate.name);
     return py::make_tuple(choice.key(), choice.chosen.name, names);

@@ -43,9 +43,6 @@ struct Choice {
   }
 };
 
-// The calling thread's latest.
-inline thread_local std::optional<Choice> last_choice;
-
 inline std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
@@ -94,10 +91,15 @@ class Chooser {
     const auto tuned = tuned_.empty() ? tuned_.end() : tuned_.find(choice.key());
     if (tuned != tuned_.end() && take(tuned->second)) reason = "tuned";
     if (!forced_.empty() && take(forced_)) reason = "forced";
-    last_choice = choice;
+    latest_ = choice;
     if (!logs_) return;
     std::fprintf(stderr, "voxelops: %s: %s (%s) for %s rows\n", choice.key().c_str(),
                  choice.chosen.name, reason, text(choice.shape.rows).c_str());
+  }
+
+  Choice latest() {
+    const std::lock_guard lock(mutex_);
+    return latest_.value();
   }
 
  private:
@@ -106,7 +108,8 @@ class Chooser {
     // No line can change a result, so one that makes no sense is only never used.
     std::FILE* file = std::fopen(tuning_file().c_str(), "r");
     if (!file) return;
-    for (char line[256], key[256], name[256]; std::fgets(line, sizeof line, file);) {
+    char line[256], key[256], name[256];
+    while (std::fgets(line, sizeof line, file)) {
       if (std::sscanf(line, "%[^\t]\t%s", key, name) == 2) tuned_[key] = name;
     }
     std::fclose(file);
@@ -115,7 +118,8 @@ class Chooser {
   // The least work for each multiprocessor that gets a block.
   static Candidate by_rule(const Choice& choice) {
     const auto cost = [&](const Candidate& candidate) {
-      return double(candidate.work) * double(greater<int64_t>(candidate.blocks, choice.multiprocessors));
+      return double(candidate.work) *
+             double(greater<int64_t>(candidate.blocks, choice.multiprocessors));
     };
     return *std::min_element(choice.candidates.begin(), choice.candidates.end(),
                              [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
@@ -124,20 +128,22 @@ class Chooser {
   const bool logs_;
   std::mutex mutex_;
   std::string forced_;
+  std::optional<Choice> latest_;
   std::unordered_map<std::string, std::string> tuned_;
 };
 
 // `blocks(variant)` is how many blocks would have work, or 0 if the variant does not suit.
 template <class Variant, class F>
-const Variant& choose(const Context& ctx, const Shape& shape, const std::vector<Variant>& variants,
-                      const F& blocks) {
-  Choice choice{ctx.device, 0, nullptr, shape, {}, {}};
-  cudaDeviceGetAttribute(&choice.multiprocessors, cudaDevAttrMultiProcessorCount, ctx.device);
+const Variant& choose_variant(int device, const Shape& shape, const std::vector<Variant>& variants,
+                              const F& blocks) {
+  Choice choice{device, 0, nullptr, shape, {}, {}};
+  cudaDeviceGetAttribute(&choice.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   for (const Variant& variant : variants) {
     if (blocks(variant) == 0) continue;
     // A block's step multiplies its tile, and copies and loads a line for each row and column.
     const int work = variant.rows * variant.columns + 64 * (variant.rows + variant.columns);
-    choice.candidates.append(Candidate{variant.name, int(&variant - variants.data()), blocks(variant), work});
+    choice.candidates.append(
+        Candidate{variant.name, int(&variant - variants.data()), blocks(variant), work});
     choice.engine = variant.engine;
   }
   Chooser::instance().settle(choice);

@@ -3,34 +3,29 @@
 
 #include <voxelops/conv/epilogue.h>
 #include <voxelops/conv/gemm.h>
+#include <voxelops/cuda/pack.h>
 
 namespace vx::cuda::conv {
 
-// Neighbouring values of one row.
-template <class T, int N>
-struct alignas(lesser<size_t>(N * sizeof(T), 16)) Run {
-  T values[N];
+// Only the first `count` values exist. They move as a `whole` where that is all, and they are
+// aligned.
+template <int N, class T>
+__device__ __forceinline__ Pack<T, N> load_run(const T* from, int count, bool whole) {
+  if (whole) return load_pack<N>(from);
+  Pack<T, N> run;
+  VX_UNROLL
+  for (int i = 0; i < N; ++i) run[i] = from[i < count ? i : 0];
+  return run;
+}
 
-  // Only the first `count` exist. They move as a `whole` where that is all, and they are aligned.
-  __device__ __forceinline__ static Run load(const T* from, int count, bool whole) {
-    if (whole) return *reinterpret_cast<const Run*>(from);
-    Run run;
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) run.values[i] = from[i < count ? i : 0];
-    return run;
+template <int N, class T>
+__device__ __forceinline__ void store_run(const Pack<T, N>& run, T* to, int count, bool whole) {
+  if (whole) return run.store(to);
+  VX_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (i < count) to[i] = run[i];
   }
-
-  __device__ __forceinline__ void store(T* to, int count, bool whole) const {
-    if (whole) {
-      *reinterpret_cast<Run*>(to) = *this;
-      return;
-    }
-    VX_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (i < count) to[i] = values[i];
-    }
-  }
-};
+}
 
 // The length of a thread's runs, in a warp that has `Pieces` eights of columns.
 template <int Pieces>
@@ -56,7 +51,8 @@ struct Finish {
     const Activation<W>& a = e.activation;
     constexpr W kInfinity = std::numeric_limits<W>::infinity();
     const bool activates = a.slope != 1 || a.low != -kInfinity || a.high != kInfinity;
-    const auto addresses = reinterpret_cast<uintptr_t>(e.out) | reinterpret_cast<uintptr_t>(e.residual);
+    const auto addresses =
+        reinterpret_cast<uintptr_t>(e.out) | reinterpret_cast<uintptr_t>(e.residual);
     whole = columns % 8 == 0 && addresses % 16 == 0;
     is_plain = whole && !is_affine && !activates && !e.residual && !std::is_same_v<T, int8_t>;
   }
@@ -81,7 +77,7 @@ struct Finish {
                                              const Affine<W>* affines) const {
     constexpr int kRun = kRunOf<Pieces>, kRuns = 2 * Pieces / kRun;
     const int own = threadIdx.x % 4 * kRun;
-    auto rows = reinterpret_cast<const Run<int32_t, 4>*>(order)[threadIdx.x % 32 / 4];
+    auto rows = load_pack<4>(order + threadIdx.x % 32 / 4 * 4);
     const auto sum = [&](int r, int c) -> auto& { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; };
     const auto start = [&](int32_t row) {
       return channel + own + int64_t(uint64_t(uint32_t(row)) * uint32_t(epilogue.channels));
@@ -92,25 +88,25 @@ struct Finish {
         for (int i = 0; i < 4 * kRuns; ++i) {
           const int r = i / kRuns, left = i % kRuns * 4 * kRun;
           if (rows.values[r] < 0 || own + left >= columns) continue;
-          Run<T, kRun> run;
+          Pack<T, kRun> run;
           VX_UNROLL
           for (int c = 0; c < kRun; ++c) run.values[c] = T(sum(r, i % kRuns * kRun + c));
-          run.store(static_cast<T*>(epilogue.out) + start(rows.values[r]) + left, kRun, true);
+          run.store(static_cast<T*>(epilogue.out) + start(rows.values[r]) + left);
         }
         return;
       }
     }
     // One copy of the rest serves all rows and runs, which move up to it in turn.
-    const float step = epilogue.residual_step(), gain = std::is_same_v<T, int8_t> ? epilogue.gain() : 1;
+    const float step = epilogue.residual_step(),
+                gain = std::is_same_v<T, int8_t> ? epilogue.gain() : 1;
     VX_ROLLED
     for (int left = 0; left < 8 * Pieces && own + left < columns; left += 4 * kRun) {
-      using Affines = Run<Affine<W>, kRun>;
-      Affines affine;
-      if (is_affine) affine = *reinterpret_cast<const Affines*>(affines + own + left);
+      Pack<Affine<W>, kRun> affine;
+      if (is_affine) affine = load_pack<kRun>(affines + own + left);
       VX_ROLLED
       for (int turn = 0; turn < 4; ++turn) {
         const int32_t row = rows.values[0];
-        Run<W, kRun> values;
+        Pack<W, kRun> values;
         VX_UNROLL
         for (int r = 0; r < 4; ++r) {
           rows.values[r] = r < 3 ? rows.values[r + 1] : row;
@@ -129,8 +125,8 @@ struct Finish {
 
  private:
   template <int N>
-  __device__ __forceinline__ void store(Run<W, N> run, const Run<Affine<W>, N>& affine, int64_t at,
-                                        int count, float step, float gain) const {
+  __device__ __forceinline__ void store(Pack<W, N> run, const Pack<Affine<W>, N>& affine,
+                                        int64_t at, int count, float step, float gain) const {
     const Epilogue<W>& e = epilogue;
     W(&values)[N] = run.values;
     if (is_affine) {
@@ -142,8 +138,7 @@ struct Finish {
     if (e.residual) {
       with_stored(e.residual_dtype, [&](auto element) {
         using Element = decltype(element);
-        const auto added =
-            Run<Element, N>::load(static_cast<const Element*>(e.residual) + at, count, whole);
+        const auto added = load_run<N>(static_cast<const Element*>(e.residual) + at, count, whole);
         VX_UNROLL
         for (int i = 0; i < N; ++i) values[i] += decoded<W>(added.values[i], step);
       });
@@ -152,10 +147,10 @@ struct Finish {
     for (int i = 0; i < N; ++i) values[i] = e.activation(values[i]);
     with_stored(e.out_dtype, [&](auto element) {
       using Element = decltype(element);
-      Run<Element, N> result;
+      Pack<Element, N> result;
       VX_UNROLL
       for (int i = 0; i < N; ++i) result.values[i] = encoded<Element>(values[i], gain);
-      result.store(static_cast<Element*>(e.out) + at, count, whole);
+      store_run(result, static_cast<Element*>(e.out) + at, count, whole);
     });
   }
 

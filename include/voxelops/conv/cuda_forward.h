@@ -15,12 +15,13 @@ void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
   const Table table(conv.table, conv.features.dim(0));
   Copy features{}, weight{};
   ForwardProblem<T> problem{
-      rows_of(ctx, conv.features.data, conv.features.dim(0), m.groups, m.depth, sizeof(T), features),
+      rows_of(ctx, conv.features.data, conv.features.dim(0), m.groups, m.depth, sizeof(T),
+              features),
       weight_of(ctx, conv.weight, m, sizeof(T), conv.tf32 && sizeof(T) == 4, conv.constant, weight),
       plan_of(ctx, table),
       Finish<T>(conv.epilogue, m.columns),
-      uint32_t(m.groups),
-      uint32_t(m.columns)};
+      uint32_t(m.columns),
+      m.groups};
   align(ctx, sizeof(T), features, weight);
 
   const int depth = problem.features.group_bytes <= 32 ? 32 : 64;
@@ -29,8 +30,8 @@ void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
     return ceil_div(table.rows, variant.rows) * m.groups * ceil_div(m.columns, variant.columns);
   };
   const Shape shape{"forward", table.rows, m.volume, m.groups, m.depth, m.columns};
-  const auto& variant = choose(ctx, shape, variants_of(problem), blocks);
-  problem.panels = uint32_t(ceil_div(m.columns, variant.columns));
+  const auto& variant = choose_variant(ctx.device, shape, variants_of(problem), blocks);
+  problem.panels = ceil_div(m.columns, variant.columns);
   problem.parts = int(ceil_div(problem.features.group_bytes, depth));
   variant.launch(ctx, blocks(variant), problem);
 }

@@ -30,8 +30,9 @@ inline Pairs pairs_of(Context& ctx, const Table& table, bool swapped) {
 // Enough splits to fill a large card, within 8 million sums. Each must repay storing its matrix.
 inline Splits splits_of(const Matrices& m) {
   const int64_t matrix = m.depth * m.columns;
-  return {uint32_t(std::clamp<int64_t>((1 << 23) / m.size(), 1, 64)),
-          matrix <= 32 * 32 ? 256u : matrix <= 128 * 128 ? 512u : 1024u};
+  return {std::clamp<int64_t>((1 << 23) / m.size(), 1, 64), matrix <= 32 * 32     ? 256u
+                                                            : matrix <= 128 * 128 ? 512u
+                                                                                  : 1024u};
 }
 
 template <class T>
@@ -49,13 +50,18 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
   const bool swapped = std::pair(m.by_input, m.depth) < std::pair(m.by_output, m.columns);
   const int64_t rows = swapped ? m.columns : m.depth, columns = swapped ? m.depth : m.columns;
   const Splits splits = splits_of(m);
-  const int64_t launched = lesser<int64_t>(splits.most, ceil_div(table.rows, splits.least_share));
+  const int64_t launched =
+      lesser<int64_t>(splits.most.value, ceil_div(table.rows, splits.least_share));
   const int64_t row_runs = ceil_div(columns, 4), runs = m.groups * rows * row_runs;
   const int64_t size = m.volume * runs * 4;
   const Partial<Wide<T>> partial{ctx.scratch<Wide<T>>(launched * size), size, uint32_t(rows),
                                  uint32_t(4 * row_runs)};
-  GradientProblem<T> problem{swapped ? grad : features, swapped ? features : grad,
-                             pairs_of(ctx, table, swapped), splits, partial, uint32_t(m.groups)};
+  GradientProblem<T> problem{swapped ? grad : features,
+                             swapped ? features : grad,
+                             pairs_of(ctx, table, swapped),
+                             splits,
+                             partial,
+                             m.groups};
 
   // Only the card knows how many splits have pairs. In scans about a quarter of all links exist.
   const int64_t busy = lesser(launched, ceil_div(table.rows, 4 * splits.least_share));
@@ -67,16 +73,22 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
     return busy * m.volume * m.groups * tiles(variant);
   };
   const Shape shape{"gradient", table.rows, m.volume, m.groups, m.depth, m.columns};
-  const auto& variant = choose(ctx, shape, variants_of(problem), blocks);
-  problem.tiles = uint32_t(tiles(variant));
-  problem.panels = uint32_t(ceil_div(columns, variant.columns));
-  variant.launch(ctx, {m.volume * m.groups * problem.tiles, launched}, problem);
+  const auto& variant = choose_variant(ctx.device, shape, variants_of(problem), blocks);
+  problem.tiles = tiles(variant);
+  problem.panels = ceil_div(columns, variant.columns);
+  variant.launch(ctx, {m.volume * m.groups * tiles(variant), launched}, problem);
 
   // In every layout, the groups lie just before the rows.
   const int64_t bundles = ceil_div(m.volume, 16);
-  const Target<T> target{job.out + m.origin, m.by_offset,       m.by_group / rows,
-                         swapped ? m.by_input : m.by_output,    uint32_t(m.volume),
-                         uint32_t(bundles), uint32_t(runs), uint32_t(row_runs), uint32_t(columns)};
+  const Target<T> target{job.out + m.origin,
+                         m.by_offset,
+                         m.by_group / rows,
+                         swapped ? m.by_input : m.by_output,
+                         uint32_t(m.volume),
+                         uint32_t(runs),
+                         uint32_t(columns),
+                         row_runs,
+                         bundles};
   ConvAddSplits<T>::launch(ctx, bundles * ceil_div(runs, 32), partial, problem.pairs.counts, splits,
                            target);
 }

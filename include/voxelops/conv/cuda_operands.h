@@ -3,6 +3,7 @@
 
 #include <voxelops/conv/gemm.h>
 #include <voxelops/conv/matrices.h>
+#include <voxelops/cuda/divider.h>
 
 namespace vx::cuda::conv {
 
@@ -15,7 +16,9 @@ struct Rows {
     return data + (group * group_bytes + 16 * chunk);
   }
   // How many rows have this chunk.
-  __device__ uint32_t count_at(uint32_t chunk) const { return 16 * chunk < group_bytes ? count : 0; }
+  __device__ uint32_t count_at(uint32_t chunk) const {
+    return 16 * chunk < group_bytes ? count : 0;
+  }
 };
 
 // A weight in which each column of each matrix is like a group of `Rows`.
@@ -34,7 +37,8 @@ struct Weight {
 struct Copy {
   // Strides count elements of the source, and chunks of the destination.
   struct Axis {
-    uint32_t extent, to;
+    Divider<uint32_t> extent;
+    uint32_t to;
     int64_t from;
   };
   const void* from;
@@ -55,12 +59,10 @@ struct Copy {
     const E* source = static_cast<const E*>(from) + chunk * kSize * by_depth;
     VX_UNROLL
     for (int axis = 0; axis < 4; ++axis) {
-      const uint32_t next = axis < 3 ? rest / axes[axis].extent : 0;
-      const uint32_t index = rest - next * axes[axis].extent;
+      const uint32_t index = axis < 3 ? axes[axis].extent.take(rest) : rest;
       source += index * axes[axis].from;
       place += index * axes[axis].to;
       if (axis == along) chunk += index << paired;
-      rest = next;
     }
     const int present = depth - chunk * kSize;
     gemm::Chunk<E> values{};
@@ -84,8 +86,8 @@ struct Copy {
 };
 
 // Elements have `size` bytes. Where an operand cannot be read as it lies, these fill in `copy`.
-Rows rows_of(Context& ctx, const void* values, int64_t rows, int64_t groups, int64_t depth, int size,
-             Copy& copy);
+Rows rows_of(Context& ctx, const void* values, int64_t rows, int64_t groups, int64_t depth,
+             int size, Copy& copy);
 // A `constant` weight is copied only once.
 Weight weight_of(Context& ctx, const void* weight, const Matrices& matrices, int size, bool tf32,
                  bool constant, Copy& copy);

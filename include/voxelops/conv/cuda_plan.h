@@ -53,7 +53,9 @@ struct Plan {
   uint2* live;     // [word][band]: for each half of the band, a bit for each offset that it has
 
   // Rows 8 apart lie side by side, since one thread needs them.
-  VX_FN static uint32_t slot(uint32_t place) { return place / 32 * 32 + place % 8 * 4 + place % 32 / 8; }
+  VX_FN static uint32_t slot(uint32_t place) {
+    return place / 32 * 32 + place % 8 * 4 + place % 32 / 8;
+  }
 };
 
 // The keys of rows, in sorted runs.
@@ -68,7 +70,8 @@ __device__ __forceinline__ uint32_t swap_corners(uint32_t bits) {
   return threadIdx.x & Gap ? bits & ~Low | other >> Gap & Low : bits & Low | other << Gap & ~Low;
 }
 
-// Each offset's (input, output) pairs by rising output, filled up with -1 to a multiple of `kRound`.
+// Each offset's (input, output) pairs by rising output, filled up with -1 to a multiple of
+// `kRound`.
 struct Pairs {
   static constexpr int kRound = 64;
   int64_t capacity;

@@ -19,9 +19,9 @@ inline Copy copy_of(const void* from, const Ints& extents, const Ints& strides, 
   Copy copy{from, nullptr, uint32_t(count), {}, 0, chunks % 2 == 0, int(depth), by_depth, false};
   const int64_t together = 1 + copy.paired;
   Copy::Axis axes[4];
-  axes[3] = {uint32_t(chunks / together), uint32_t(together), together * 16 / size * by_depth};
+  axes[3] = {chunks / together, uint32_t(together), together * 16 / size * by_depth};
   for (int64_t axis = 2, to = chunks; axis >= 0; to *= extents[axis--]) {
-    axes[axis] = {uint32_t(extents[axis]), uint32_t(to), strides[axis]};
+    axes[axis] = {extents[axis], uint32_t(to), strides[axis]};
   }
   int order[4] = {0, 1, 2, 3};
   std::sort(order, order + 4,
@@ -33,8 +33,8 @@ inline Copy copy_of(const void* from, const Ints& extents, const Ints& strides, 
   return copy;
 }
 
-Rows rows_of(Context& ctx, const void* values, int64_t rows, int64_t groups, int64_t depth, int size,
-             Copy& copy) {
+Rows rows_of(Context& ctx, const void* values, int64_t rows, int64_t groups, int64_t depth,
+             int size, Copy& copy) {
   const int64_t group_bytes = 16 * ceil_div(depth * size, 16);
   require_range("the bytes of a row", groups * group_bytes, 0, 1 << 30);
   if (!is_aligned(values, depth * size)) {

@@ -27,9 +27,9 @@ struct ForwardProblem {
   Weight weight;
   Plan plan;
   Finish<T> finish;
-  uint32_t groups, columns;
-  uint32_t panels;  // the tiles across a group's columns
-  int parts;        // the steps of an offset
+  uint32_t columns;
+  Divider<uint32_t> groups, panels;  // `panels` tiles lie across a group's columns
+  int parts;                         // the steps of an offset
 };
 
 // The plan that is kept beside the table, or else a new one.
@@ -38,10 +38,11 @@ Plan plan_of(Context& ctx, const Table& table);
 // How an offset's pairs are cut into splits, which are summed apart and then added in order. It
 // follows from their number and the weight's shape, so neither padding nor the card changes a bit.
 struct Splits {
-  uint32_t most, least_share;
+  Divider<uint32_t> most;
+  uint32_t least_share;
 
-  VX_FN uint32_t share(uint32_t pairs) const {
-    return greater(least_share, ((pairs - 1) / (most * Pairs::kRound) + 1) * Pairs::kRound);
+  __device__ uint32_t share(uint32_t pairs) const {
+    return greater(least_share, (most.quotient(pairs / Pairs::kRound) + 1) * Pairs::kRound);
   }
 };
 
@@ -64,8 +65,8 @@ struct Partial {
       for (int r = 0; r < 2 * Down; ++r, line += 8 * pitch) {
         VX_UNROLL
         for (int j = 0; j < Pieces; ++j) {
-          const Run<W, 2> two{sums[r / 2][j][r % 2 * 2], sums[r / 2][j][r % 2 * 2 + 1]};
-          if (exists(top + 8 * r, left + 8 * j)) two.store(line + 8 * j, 2, true);
+          const Pack<W, 2> two{sums[r / 2][j][r % 2 * 2], sums[r / 2][j][r % 2 * 2 + 1]};
+          if (exists(top + 8 * r, left + 8 * j)) two.store(line + 8 * j);
         }
       }
     };
@@ -81,7 +82,7 @@ struct GradientProblem {
   Pairs pairs;
   Splits splits;
   Partial<Wide<T>> partial;
-  uint32_t groups, tiles, panels;  // a matrix has `tiles`, of which `panels` lie across
+  Divider<uint32_t> groups, tiles, panels;  // a matrix has `tiles`, of which `panels` lie across
 };
 
 // Where the weight's gradient goes. An offset's sums are `runs` of four, in the order of `Partial`.
@@ -89,10 +90,12 @@ template <class T>
 struct Target {
   T* data;
   int64_t by_offset, by_row, by_column;
-  uint32_t volume, bundles, runs, row_runs, columns;  // a bundle is 16 offsets
+  uint32_t volume, runs, columns;
+  Divider<uint32_t> row_runs, bundles;  // a bundle is 16 offsets
 
-  __device__ __forceinline__ void store(Run<Wide<T>, 4> sums, uint32_t k, uint32_t run) const {
-    const uint32_t row = run / row_runs, column = (run - row * row_runs) * 4;
+  __device__ __forceinline__ void store(Pack<Wide<T>, 4> sums, uint32_t k, uint32_t run) const {
+    uint32_t row = run;
+    const uint32_t column = 4 * row_runs.take(row);
     T* to = data + k * by_offset + row * by_row + column * by_column;
     VX_UNROLL
     for (int i = 0; i < 4; ++i, to += by_column) {

@@ -15,8 +15,8 @@ struct alignas(16) Chunk {
 template <class T>
 using Sum = std::conditional_t<std::is_same_v<T, int8_t>, int32_t, Wide<T>>;
 
-// The byte offsets of a matrix in shared memory, which lies in panels of `Width` chunks. Each line's
-// chunks are permuted, so that the same chunk of eight lines lies in eight groups of banks.
+// The byte offsets of a matrix in shared memory, which lies in panels of `Width` chunks. Each
+// line's chunks are permuted, so that the same chunk of eight lines lies in eight groups of banks.
 //
 // A thread computes its `own` place once, and moves on from it by lines and chunks that share no
 // bit with its own.

@@ -54,10 +54,10 @@ __device__ __forceinline__ void prefetch(const void* global) {
 // word t of each row g, or if `Transposed`, the 16-bit element g of rows 2t and 2t + 1.
 template <int Offset, bool Transposed>
 __device__ __forceinline__ void load_matrices(uint32_t (&words)[4], uint32_t row) {
-#define VX_LOAD(form)                                                           \
+#define VX_LOAD(form)                                                              \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".b16 {%0,%1,%2,%3}, [%4+%5];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) \
-               : "r"(row), "n"(Offset)                                     \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])    \
+               : "r"(row), "n"(Offset)                                             \
                : "memory")
   if constexpr (Transposed) {
     VX_LOAD(".trans.shared");
@@ -82,7 +82,7 @@ __device__ __forceinline__ uint32_t round_to_tf32(uint32_t word) {
 //   c: columns 2t and 2t + 1 of row g, then of row g + 8.
 template <class T, class Sum>
 __device__ __forceinline__ void multiply(Sum (&c)[4], const uint32_t (&a)[4],
-                                             const uint32_t (&b)[2]) {
+                                         const uint32_t (&b)[2]) {
 #if VX_TURING
   VX_UNROLL
   for (int half = 0; half < 2; ++half) {

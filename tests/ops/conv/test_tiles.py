@@ -38,10 +38,10 @@ def pattern(out):
 @pytest.mark.parametrize(
     ("rows", "volume", "cin", "cout", "groups"),
     [
-        (70, 27, 3, 16, 1),  # offsets share a step
+        (70, 27, 3, 16, 1),  # rows shorter than a chunk
         (70, 27, 16, 24, 1),
         (70, 67, 20, 9, 1),  # more offsets than a word has bits
-        (40, 9, 128, 72, 1),  # series in blocks of their own, and a tall tile of the gradient
+        (40, 9, 128, 72, 1),  # several steps to an offset
         (70, 5, 80, 68, 2),
         (2200, 2, 8, 8, 1),  # several spans
     ],
@@ -60,11 +60,11 @@ def test_small_integers_are_exact(device, dtype, rows, volume, cin, cout, groups
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_padding_changes_the_schedule_and_no_bit(device, dtype):
-    """Alone, the rows are split by series over short tiles. Padded, they fill tall ones."""
+    """Alone, the rows get small tiles. Padded, they get large ones and a plan with two merges."""
     neighbors = links(150, 27)
-    features, weight = torch.randn(150, 24).to(dtype), torch.randn(65, 24, 27).to(dtype)
+    features, weight = torch.randn(150, 24).to(dtype), torch.randn(33, 24, 27).to(dtype)
     alone = convolve(device, neighbors, features, weight)
-    padded = torch.nn.functional.pad(neighbors, (0, 128 * 128 - 150), value=-1)
+    padded = torch.nn.functional.pad(neighbors, (0, 33_000 - 150), value=-1)
     out, gradient = convolve(device, padded, features, weight)
     assert torch.equal(out[:150], alone[0])
     assert not out[150:].any()

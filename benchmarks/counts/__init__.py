@@ -1,0 +1,1 @@
+"""What a card would be asked to do, counted by the simulator. These are not timings."""
