@@ -51,6 +51,8 @@ class Forward(Tiled):
             const unsigned own_left = warp % kAcross * kPieces * 8;
             const int64_t channel = int64_t(group) * problem.columns + left;
             const int columns = lesser(int(problem.columns - left), COLUMNS);
+            const int32_t* order = plan.order + int64_t(band) * 32;
+            ptx::prefetch(order);
             const auto affine = problem.finish.affine_of(channel, threadIdx.x, columns);
         """
         yield from self._copy_addresses()
@@ -65,8 +67,7 @@ class Forward(Tiled):
         yield """
             auto* affines = reinterpret_cast<Affine<Wide<T>>*>(stages);
             problem.finish.share(affine, affines, columns);
-            problem.finish(sums, plan.order + int64_t(band) * 32, channel + own_left,
-                           columns - int(own_left), affines + own_left);
+            problem.finish(sums, order, channel + own_left, columns - int(own_left), affines + own_left);
         """
 
     def _copy_addresses(self) -> Iterator[str]:
@@ -74,11 +75,11 @@ class Forward(Tiled):
         yield """
             const unsigned chunk = threadIdx.x % kWidth, copier = threadIdx.x % (32 * kAcross) / kWidth;
             const unsigned first_round = copier / 8 * kRounds, line = threadIdx.x / kWidth;
-            const uint32_t a_to = shared + Tile::at(own * 32 + first_round * 8 + copier % 8, chunk);
-            const uint32_t b_to = shared + Tile::at(ROWS + line, chunk);
+            const unsigned a_line = own * 32 + first_round * 8 + copier % 8;
+            const uint32_t a_to = ptx::pinned(shared + Tile::at(a_line, chunk));
+            const uint32_t b_to = ptx::pinned(shared + Tile::at(ROWS + line, chunk));
             const char* features = problem.features.at(group, chunk);
-            const char* weight = problem.weight.at(group, chunk);
-            const int row_bytes = problem.features.group_bytes, own_bytes = row_bytes - 16 * chunk;
+            const int row_bytes = problem.features.group_bytes, skipped = 16 * chunk;
         """
         for r in range(self.b_rounds):
             # Past the last column it copies that one again, and nobody stores those sums.
@@ -87,48 +88,50 @@ class Forward(Tiled):
 
     def _fragment_addresses(self) -> Iterator[str]:
         yield """
-            const uint32_t a_from = shared + Tile::at(own * 32 + lane % 16, lane / 16);
-            const uint32_t b_from =
-                shared + Tile::at(ROWS + own_left + lane / 16 * 8 + lane % 8, lane / 8 % 2);
+            const unsigned b_line = ROWS + own_left + lane / 16 * 8 + lane % 8;
+            const uint32_t a_from = ptx::pinned(shared + Tile::at(own * 32 + lane % 16, lane / 16));
+            const uint32_t b_from = ptx::pinned(shared + Tile::at(b_line, lane / 8 % 2));
         """
 
     def _value_addresses(self) -> Iterator[str]:
         yield """
-            const uint32_t a_from = Tile::at(own * 32 + lane / 4, 0);
-            const uint32_t b_from = Tile::at(ROWS + own_left + lane % 4 * 2, 0);
+            const uint32_t a_from = ptx::pinned(Tile::at(own * 32 + lane / 4, 0));
+            const uint32_t b_from = ptx::pinned(Tile::at(ROWS + own_left + lane % 4 * 2, 0));
         """
 
     def _walk(self) -> Iterator[str]:
         """The steps of one word of offsets, whose copies run `kStages - 1` steps ahead."""
         masks = " | ".join(f"live[{b}].x | live[{b}].y" for b in range(self.bands))
-        steps = "__popc(offsets)" + ("" if self.narrow else " * problem.parts")
         yield f"""
             const uint2* live = plan.live + int64_t(word) * plan.bands + top;
-            const uint2 halves = live[own];
             uint32_t offsets = {masks};
+            if (!offsets) continue;
+            // Two bits say which halves have an offset. Each lane has those of one offset.
+            const uint32_t halves = live[own].x >> lane & 1 | (live[own].y >> lane & 1) << 1;
             const int32_t* lines = plan.links + (int64_t(band) * plan.volume + word * 32) * 32;
-            if ((halves.x | halves.y) >> lane & 1) ptx::prefetch(lines + lane * 32);
-            lines += copier % 8 * 4 + first_round;
-            const char* matrices = weight + word * 32 * problem.weight.by_offset;
+            if (halves) ptx::prefetch(lines + lane * 32);
+            lines = ptx::indexed(lines, ptx::pinned(copier % 8 * 4 + first_round), 4u);
+            const char* matrices = problem.weight.at(word * 32, group, chunk);
 
-            // Two bits for each step in flight, the oldest lowest, say which halves have it.
-            uint32_t pending = 0, newest = 0;
+            // `pending` has the bits of each step in flight, the oldest lowest.
+            uint32_t pending = 0, newest;
             Pack<uint32_t, kRounds> inputs;
-            const char* matrix;
-            int turns = {steps} + kStages - 1;
+            const char *a_part, *b_part;
+            int bytes, turns = __popc(offsets) * {1 if self.narrow else "problem.parts"} + kStages - 1;
         """
         yield "const auto next_offset = [&] {"
         yield """
-            const int k = __ffs(offsets) - 1;
-            offsets &= offsets - 1;
-            newest = (halves.x >> k & 1 | (halves.y >> k & 1) << 1) << 2 * (kStages - 1);
-            if (newest) inputs = *reinterpret_cast<const decltype(inputs)*>(lines + k * 32);
-            matrix = matrices + k * problem.weight.by_offset;
+            const int k = ptx::top_bit(offsets);
+            offsets ^= 1u << k;
+            newest = __shfl_sync(kAllLanes, halves << 2 * (kStages - 1), k);
+            if (newest) inputs = read_links<kRounds>(ptx::indexed(lines, k, 128));
+            a_part = features, b_part = ptx::indexed(matrices, k, problem.weight.by_offset);
+            bytes = row_bytes;
         """
         yield "};"
-        yield "if (offsets) next_offset();"
+        yield "next_offset();"
         yield "VX_ROLLED"
-        yield "for (int at = 0; turns > 0; --turns) {"
+        yield "do {"
         yield """
             // Past the barrier, this step has come, and every warp has left the last one.
             ptx::await_copies<kStages - 2>();
@@ -146,29 +149,29 @@ class Forward(Tiled):
             vacant = stage;
             stage = stage == (kStages - 1) * kStageBytes ? 0 : stage + kStageBytes;
         """
-        yield "}"
+        yield "} while (--turns);"
 
     def _copies(self) -> Iterator[str]:
-        yield "const bool inside = at < own_bytes;"
+        yield "const bool inside = skipped < bytes;"
         idle = self.tile.columns * self.width < self.threads
         for r in range(self.b_rounds):
-            source = f"matrix + at + uint64_t(column{r}) * problem.weight.by_column"
+            source = f"ptx::indexed(b_part, column{r}, problem.weight.by_column)"
             copy = f"ptx::copy_async<{r * self.threads * 16}>(b_to + vacant, {source}, inside);"
             yield "if (line < COLUMNS) " * idle + copy
         yield "if (newest) {"
         yield "const uint32_t count = inside ? problem.features.count : 0;"
         for r in range(self.a_rounds):
-            source = f"features + at + uint64_t(inputs.values[{r}]) * problem.features.stride"
-            offset, present = r * 8 * self.tile.depth, f"inputs.values[{r}] < count"
-            yield f"ptx::copy_async<{offset}>(a_to + vacant, {source}, {present});"
+            source = f"ptx::indexed(a_part, inputs[{r}], problem.features.stride)"
+            offset = r * 8 * self.tile.depth
+            yield f"ptx::copy_async<{offset}>(a_to + vacant, {source}, inputs[{r}] < count);"
         yield "pending |= newest;"
         yield "}"
         if self.narrow:
             yield "if (offsets) next_offset();"
         else:
             yield """
-                at += DEPTH;
-                if (at >= row_bytes && offsets) at = 0, next_offset();
+                a_part += DEPTH, b_part += DEPTH, bytes -= DEPTH;
+                if (bytes <= 0 && offsets) next_offset();
             """
 
     def _tensor_products(self) -> Iterator[str]:

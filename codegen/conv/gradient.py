@@ -107,6 +107,7 @@ class Gradient(Tiled):
         yield from self._copy_addresses()
         yield from self.either(self._fragment_addresses, self._value_addresses)
         yield """
+            const uint32_t a_from = ptx::pinned(a_at), b_from = ptx::pinned(kOperandBytes + b_at);
             gemm::Sum<T> sums[kDown][kPieces][4] = {};
             uint32_t stage = 0, vacant = (kStages - 1) * kStageBytes;
             const int steps = (lesser(count - begin, share) + DEPTH - 1) / DEPTH;
@@ -138,14 +139,15 @@ class Gradient(Tiled):
         yield """
             const unsigned chunk = threadIdx.x % kWidth, line = threadIdx.x / kWidth;
             const unsigned a_chunk = top / kSize + chunk, b_chunk = left / kSize + chunk;
-            const uint32_t to = shared + Tile::at(line, chunk);
-            const char *a_rows = problem.a.at(group, a_chunk), *b_rows = problem.b.at(group, b_chunk);
+            const uint32_t to = ptx::pinned(shared + Tile::at(line, chunk));
+            const char* a_rows = problem.a.at(group, a_chunk);
+            const char* b_rows = problem.b.at(group, b_chunk);
             const uint2* list = problem.pairs.lists + k * problem.pairs.capacity + begin + line;
         """
         for name in "ab":
             for chunk in range(0, self.chunks, self.width):
                 rows = f"problem.{name}.count_at({name}_chunk + {chunk})"
-                yield f"const uint32_t {name}_count{chunk} = {rows};"
+                yield f"const uint32_t {name}_count{chunk} = ptx::pinned({rows});"
 
     def _next_pairs(self) -> Iterator[str]:
         """The rows of a step are read a step before their copies start."""
@@ -161,7 +163,7 @@ class Gradient(Tiled):
     def _copies(self) -> Iterator[str]:
         for r, line in enumerate(range(0, self.tile.depth, self.copiers)):
             for name, row, base in (("a", "x", ""), ("b", "y", "kOperandBytes + ")):
-                source = f"{name}_rows + uint64_t(pairs[{r}].{row}) * problem.{name}.stride"
+                source = f"ptx::indexed({name}_rows, pairs[{r}].{row}, problem.{name}.stride)"
                 for chunk in range(0, self.chunks, self.width):
                     copy = f"ptx::copy_async<{base}Tile::at({line}, {chunk}), {16 * chunk}>"
                     yield f"{copy}(to + vacant, {source}, pairs[{r}].{row} < {name}_count{chunk});"
@@ -170,22 +172,20 @@ class Gradient(Tiled):
         if self.engine is TF32:
             # No instruction transposes words. Any order of pairs serves, and this spares the banks.
             yield """
-                const uint32_t a_from = Tile::value_at<T>(lane % 4 * 2, own_top + lane / 4);
-                const uint32_t b_from =
-                    kOperandBytes + Tile::value_at<T>(lane % 4 * 2, own_left + lane / 4);
+                const uint32_t a_at = Tile::value_at<T>(lane % 4 * 2, own_top + lane / 4);
+                const uint32_t b_at = Tile::value_at<T>(lane % 4 * 2, own_left + lane / 4);
             """
         else:
             yield """
-                const uint32_t a_from =
+                const uint32_t a_at =
                     shared + Tile::at(lane / 16 * 8 + lane % 8, own_top / 8 + lane / 8 % 2);
-                const uint32_t b_from =
-                    shared + kOperandBytes + Tile::at(lane % 16, own_left / 8 + lane / 16);
+                const uint32_t b_at = shared + Tile::at(lane % 16, own_left / 8 + lane / 16);
             """
 
     def _value_addresses(self) -> Iterator[str]:
         yield """
-            const uint32_t a_from = Tile::value_at<T>(0, own_top + lane / 4);
-            const uint32_t b_from = kOperandBytes + Tile::value_at<T>(0, own_left + lane % 4 * 2);
+            const uint32_t a_at = Tile::value_at<T>(0, own_top + lane / 4);
+            const uint32_t b_at = Tile::value_at<T>(0, own_left + lane % 4 * 2);
         """
 
     def _tensor_products(self) -> Iterator[str]:

@@ -18,6 +18,10 @@ class Tiled(Kernel):
         super().__init__(variant)
         self.tile, self.engine = find(self.tiles, variant)
         self.threads = self.tile.threads
+        # Left to itself, ptxas spills to stay at 128 registers.
+        sums = self.tile.rows * self.tile.columns // self.threads * max(self.engine.size // 4, 1)
+        registers = 128 if sums <= 32 and self.engine.tensor else 168 if sums <= 64 else 256
+        self.resident = min(65536 // (registers * self.threads), 16)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ struct Rows {
   uint32_t count, stride, group_bytes;
 
   __device__ const char* at(uint32_t group, uint32_t chunk) const {
-    return data + (group * group_bytes + 16 * chunk);
+    return ptx::indexed(data, ptx::pinned(group * (group_bytes / 16) + chunk), 16u);
   }
   // How many rows have this chunk.
   __device__ uint32_t count_at(uint32_t chunk) const {
@@ -24,12 +24,13 @@ struct Rows {
 // A weight in which each column of each matrix is like a group of `Rows`.
 struct Weight {
   const char* data;
-  int64_t by_offset, by_group;
+  int32_t by_offset;
+  int64_t by_group;
   uint32_t by_column;
   bool rounded;  // to TF32
 
-  __device__ const char* at(uint32_t group, uint32_t chunk) const {
-    return data + group * by_group + 16 * chunk;
+  __device__ const char* at(int k, uint32_t group, uint32_t chunk) const {
+    return ptx::indexed(data + int64_t(k) * by_offset + group * by_group, chunk, 16u);
   }
 };
 

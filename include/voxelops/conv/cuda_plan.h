@@ -1,6 +1,7 @@
 // What the CUDA convolution derives from a table, and keeps beside it.
 #pragma once
 
+#include <voxelops/cuda/pack.h>
 #include <voxelops/cuda/ptx.h>
 
 namespace vx::cuda::conv {
@@ -57,6 +58,13 @@ struct Plan {
     return place / 32 * 32 + place % 8 * 4 + place % 32 / 8;
   }
 };
+
+// Two or four neighbouring slots of `Plan::links`.
+template <int Count>
+__device__ __forceinline__ Pack<uint32_t, Count> read_links(const int32_t* slots) {
+  using Vector = std::conditional_t<Count == 4, uint4, uint2>;
+  return bit_cast<Pack<uint32_t, Count>>(__ldg(reinterpret_cast<const Vector*>(slots)));
+}
 
 // The keys of rows, in sorted runs.
 struct Sorted {

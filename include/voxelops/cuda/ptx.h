@@ -17,6 +17,25 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+// The same value, which now stays in its register. ptxas would compute an address again in each turn
+// of a loop to save one, but cannot see through a shuffle. The whole warp calls this.
+__device__ __forceinline__ uint32_t pinned(uint32_t value) {
+  return __shfl_sync(kAllLanes, value, threadIdx.x);
+}
+
+// `base` plus `index` times `stride` bytes, in one instruction that the compiler cannot take apart.
+template <class T, class Index>
+__device__ __forceinline__ const T* indexed(const T* base, Index index, Index stride) {
+  static_assert(sizeof(Index) == 4);
+  const T* sum;
+  if constexpr (std::is_signed_v<Index>) {
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(sum) : "r"(index), "r"(stride), "l"(base));
+  } else {
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(sum) : "r"(index), "r"(stride), "l"(base));
+  }
+  return sum;
+}
+
 // Starts to copy 16 bytes from global to shared memory, `From` and `To` bytes past these addresses.
 // Unless they are `present`, it reads nothing and writes zeros.
 template <int To, int From = 0>
@@ -44,6 +63,13 @@ __device__ __forceinline__ void await_copies() {
 #if !VX_TURING
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
+}
+
+// The place of the highest bit that is set.
+__device__ __forceinline__ int top_bit(uint32_t bits) {
+  int place;
+  asm("bfind.u32 %0, %1;" : "=r"(place) : "r"(bits));
+  return place;
 }
 
 __device__ __forceinline__ void prefetch(const void* global) {
