@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from build_tools import BUILD, cuda
 from build_tools.compile import nvcc_command, write_sources
+from codegen import FAMILIES
 from codegen.core.target import Target
 
 ARCHITECTURES = ["8.0", "9.0", "12.0"]
@@ -44,6 +45,14 @@ def compiled_kernels(command: list[str]) -> list[Kernel]:
     return found
 
 
+def unseen(families: list[str], kernels: list[Kernel]) -> list[str]:
+    """The variants that these families list, and that are not among the kernels."""
+    mangled = " ".join(kernel.name for kernel in kernels)
+    kinds = [kind for family in FAMILIES if family.name in families for kind in family.kernels]
+    names = [kind(variant).name for kind in kinds for variant in kind.variants]
+    return [name for name in names if f"{len(name)}{name}" not in mangled]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m build_tools.registers", description=__doc__)
     parser.add_argument("units", nargs="*", default=HOT_FAMILIES, help="as conv or conv/forward")
@@ -61,7 +70,7 @@ def main() -> int:
 
     jobs = list(product(sources, args.architectures))
     commands = [[*nvcc_command(nvcc, [arch], _FOLDER), str(sources[unit])] for unit, arch in jobs]
-    faults = []
+    faults, seen = [], []
     print("| Unit | Architecture | Kernels | Most registers | With local memory |")
     print("|---|---|--:|--:|--:|")
     with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))) as pool:
@@ -70,6 +79,8 @@ def main() -> int:
             most = max(kernel.registers for kernel in kernels)
             print(f"| {unit} | {arch} | {len(kernels)} | {most} | {len(bad)} |", flush=True)
             faults += [f"{arch}: {kernel}" for kernel in bad]
+            seen += kernels
+    faults += [f"{name} was not compiled" for name in unseen(args.units, seen)]
     print(*faults, sep="\n")
     return bool(faults)
 

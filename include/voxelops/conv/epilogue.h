@@ -72,20 +72,21 @@ struct Fold {
   const float *weight_steps, *input_step;
 
   VX_FN Affine<W> operator()(int64_t channel) const {
-    const auto read = [&](const void* values, DType dtype, W value) {
-      if (values) {
-        with_element(dtype, [&](auto element) {
-          value = decoded<W>(static_cast<const decltype(element)*>(values)[channel], 1);
-        });
-      }
-      return value;
+    const auto read = [&](const void* values, auto element) {
+      return decoded<W>(static_cast<const decltype(element)*>(values)[channel], 1);
     };
-    Affine<W> affine{1, read(bias, bias_dtype, 0)};
+    Affine<W> affine{1, 0};
+    if (bias) with_element(bias_dtype, [&](auto element) { affine.bias = read(bias, element); });
     if (mean) {
-      affine.scale =
-          read(norm_weight, norm_dtype, 1) / std::sqrt(read(variance, norm_dtype, 1) + eps);
-      affine.bias =
-          (affine.bias - read(mean, norm_dtype, 0)) * affine.scale + read(norm_bias, norm_dtype, 0);
+      // With no branch between the loads, a card waits for all four at once.
+      W center, spread, gain, shift;
+      with_element(norm_dtype, [&](auto element) {
+        center = read(mean, element), spread = read(variance, element);
+        gain = read(norm_weight ? norm_weight : mean, element);
+        shift = read(norm_bias ? norm_bias : mean, element);
+      });
+      affine.scale = (norm_weight ? gain : 1) / std::sqrt(spread + eps);
+      affine.bias = (affine.bias - center) * affine.scale + (norm_bias ? shift : 0);
     }
     if (weight_steps) affine.scale *= weight_steps[channel] * *input_step;
     return affine;
