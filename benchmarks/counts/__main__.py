@@ -14,6 +14,7 @@ import torch
 from benchmarks.counts import layers, ops
 from benchmarks.counts.tally import MULTIPROCESSORS
 from benchmarks.workloads import DATA
+from build_tools import cuda
 from tests import ptxsim
 
 
@@ -31,8 +32,11 @@ def main() -> int:
                 "PTXSIM_COUNTERS": file.name,
                 "PTXSIM_MULTIPROCESSORS": f"{MULTIPROCESSORS}",
             }
+            # conda-forge's Triton compiles against the driver's header, which it does not bring.
+            settings["CPATH"] = cuda.include_folder(cuda.find_nvcc() or "nvcc")
             rest = {name: value for name, value in os.environ.items() if name != "PTXSIM_WATCH"}
             return subprocess.call(sys.orig_argv, env=settings | rest)
+    torch.cuda.init()
     torch.cuda.memory.caching_allocator_enable(False)
     print(f"Counts, not timings, on {'real' if DATA else 'simulated'} scans.")
     for header, rows in ((ops.HEADER, ops.rows()), (layers.HEADER, layers.rows(args.tries))):

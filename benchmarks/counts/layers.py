@@ -1,4 +1,4 @@
-"""Submanifold layers in float16 and their gradients, with the map and what follows from it cached."""
+"""Submanifold layers in float16 and their gradients, with the map and its plan cached."""
 
 import functools
 import itertools

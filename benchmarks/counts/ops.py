@@ -23,7 +23,7 @@ HEADER = (
 def _voxelize(scan: str) -> partial[Any]:
     work = WORKLOADS[scan]
     limits = work.max_points, work.max_voxels
-    return partial(voxelops.voxelize, work.points.cuda(), work.grid, *limits, reduce="mean")
+    return partial(voxelops.voxelize, work.points.cuda(), work.grid, *limits)
 
 
 def _map(scan: str, stride: int) -> partial[Any]:
@@ -43,7 +43,7 @@ def _backbone() -> partial[Any]:
     model = backbone.second_backbone(voxelops.nn).half().cuda().eval().requires_grad_(False)
     voxels = WORKLOADS["kitti"].voxels()
     x = voxelops.SparseTensor(voxels.features.half(), voxels.coords, backbone.SHAPE, 1).to("cuda")
-    return partial(voxelops.nn.freeze(model), x)
+    return partial(voxelops.freeze(model), x)
 
 
 def _tensors(values: object) -> Iterator[Tensor]:

@@ -39,7 +39,7 @@ class Forward(Tiled):
             constexpr int kBands = {self.bands}, kAcross = {self.across}, kPieces = {self.pieces};
             constexpr int kWidth = {self.width}, kStages = {self.tile.stages};
             constexpr int kStageBytes = {self.stage_bytes}, kRounds = {self.a_rounds};
-            using Tile = gemm::Tile<ROWS + COLUMNS, kWidth>;  // the rows of A, then the columns of B
+            using Tile = gemm::Tile<ROWS + COLUMNS, kWidth>;  // A's rows, then B's columns
             __shared__ alignas(128) char stages[kStages * kStageBytes];
             const uint32_t shared = ptx::shared_address(stages);
             const Plan& plan = problem.plan;
@@ -67,13 +67,15 @@ class Forward(Tiled):
         yield """
             auto* affines = reinterpret_cast<Affine<Wide<T>>*>(stages);
             problem.finish.share(affine, affines, columns);
-            problem.finish(sums, order, channel + own_left, columns - int(own_left), affines + own_left);
+            const int own_columns = columns - int(own_left);
+            problem.finish(sums, order, channel + own_left, own_columns, affines + own_left);
         """
 
     def _copy_addresses(self) -> Iterator[str]:
         """A thread copies the same chunk of the same few lines in every step."""
         yield """
-            const unsigned chunk = threadIdx.x % kWidth, copier = threadIdx.x % (32 * kAcross) / kWidth;
+            const unsigned chunk = threadIdx.x % kWidth;
+            const unsigned copier = threadIdx.x % (32 * kAcross) / kWidth;
             const unsigned first_round = copier / 8 * kRounds, line = threadIdx.x / kWidth;
             const unsigned a_line = own * 32 + first_round * 8 + copier % 8;
             const uint32_t a_to = ptx::pinned(shared + Tile::at(a_line, chunk));
@@ -102,6 +104,7 @@ class Forward(Tiled):
     def _walk(self) -> Iterator[str]:
         """The steps of one word of offsets, whose copies run `kStages - 1` steps ahead."""
         masks = " | ".join(f"live[{b}].x | live[{b}].y" for b in range(self.bands))
+        parts = 1 if self.narrow else "problem.parts"
         yield f"""
             const uint2* live = plan.live + int64_t(word) * plan.bands + top;
             uint32_t offsets = {masks};
@@ -117,7 +120,7 @@ class Forward(Tiled):
             uint32_t pending = 0, newest;
             Pack<uint32_t, kRounds> inputs;
             const char *a_part, *b_part;
-            int bytes, turns = __popc(offsets) * {1 if self.narrow else "problem.parts"} + kStages - 1;
+            int bytes, turns = __popc(offsets) * {parts} + kStages - 1;
         """
         yield "const auto next_offset = [&] {"
         yield """

@@ -52,7 +52,8 @@ class ConvListPairs(_Pairs):
             uint2* list = pairs.lists + k * pairs.capacity;
             table.each_link(first, 1, count, k, [&](int r, uint32_t input) {
               const uint32_t output = uint32_t(first) + r;
-              if (input < table.inputs) list[place++] = {swapped ? output : input, swapped ? input : output};
+              const uint2 pair{swapped ? output : input, swapped ? input : output};
+              if (input < table.inputs) list[place++] = pair;
             });
             if (band < bands - 1) continue;
             pairs.counts[k] = place;

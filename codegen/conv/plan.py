@@ -46,7 +46,8 @@ class ConvSortRuns(Kernel):
     def _rank_offsets(self) -> Iterator[str]:
         yield """
             if (warp == 0) {
-              const int count = counts[0][lane] + counts[1][lane] + counts[2][lane] + counts[3][lane];
+              const int count =
+                  counts[0][lane] + counts[1][lane] + counts[2][lane] + counts[3][lane];
               const int distinct = count * 32 - lane;
               int commoner = 0;
               VX_UNROLL
@@ -155,7 +156,8 @@ class ConvWriteLinks(Kernel):
             const int k = word * 32 + threadIdx.x % 32;
             const int32_t* column = table.data + lesser(k, table.volume - 1);
             const auto link = [&](int32_t row) {
-              return row < 0 ? UINT32_MAX : __ldg(column + uint64_t(uint32_t(row)) * uint32_t(table.volume));
+              const uint64_t at = uint64_t(uint32_t(row)) * uint32_t(table.volume);
+              return row < 0 ? UINT32_MAX : __ldg(column + at);
             };
             uint4 links[8];
             uint32_t upper = UINT32_MAX, lower = UINT32_MAX;
@@ -171,9 +173,9 @@ class ConvWriteLinks(Kernel):
                              __ballot_sync(kAllLanes, lower < inputs)};
             if (threadIdx.x % 32 == 0) plan.live[int64_t(word) * plan.bands + band] = live;
             if (lesser(upper, lower) >= inputs) continue;
-            uint4* line = reinterpret_cast<uint4*>(plan.links) + (int64_t(band) * plan.volume + k) * 8;
+            int32_t* slots = plan.links + (int64_t(band) * plan.volume + k) * 32;
             VX_UNROLL
-            for (int i = 0; i < 8; ++i) line[i] = links[i];
+            for (int i = 0; i < 8; ++i) reinterpret_cast<uint4*>(slots)[i] = links[i];
         """
         yield "}"
 

@@ -51,7 +51,8 @@ Weight weight_of(Context& ctx, const void* weight, const Matrices& m, int size, 
   require_range("the weight's bytes for one offset", m.groups * matrix, 0, INT32_MAX);
   const char* first = static_cast<const char*>(weight) + m.origin * size;
   if (m.by_input == 1 && is_aligned(weight, m.depth * size) && !(tf32 && constant)) {
-    return {first, int32_t(m.by_offset * size), m.by_group * size, uint32_t(m.by_output * size), false};
+    return {first, int32_t(m.by_offset * size), m.by_group * size, uint32_t(m.by_output * size),
+            false};
   }
   const Ints key =
       ints(m.volume, m.groups, m.depth, m.columns, m.by_offset, m.by_input, m.by_output, tf32);
@@ -63,7 +64,8 @@ Weight weight_of(Context& ctx, const void* weight, const Matrices& m, int size, 
     const int64_t bytes = 16 * int64_t(copy.count);
     packed = copy.to = constant ? ctx.remember(weight, key, bytes) : ctx.scratch<char>(bytes);
   }
-  return {static_cast<const char*>(packed), int32_t(m.groups * matrix), matrix, uint32_t(line), true};
+  return {static_cast<const char*>(packed), int32_t(m.groups * matrix), matrix, uint32_t(line),
+          true};
 }
 
 void align(const Context& ctx, int size, const Copy& first, const Copy& second) {

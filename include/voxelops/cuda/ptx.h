@@ -17,8 +17,8 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-// The same value, which now stays in its register. ptxas would compute an address again in each turn
-// of a loop to save one, but cannot see through a shuffle. The whole warp calls this.
+// The same value, which now stays in its register. ptxas would compute an address again in each
+// turn of a loop to save one, but cannot see through a shuffle. The whole warp calls this.
 __device__ __forceinline__ uint32_t pinned(uint32_t value) {
   return __shfl_sync(kAllLanes, value, threadIdx.x);
 }

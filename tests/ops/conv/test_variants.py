@@ -123,9 +123,9 @@ def test_every_layout_has_the_cpus_integers(cuda, layout, groups, depth, columns
 
 
 def test_an_unknown_variant_is_refused(cuda):
-    with pytest.raises(ValueError, match='forward_64x16x32, .*got "fast"'):  # noqa: SIM117
-        with internals.forced_variant("gradient_16x16x64,fast"):
-            pass
+    refused = pytest.raises(RuntimeError, match=r'forward_64x16x32, .*got "fast"')
+    with refused, internals.forced_variant("gradient_16x16x64,fast"):
+        pass
 
 
 def test_tuning_keeps_the_fastest_and_other_lines(cuda, tmp_path, monkeypatch):
