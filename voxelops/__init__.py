@@ -46,8 +46,8 @@ if importlib.util.find_spec("torch"):
     from voxelops._ops.splat import points_to_volumes
     from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
     from voxelops._runtime.info import __version__, build_info
-    from voxelops._sparse import SparseTensor, cat, collate
     from voxelops.nn._inference import freeze, quantize
+    from voxelops.sparse import SparseTensor, cat, collate
 
 __all__ = [
     "HashTable",

@@ -1,20 +1,24 @@
-"""The module paths and operator schemas that files of format version 1 name.
+"""The module paths, operator schemas and tensor states in the files of earlier releases.
 
-Nothing else in the package uses these. `tests/stored/` opens such files.
+`tests/stored/` opens such files.
 """
 
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from voxelops import _kernels
-from voxelops._ops import boxes, conv, hash, maps, pool, scatter, sort, splat, voxels
+from voxelops import _kernels, sparse
+from voxelops._ops import boxes, conv, hash, lookup, maps, pool, scatter, sort, splat, voxels
 from voxelops._runtime import checks, info
 from voxelops._runtime.operators import count, library
+from voxelops.sparse.coordinates import Coordinates, Lineage, Parent
+from voxelops.sparse.grids import Frame
+from voxelops.sparse.status import Status
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -200,3 +204,83 @@ def store_last(given: Tensor, entries: Tensor, stored: Tensor) -> None:
     bits = torch.int32 if stored.itemsize == 4 else torch.int64
     fresh = scatter.gather(given.view(bits), last, check=False)
     stored.view(bits).copy_(torch.where(last >= 0, fresh, stored.view(bits)))
+
+
+class _Sites:
+    """Attributes only: `coords`, `shape` and `batch_size`."""
+
+
+class _Step(NamedTuple):
+    map: maps.KernelMap
+    before: Any
+    after: Any
+    window: Any = None
+
+
+_stored_sparse = ModuleType("voxelops._sparse")
+vars(_stored_sparse).update(vars(sparse), Sites=_Sites, Step=_Step, __name__="voxelops._sparse")
+sys.modules.update({f"voxelops._sparse{end}": _stored_sparse for end in ("", ".sites", ".joining")})
+
+
+def tensor_state(state: dict[str, Any]) -> dict[str, Any]:
+    """A tensor stored the map of each strided layer, and from version 2 on its window."""
+    status = Status(*state["padding"]) if "padding" in state else None
+    lineage, batch_size = (
+        Lineage(Frame((1,) * len(state["spatial_shape"])), status),
+        state["batch_size"],
+    )
+    for map, stored in itertools.zip_longest(state["steps"], state.get("windows", ())):
+        above = Coordinates.of(map.in_coords, map.in_shape, batch_size, lineage)
+        window = maps.Geometry(*stored) if stored else _window_of(map, above)
+        lineage = Lineage(above.frame.after(window), status, Parent(above, window))
+    sites = Coordinates.of(state["coords"], tuple(state["spatial_shape"]), batch_size, lineage)
+    return {"features": state["features"], "sites": sites.__getstate__()}
+
+
+def _window_of(map: maps.KernelMap, inputs: Coordinates) -> maps.Geometry:
+    """The first window that gives this map."""
+    rows, offsets = (map._table >= 0).nonzero().unbind(1)
+    ends = map.in_coords[map._table[rows, offsets], 1:].T, map.out_coords[rows, 1:].T
+    fine, coarse = ends[::-1] if map.transposed else ends
+    axes = []
+    for at, start, k in zip(
+        fine, coarse, torch.unravel_index(offsets, map.kernel_size), strict=True
+    ):
+        links = torch.stack([at, start, k]).unique(dim=1)
+        sizes = itertools.product(range(1, 33), repeat=2)
+        pads = (
+            (s, d, (s * links[1] + d * links[2] - links[0]).unique().tolist()) for s, d in sizes
+        )
+        axes.append(
+            [(s, max(p, default=0), d) for s, d, p in pads if len(p) < 2 and min([0, *p]) == 0]
+        )
+    kind, zeros = "transposed" if map.transposed else "regular", (0,) * len(axes)
+    for chosen in itertools.product(*axes):
+        stride, padding, dilation = zip(*chosen, strict=True)
+        window = maps.Geometry(kind, map.kernel_size, stride, padding, dilation, zeros)
+        table = lookup.map_onto(
+            inputs.cells, inputs.shape, inputs.batch_size, map.out_coords, window
+        )
+        if torch.equal(table, map._table):
+            return window
+    raise ValueError("this stored tensor has come through a stride or dilation above 32")
+
+
+def spconv_state(x: Any, state: dict[str, Any]) -> None:
+    """Each key stored a step, its window and the input's sites. mmcv's own stored index pairs."""
+
+    def sites(old: Any, like: Any) -> Coordinates:
+        made = Coordinates.of(old.coords, old.shape, old.batch_size, like)
+        made.distinct()
+        return made
+
+    coords = state["_coords" if "_coords" in state else "indices"]
+    x.__init__(state["features"], coords, state["spatial_shape"], state["batch_size"])
+    vars(x).update({name: state[name] for name in vars(x).keys() & state.keys() - {"_sites"}})
+    x.indice_dict = {}
+    for key, data in state["indice_dict"].items():
+        if hasattr(data, "window"):
+            step, window, given = data
+            inputs = sites(given, x._sites)
+            outputs = inputs if data.is_subm else sites(step.after, x._sites)
+            x.indice_dict[key] = type(data)(outputs, window, inputs)

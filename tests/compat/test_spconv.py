@@ -158,7 +158,7 @@ def test_what_clients_do_to_tensors():
     y.indices[:, 1:] *= 2
     y.spatial_shape = [2 * n for n in SHAPE]
     y = y.replace_feature(torch.cat([y.features, y.features[:5]]))
-    with pytest.raises(ValueError, match="150 rows like indices, got 155"):
+    with pytest.raises(ValueError, match=r"150 rows like .*, got 155"):
         layer(y)
     y.indices = torch.cat([y.indices, y.indices[:5] + torch.tensor([0, 0, 0, 1]).int()])
     y._features = y._features + 1

@@ -64,7 +64,9 @@ def test_inverse_layer_equals_a_transposed_convolution_at_the_old_sites(device):
     with pytest.raises(ValueError, match=r"kernel_size must be \(3, 3, 3\)"):
         nn.SparseInverseConv3d(5, 2, 2)(down)
     down.coords[:, 0] = 1 - down.coords[:, 0]
-    with pytest.raises(ValueError, match="sites of the layer it undoes"):
+    assert_close(layer(down).features, references.sample(twin(down.dense()), x.coords))
+    down.batch_size = 3
+    with pytest.raises(ValueError, match="no strided layer left to undo"):
         layer(down)
 
 

@@ -46,7 +46,7 @@ class Detector(torch.nn.Module):
         )
 
     def forward(self, points, capacity=None):
-        voxels = voxelops.voxelize(points, GRID, 3, 90, reduce="mean", pad=capacity is not None)
+        voxels = voxelops.voxelize(points, GRID, 3, 150, reduce="mean", pad=capacity is not None)
         batch = len(points) if isinstance(points, list) else 1
         x = SparseTensor(voxels.features, voxels.coords, GRID.shape, batch, capacity=capacity)
         y = self.rest(x + self.first(x))

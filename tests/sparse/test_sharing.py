@@ -26,9 +26,9 @@ def test_layers_share_maps_and_free_them_without_the_collector(maps_built):
     try:
         x = random_tensor("cpu")
         y = layers(x)
-        layers(x).features.sum().backward()
+        y.features.sum().backward()
         assert len(maps_built) == 3
-        del x, y
+        del y
         assert [ref() for ref in maps_built] == [None] * 3
     finally:
         gc.enable()

@@ -31,12 +31,11 @@ def test_a_round_trip(device, name):
     assert_close(y.features, expected.features)
 
 
-def test_other_coords_do_not_inherit_the_steps():
+def test_reordered_rows_find_the_same_way_back():
     model = unet()
     middle = model[:5](random_tensor("cpu"))
     moved = pytree.tree_map_only(torch.Tensor, lambda leaf: leaf.flip(0), middle)
-    with pytest.raises(ValueError, match="undo"):
-        model[6](moved)
+    assert_close(model[6](moved).features, model[6](middle).features)
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def test_no_plan_crosses_the_edge_of_a_capture(convolve):
 
 
 def test_layers_share_maps_within_a_stream():
-    x, layer = random_tensor("cpu"), nn.SubMConv3d(4, 3, 3).double()
+    x, layer = random_tensor("cpu"), nn.SubMConv3d(4, 4, 3).double()
+    x = layer(x)
     for stream, made in [(1, 1), (1, 0), (2, 1)]:
         with internals.pretend_scope(stream), internals.maps_built() as built:
             layer(x)

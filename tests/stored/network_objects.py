@@ -53,7 +53,9 @@ def _values(x):
     if isinstance(x, spconv.SparseConvTensor):
         return [x.features.detach(), x.indices]
     if x.overflow:
-        return [x.coords, x.dense().detach()]
+        # Its own `dense()` is NaN, so this reads the rows that were kept.
+        kept = vx.SparseTensor(x.features, x.coords, x.spatial_shape, x.batch_size, capacity=1)
+        return [x.coords, kept.dense().detach()]
     return [x.coords, x.trimmed().features.detach(), x.dense().detach()]
 
 

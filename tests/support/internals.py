@@ -12,10 +12,10 @@ from voxelops import _check, _tune
 from voxelops._ops import stacked as stacked
 from voxelops._ops.scatter import checked_index as checked_index
 from voxelops._runtime import cache, extensions, native
-from voxelops._sparse import sites
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
 from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
+from voxelops.sparse import coordinates
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 
@@ -47,20 +47,20 @@ def scratch_sizes():
 @contextmanager
 def maps_built():
     """Yields a list of weak references to the kernel maps that layers then build."""
-    built, build = [], sites.build_map
+    built, build = [], coordinates.build_map
 
     def spy(*args):
         result = build(*args)
         built.append(weakref.ref(result[0]))
         return result
 
-    with mock.patch.object(sites, "build_map", spy):
+    with mock.patch.object(coordinates, "build_map", spy):
         yield built
 
 
 def weak_sites(x):
     """A weak reference to what holds a sparse tensor's cached maps."""
-    return weakref.ref(x._current_sites())
+    return weakref.ref(x.sites)
 
 
 def exported_names(device_type):

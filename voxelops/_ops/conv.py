@@ -21,11 +21,6 @@ def sparse_conv(
     `weight` has torch's layout: [Cout, Cin / groups, *kernel], or [Cin, Cout / groups, *kernel]
     with a transposed or inverse map.
     """
-    if channels := _usual_channels(features, weight, map, bias, groups):
-        tf32 = allows_tf32(features)
-        return _kernels.sparse_conv(
-            features, weight, bias, map._table, channels, "oik", 1, map._mirrored, False, tf32
-        )
     features = checked_features(features, map)
     weight = checks.tensor("weight", weight, checks.FLOATS)
     groups, shape = checks.integer("groups", groups, 1), [*weight.shape]
@@ -41,25 +36,23 @@ def sparse_conv(
     return convolve(features, weight, bias, map, "oik", second, first, groups)
 
 
-def _usual_channels(features: Any, weight: Any, map: Any, bias: Any, groups: Any) -> int:
-    """The output channels if nothing needs converting and the kernel checks all else, or 0.
+def _is_usual(features: Any, weight: Any, bias: Any, map: Any, in_channels: int) -> bool:
+    """Whether nothing needs converting, and the kernel checks all else.
 
     The full checks take as long as a small convolution.
     """
-    if (
-        torch.compiler.is_compiling()
-        or torch_private.is_any_autocast_enabled()
-        or not (type(map) is KernelMap and map._version is None and not map.transposed)
-        or not (type(features) is Tensor and type(weight) is Parameter and type(groups) is int)
-        or not (bias is None or type(bias) is Parameter)
-        or features.is_meta
-        or features.dtype is not weight.dtype
-        or not (features.layout is weight.layout is torch.strided)
-    ):
-        return 0
-    shape = [*weight.shape]
-    fits = groups == 1 and shape[2:] == [*map.kernel_size]
-    return shape[0] if fits and features.shape == (map._inputs, shape[1]) else 0
+    return (
+        not (torch.compiler.is_compiling() or torch_private.is_any_autocast_enabled())
+        and type(map) is KernelMap
+        and map._version is None
+        and type(features) is Tensor
+        and type(weight) is Parameter
+        and (bias is None or type(bias) is Parameter)
+        and not features.is_meta
+        and features.dtype is weight.dtype
+        and features.layout is weight.layout is torch.strided
+        and features.shape == (map._inputs, in_channels)
+    )
 
 
 def convolve(
@@ -72,10 +65,11 @@ def convolve(
     out_channels: int,
     groups: int,
 ) -> Tensor:
-    """`sparse_conv` on checked features, with a weight in one of the layouts of `codegen/conv`."""
-    features, weight, bias, groups = operands(
-        features, weight, bias, in_channels, out_channels, groups
-    )
+    """`sparse_conv` with a weight in any of the layouts of `codegen/conv`."""
+    if groups != 1 or not _is_usual(features, weight, bias, map, in_channels):
+        features, weight, bias, groups = operands(
+            checked_features(features, map), weight, bias, in_channels, out_channels, groups
+        )
     table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features)
     return _kernels.sparse_conv(
         features, weight, bias, table, out_channels, layout, groups, mirrored, False, tf32

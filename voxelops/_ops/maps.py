@@ -50,6 +50,19 @@ class Geometry(NamedTuple):
             )
         return tuple(sizes)
 
+    def spans(self) -> list[int]:
+        """How many cells the kernel reaches over."""
+        return [d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True)]
+
+    def centered(self) -> "Geometry":
+        """A submanifold window as a regular one."""
+        return Geometry("regular", *self[1:3], tuple(n // 2 for n in self.spans()), *self[4:])
+
+    def opposite(self) -> "Geometry":
+        """The window whose links are the same, and lead the other way."""
+        kind = "transposed" if self.kind == "regular" else "regular"
+        return Geometry(kind, *self[1:5], (0,) * len(self.stride))
+
     def ceiled(self, ceil_mode: bool = True) -> "Geometry":
         if not ceil_mode or self.kind != "regular":
             return self
@@ -251,13 +264,14 @@ def build_map(
     window: Geometry,
     check: bool,
     capacity: int | None = None,
+    out_shape: tuple[int, ...] | None = None,
 ) -> tuple[KernelMap, Tensor]:
     """`kernel_map` on checked arguments, and its report. The map keeps `coords` itself.
 
     With a `capacity` the sites are padded, and the report holds what would have been raised.
     """
     kind, kernel, stride, padding, dilation, _ = window
-    out_shape = window.out_shape(shape)
+    out_shape = window.out_shape(shape) if out_shape is None else out_shape
     mirrored, transposed = kind == "submanifold", kind == "transposed"
     sites = out_coords = coords.int()
     if mirrored:
@@ -304,10 +318,15 @@ def is_validated(coords: Tensor, shape: Sequence[int], batch_size: int) -> bool:
     return known is not None and all(a <= b for a, b in zip(known, bounds, strict=False))
 
 
-def checked_coords(coords: Tensor, ndim: int, name: str = "coords") -> Tensor:
+def checked_coords(coords: Tensor, ndim: int | None, name: str = "coords") -> Tensor:
     coords = checks.tensor(name, coords, checks.INTEGERS, "N, 1 + D")
     checks.rows(name, coords.shape[0])
-    if coords.shape[1] != 1 + ndim:
+    if ndim is None:
+        if not 2 <= coords.shape[1] <= 5:
+            raise ValueError(
+                f"{name} must have a batch index and 1 to 4 axes, got {coords.shape[1]} columns"
+            )
+    elif coords.shape[1] != 1 + ndim:
         raise ValueError(
             f"{name} must have {1 + ndim} columns, a batch index and one for each axis of the "
             f"spatial shape, got {coords.shape[1]}"

@@ -194,7 +194,8 @@ def voxelize(
     finite are dropped. The features are differentiable.
 
     `offsets` [B + 1] cuts one tensor into B clouds. With `pad`, nothing syncs: there are
-    always B × `max_voxels` rows, and the unused ones come last, with coordinates of -1.
+    always B × `max_voxels` rows, and the unused ones come last, with coordinates of -1. If
+    voxels did not fit, a sparse tensor that is made of those very `coords` reports an `overflow`.
     """
     _check_grid(grid)
     joined, offsets = _ragged(points, offsets)
@@ -219,7 +220,12 @@ def voxelize(
         joined.requires_grad,
         bool(pad),
     )
-    if not pad:
+    if pad:
+        lost = (voxel_coords(joined, grid, offsets=offsets)[:, 0] >= 0) & (point_voxel < 0)
+        report = torch.nn.functional.pad(lost.any().int()[None], (2, 0)) - 1
+        coords = coords.detach()  # torch.compile sets no attribute on an operator's own result
+        coords._overflow_report = report  # type: ignore[attr-defined]
+    else:
         mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
         features = features.squeeze(1)
@@ -228,6 +234,14 @@ def voxelize(
     if features.dtype != joined.dtype:
         features = features.to(joined.dtype)
     return Voxels(features, coords, counts, point_voxel)
+
+
+def overflow_report(coords: Tensor) -> Tensor | None:
+    """For the `coords` of a padded `voxelize`: a map's report, which needs 0 rows on overflow.
+
+    It rides on the tensor, since callers hand that to a sparse tensor and nothing else.
+    """
+    return getattr(coords, "_overflow_report", None)
 
 
 def voxel_coords(

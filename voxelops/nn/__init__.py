@@ -1,7 +1,7 @@
 """Layers. Those on the same sites share kernel maps by themselves."""
 
 from voxelops._runtime.names import public as _public
-from voxelops.nn._base import Residual, SparseModule, SparseSequential, ToDense
+from voxelops.nn._base import Residual, SparseSequential, ToDense
 from voxelops.nn._norm import SparseGroupNorm, SparseInstanceNorm
 from voxelops.nn._pool import SparseGlobalAvgPool, SparseGlobalMaxPool, SparseUpsample
 from voxelops.nn._ranks import (
@@ -32,6 +32,7 @@ from voxelops.nn._ranks import (
 )
 from voxelops.nn._scatter import DynamicScatter
 from voxelops.nn._voxelize import Voxelize
+from voxelops.sparse import SparseModule
 
 __all__ = [
     "DynamicScatter",

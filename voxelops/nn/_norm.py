@@ -7,8 +7,8 @@ from torch import Tensor
 
 from voxelops._ops.scatter import gather, scatter
 from voxelops._runtime import checks
-from voxelops._sparse import SparseTensor
-from voxelops.nn._base import SparseModule, checked_input
+from voxelops.nn._window import input_sites
+from voxelops.sparse import SparseModule, SparseTensor
 
 
 def group_norm(
@@ -48,11 +48,11 @@ class SparseGroupNorm(torch.nn.GroupNorm, SparseModule):
     """`torch.nn.GroupNorm`, with its arguments and weights, over each batch element's sites."""
 
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        sites = checked_input(input, self)._current_sites()
-        rows = input.features, sites.valid_coords()[:, 0], sites.batch_size
+        sites = input_sites(self, input)
+        rows = input._features, sites.batch(), sites.batch_size
         sizes = self.num_groups, self.num_channels
         out = group_norm(*rows, *sizes, self.weight, self.bias, self.eps)
-        return input._moved(out, sites, input._steps)
+        return input._at(out, sites)
 
 
 class SparseInstanceNorm(SparseGroupNorm):

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry
 from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
-from voxelops._ops.scatter import scatter
+from voxelops._ops.scatter import gather, scatter
 from voxelops._runtime import checks
-from voxelops._sparse import SparseTensor
-from voxelops.nn._base import SparseModule, checked_input, slide
+from voxelops.nn._window import given_sites, input_sites, output, slide
+from voxelops.sparse import Coordinates, SparseModule, SparseTensor, grids
+from voxelops.sparse.coordinates import Parent
+from voxelops.sparse.status import nan_after_fault
+from voxelops.sparse.tensor import checked_rows
 
 
 class _Pool(SparseModule):
@@ -38,8 +42,8 @@ class _Pool(SparseModule):
     def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
         """With `sites`, the outputs are that tensor's sites, in its order."""
         sizes = self.kernel_size, self.stride, self.padding, self.dilation, (0,) * self.ndim
-        x = checked_input(x, self, self.ndim)
-        return slide(self, x, Geometry("regular", *sizes).ceiled(self.ceil_mode), self._pool, sites)
+        window = Geometry("regular", *sizes).ceiled(self.ceil_mode)
+        return slide(self, x, input_sites(self, x, self.ndim), window, self._pool, sites)
 
     def extra_repr(self) -> str:
         return (
@@ -78,23 +82,52 @@ class SparseUpsample(SparseModule):
 
     def forward(self, x: SparseTensor, sites: SparseTensor | None = None) -> SparseTensor:
         """With `sites`, the outputs are that tensor's sites, in its order."""
-        ndim = len(checked_input(x, self).spatial_shape)
-        factors = checks.integers("scale_factor", self.scale_factor, ndim, 1)
-        return slide(
-            self, x, geometry(ndim, "transposed", factors, factors), sparse_avg_pool, sites
-        )
+        inputs = input_sites(self, x)
+        factors = checks.integers("scale_factor", self.scale_factor, len(inputs.shape), 1)
+        window = geometry(len(factors), "transposed", factors, factors)
+        # A kernel map would have an entry for each output and each offset, all but one of them -1.
+        if sites is None:
+            outputs, rows = _covered(inputs, window)
+        else:
+            outputs = given_sites(inputs, window, sites)
+            outputs.valid_cells()
+            fine = outputs.rows()
+            rows = inputs.find(fine // grids.vector(fine, [1, *factors]))
+        features = gather(checked_rows(x._features, inputs.cells), rows, check=False)
+        result: SparseTensor = output(self, x, features, outputs)
+        return result
 
     def extra_repr(self) -> str:
         return f"scale_factor={self.scale_factor}"
+
+
+def _covered(inputs: Coordinates, window: Geometry) -> tuple[Coordinates, Tensor]:
+    """The sorted sites that the inputs cover on the finer grid, and each one's input."""
+    cells, factors = inputs.valid_cells(), window.stride
+    steps = [torch.arange(n, dtype=torch.int32, device=cells.device) for n in (1, *factors)]
+    offsets = torch.stack(torch.meshgrid(steps, indexing="ij"), -1).flatten(0, -2)
+    origin, shape = inputs.box_after(window)
+    # Padding keeps its batch index of -1, and so reaches no output.
+    fine = (cells[:, None] * grids.vector(cells, [1, *factors]) + offsets).flatten(0, 1)
+    unsorted = inputs.replace(
+        cells=fine,
+        shape=shape,
+        origin=origin,
+        frame=inputs.frame.after(window),
+        parent=Parent(inputs, window) if max(factors) > 1 else inputs.parent,
+        checked=True,
+    )
+    map, outputs = unsorted.slide(geometry(len(shape), "regular", 1))
+    return outputs.replace(cells=outputs.cells), map._table[:, 0] // offsets.shape[0]
 
 
 class _GlobalPool(SparseModule):
     _reduce: ClassVar[str]
 
     def forward(self, x: SparseTensor) -> Tensor:
-        sites = checked_input(x, self)._current_sites()
-        batch = sites.valid_coords()[:, 0]
-        return scatter(x.features, batch, sites.batch_size, self._reduce, check=False)
+        sites = input_sites(self, x)
+        pooled = scatter(x._features, sites.batch(), sites.batch_size, self._reduce, check=False)
+        return nan_after_fault(pooled, sites.status)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, TensorField
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
+from voxelops.sparse import OnChild
 
 
 def _joined(tensors: Sequence[Any], join: Callable[[list[Tensor]], Tensor]) -> Any:
@@ -66,15 +67,14 @@ def to_sparse_all(dense_tensor: Tensor, coordinates: Tensor | None = None) -> Sp
     return SparseTensor(features, cells, device=dense_tensor.device)
 
 
-class MinkowskiLinear(MinkowskiModuleBase):
+class MinkowskiLinear(OnChild, MinkowskiModuleBase):
     """`torch.nn.Linear` on the features, kept as `linear`."""
+
+    child_name = "linear"
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
         self.linear = torch.nn.Linear(in_features, out_features, bias)
-
-    def forward(self, input: Any) -> Any:
-        return checked_rows(input, Rows)._like(self.linear(input.F))
 
 
 class MinkowskiToFeature(MinkowskiModuleBase):

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
-from voxelops.compat._core import Sizes, sparse_sum_pool
-from voxelops.compat._lattice import Kernel
+from voxelops._ops.maps import Geometry, Sizes
+from voxelops._ops.pool import sparse_sum_pool
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import (
@@ -15,6 +15,7 @@ from voxelops.compat.MinkowskiEngine._window import (
     Targets,
     WindowLayer,
 )
+from voxelops.sparse.status import nan_after_fault
 
 
 class _Pooling(WindowLayer):
@@ -29,12 +30,12 @@ class _Pooling(WindowLayer):
         super().__init__()
         self._configure((kernel_size, stride, dilation), kernel_generator, False, dimension)
 
-    def _kernel(self) -> Kernel:
+    def _window(self) -> Geometry:
         """A window as large as its stride takes the stride's cell, even if it has a centre."""
-        kernel = super()._kernel()
-        if self.kernel_generator.kernel_size != self.kernel_generator.kernel_stride:
-            return kernel
-        return Kernel(kernel.size, (0,) * self.dimension, (1,) * self.dimension)
+        window = super()._window()
+        if window.kernel_size != window.stride:
+            return window
+        return window._replace(padding=(0,) * self.dimension, dilation=(1,) * self.dimension)
 
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_sum_pool(features, map)
@@ -91,7 +92,10 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
     def forward(self, input: Rows) -> SparseTensor:
         manager = checked_rows(input, Rows)._manager
         key = manager.origin()
-        features = scatter(input.F, input._batch(), manager.size(key), self._reduce, check=False)
+        features = scatter(
+            input.F, input.batch_indices(), manager.size(key), self._reduce, check=False
+        )
+        features = nan_after_fault(features, input.status)
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
 

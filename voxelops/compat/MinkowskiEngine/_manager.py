@@ -3,22 +3,20 @@
 import enum
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import Sites, checks, public, untraced
-from voxelops.compat._lattice import (
-    Ints,
-    Lattice,
-    Merged,
-    batch_size_of,
-    flip_axes,
-    is_exporting,
-    require,
-)
+from voxelops._ops.maps import Geometry, geometry
+from voxelops._runtime import checks
+from voxelops._runtime.names import public
+from voxelops._runtime.operators import untraced
+from voxelops.sparse import Coordinates, grids
+from voxelops.sparse.grids import Frame, Ints
+from voxelops.sparse.scaled import flip_axes, from_scaled, scaled_rows
+from voxelops.sparse.status import Status
 
 T = TypeVar("T")
 named = public("voxelops.compat.MinkowskiEngine")
@@ -74,7 +72,7 @@ class CoordinateMapKey:
 class CoordinateManager:
     """The sites of a network's tensors, and the kernel maps between them.
 
-    Its lattices have their axes reversed, since MinkowskiEngine's kernels run along x first.
+    Its sites have their axes reversed, since MinkowskiEngine's kernels run along x first.
     What stores a key is `untraced`: torch.compile would hash the key before setting its fields.
     """
 
@@ -87,17 +85,18 @@ class CoordinateManager:
         minkowski_algorithm: MinkowskiAlgorithm | None = None,
     ) -> None:
         self.D = checks.integer("D", D, 1, 4)
-        self._lattices: dict[CoordinateMapKey, Lattice] = {}
-        self._coordinates: dict[CoordinateMapKey, Tensor] = {}
+        self._levels: dict[CoordinateMapKey, Coordinates] = {}
         self._fields: dict[CoordinateMapKey, Tensor] = {}
+        # With a capacity, the layers on all of this manager's tensors draw on one status.
+        self._status: Status | None = None
+        self._given_batch_size: int | None = None
 
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: int | Sequence[int] = 1, string_id: str = ""
     ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
         """A key for the distinct rows, the first row of each, and each row's place among them."""
-        key, merged = self._insert(coordinates, tensor_stride, string_id)
-        rows = torch.arange(coordinates.shape[0], device=coordinates.device)
-        return key, (rows, rows.clone()) if merged is None else (merged.first, merged.inverse)
+        key, given = self._insert(coordinates, tensor_stride, string_id)
+        return key, first_and_inverse(given)
 
     @untraced
     def insert_field(
@@ -105,7 +104,7 @@ class CoordinateManager:
     ) -> CoordinateMapKey:
         stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
         key = _unused(self._fields, stride, string_id)
-        self._fields[key] = self._checked(coordinates)
+        self._fields[key] = self._checked(coordinates).clone()
         return key
 
     @untraced
@@ -113,32 +112,32 @@ class CoordinateManager:
         self, coordinate_map_key: CoordinateMapKey, stride: int | Sequence[int], string_id: str = ""
     ) -> CoordinateMapKey:
         """The sites rounded down to a coarser stride. Those that have that key already serve."""
-        lattice = self._lattice(coordinate_map_key)
+        self._sites(coordinate_map_key)
         factor = checks.integers("stride", stride, self.D, 1)
         steps, name = coordinate_map_key.get_key()
         key = CoordinateMapKey(
             [a * b for a, b in zip(steps, factor, strict=True)], string_id or name
         )
-        if key not in self._lattices:
-            self._lattices[key] = lattice.coarser(factor[::-1])
+        if key not in self._levels:
+            window = geometry(self.D, "regular", factor[::-1], factor[::-1])
+            self._levels[key] = self._slide(coordinate_map_key, window)
         return key
 
     @untraced
     def origin(self) -> CoordinateMapKey:
         """The key of a global pooling's result: one site for each batch index."""
-        key, count = CoordinateMapKey([0] * self.D), self._batch_size()
-        if key not in self._lattices or is_exporting() or self.size(key) != count:
-            known = [*(lattice.sites.coords for lattice in self._lattices.values())]
-            device = [*known, *self._fields.values()][0].device
-            batch = torch.arange(count, dtype=torch.int32, device=device)
+        zeros, count = (0,) * self.D, self._batch_size()
+        key = CoordinateMapKey(zeros)
+        if key not in self._levels or torch.compiler.is_compiling() or self.size(key) != count:
+            known = [*(sites.cells for sites in self._levels.values()), *self._fields.values()]
+            batch = torch.arange(count, dtype=torch.int32, device=known[0].device)
             cells = torch.nn.functional.pad(batch[:, None], (0, self.D))
-            zeros = (0,) * self.D
-            self._lattices[key] = Lattice(Sites(cells, (1,) * self.D, count, True), zeros, zeros)
-            self._coordinates.pop(key, None)
+            box = (1,) * self.D, count, zeros
+            self._levels[key] = Coordinates(cells, *box, Frame(zeros), self._status, checked=True)
         return key
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
-        return self._lattice(coordinate_map_key).count
+        return self._sites(coordinate_map_key).cells.shape[0]
 
     def number_of_unique_batch_indices(self) -> int:
         return self._batch_size()
@@ -148,34 +147,49 @@ class CoordinateManager:
         key = coords_key_or_tensor_strides
         if not isinstance(key, CoordinateMapKey):
             key = CoordinateMapKey(checks.integers("tensor_stride", key, self.D))
-        if key not in self._coordinates:
-            self._coordinates[key] = flip_axes(self._lattice(key).coords())
-        return self._coordinates[key]
+        return flip_axes(scaled_rows(self._sites(key)))
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: CoordinateMapKey) -> Tensor:
-        return _found(self._fields, coords_key_or_tensor_strides)
+        return _found(self._fields, coords_key_or_tensor_strides).clone()
 
-    def _lattice(self, key: CoordinateMapKey) -> Lattice:
-        return _found(self._lattices, key)
+    def _sites(self, key: CoordinateMapKey) -> Coordinates:
+        return _found(self._levels, key)
+
+    def _slide(self, key: CoordinateMapKey, window: Geometry) -> Coordinates:
+        """The sites that the window reaches."""
+        outputs = self._sites(key).replace(status=self._status).slide(window)[1]
+        self._status, outputs.parent = outputs.status, None
+        return outputs
 
     @untraced
-    def _add(self, lattice: Lattice, string_id: str = "") -> CoordinateMapKey:
-        key = _unused(self._lattices, lattice.stride[::-1], string_id)
-        self._lattices[key] = lattice
+    def _add(self, sites: Coordinates, string_id: str = "") -> CoordinateMapKey:
+        key = _unused(self._levels, sites.frame.stride[::-1], string_id)
+        self._levels[key], sites.owns_maps = sites, True
         return key
 
     @untraced
     def _insert(
         self, coordinates: Tensor, tensor_stride: int | Sequence[int], string_id: str = ""
-    ) -> tuple[CoordinateMapKey, Merged | None]:
+    ) -> tuple[CoordinateMapKey, Coordinates]:
+        """The key of the distinct sites, and the rows as they were given."""
         stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
         coordinates = self._checked(coordinates).detach()
         if coordinates.is_floating_point():
-            require(coordinates.isfinite(), "coordinates must be finite, got NaN or infinity")
+            message = "coordinates must be finite, got NaN or infinity"
+            grids.require(coordinates.isfinite(), message, self._status is not None)
             coordinates = coordinates.double().floor().clamp(-(2**32), 2**32)
         whole = coordinates if coordinates.dtype == torch.int32 else coordinates.long()
-        lattice, merged = Lattice.of(flip_axes(whole), stride[::-1])
-        return self._add(lattice, string_id), merged
+        given = from_scaled(flip_axes(whole), stride[::-1], self._given_batch_size, self._status)
+        return self._add(given.distinct(), string_id), given
+
+    def _changed(self, change: Callable[[Coordinates], Coordinates]) -> "CoordinateManager":
+        """A copy with the same keys, whose sites have all undergone a change."""
+        twin = CoordinateManager(self.D)
+        twin._fields, twin._given_batch_size = dict(self._fields), self._given_batch_size
+        for key, sites in self._levels.items():
+            twin._levels[key] = changed = change(sites.replace(status=self._status))
+            twin._status, changed.owns_maps = changed.status, True
+        return twin
 
     def _checked(self, coordinates: Tensor) -> Tensor:
         coordinates = checks.tensor("coordinates", coordinates, checks.MOVABLE, "N, 1 + D")
@@ -187,24 +201,37 @@ class CoordinateManager:
         return coordinates
 
     def _batch_size(self) -> int:
-        sizes = [lattice.sites.batch_size for lattice in self._lattices.values()]
-        sizes += [batch_size_of(field[:, 0]) for field in self._fields.values()]
+        if self._given_batch_size is not None:
+            return self._given_batch_size
+        sizes = [sites.batch_size for sites in self._levels.values()]
+        sizes += [grids.batch_size_of(field[:, 0]) for field in self._fields.values()]
         size: int = functools.reduce(torch.sym_max, sizes, 0)
         return size
 
     def __getstate__(self) -> dict[str, Any]:
         """The coordinates, without the kernel maps."""
-        sites = {key: self.get_coordinates(key) for key in self._lattices}
-        return {"D": self.D, "sites": sites, "fields": self._fields}
+        sites = {key: self.get_coordinates(key) for key in self._levels}
+        padding = self._status and tuple(self._status), self._given_batch_size
+        return {"D": self.D, "sites": sites, "fields": self._fields, "padding": padding}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         CoordinateManager.__init__(self, state["D"])
         self._fields = state["fields"]
+        status, self._given_batch_size = state.get("padding", (None, None))
+        self._status = status and Status(*status)
         for key, coordinates in state["sites"].items():
             if any(key.get_tensor_stride()):
                 self._insert(coordinates, *key.get_key())
             else:
                 self.origin()
+
+
+def first_and_inverse(given: Coordinates) -> tuple[Tensor, Tensor]:
+    """Each site's first row, and each row's site."""
+    if given.merged is not None:
+        return given.merged.first, given.merged.inverse
+    rows = torch.arange(given.cells.shape[0], device=given.cells.device)
+    return rows, rows.clone()
 
 
 def _unused(taken: dict[CoordinateMapKey, Any], stride: Ints, name: str) -> CoordinateMapKey:

@@ -4,20 +4,21 @@ from typing import Any
 
 import torch
 
-from voxelops.compat._core import checks, group_norm
-from voxelops.compat._lattice import normalisable
+from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import named
-from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
+from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
+from voxelops.nn._norm import group_norm
+from voxelops.sparse import OnChild
 
 
 @named
-class MinkowskiBatchNorm(MinkowskiModuleBase):
+class MinkowskiBatchNorm(OnChild, MinkowskiModuleBase):
     """`torch.nn.BatchNorm1d` on the features, kept as `bn`."""
 
     bn: Any
-    _only_runs = "bn"
+    child_name = "bn"
 
     def __init__(
         self,
@@ -29,9 +30,6 @@ class MinkowskiBatchNorm(MinkowskiModuleBase):
     ) -> None:
         super().__init__()
         self.bn = torch.nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
-
-    def forward(self, input: Any) -> Any:
-        return checked_rows(input, Rows)._like(self.bn(normalisable(self, input.F)))
 
 
 @named
@@ -79,6 +77,6 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         torch.nn.init.zeros_(self.bias)
 
     def forward(self, input: SparseTensor) -> SparseTensor:
-        batch_size = checked_rows(input, SparseTensor)._lattice.sites.batch_size
-        rows, sizes = (input.F, input._batch(), batch_size), (self.num_features,) * 2
+        batch_size = checked_rows(input, SparseTensor)._sites.batch_size
+        rows, sizes = (input.F, input.batch_indices(), batch_size), (self.num_features,) * 2
         return input._like(group_norm(*rows, *sizes, self.weight, self.bias, 1e-8))

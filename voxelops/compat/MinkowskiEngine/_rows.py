@@ -3,21 +3,22 @@
 import builtins
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from voxelops import gather, scatter
-from voxelops.compat._core import checks
-from voxelops.compat._lattice import Merged, require
+from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
     named,
     new_manager,
 )
+from voxelops.sparse import SparseFeatures, grids
+from voxelops.sparse.coordinates import Merged
+from voxelops.sparse.status import Status, initial_status
 
 Self = TypeVar("Self", bound="Rows")
 Combine = Callable[[Any, Any], Any]
@@ -35,7 +36,12 @@ class SparseTensorQuantizationMode(enum.Enum):
     SPLAT_LINEAR_INTERPOLATION = 5
 
 
-_REDUCTIONS = {"UNWEIGHTED_AVERAGE": "mean", "UNWEIGHTED_SUM": "sum", "MAX_POOL": "max"}
+_REDUCTIONS = {
+    "RANDOM_SUBSAMPLE": "first",
+    "UNWEIGHTED_AVERAGE": "mean",
+    "UNWEIGHTED_SUM": "sum",
+    "MAX_POOL": "max",
+}
 
 
 def quantized(
@@ -43,21 +49,19 @@ def quantized(
 ) -> Tensor:
     if merged is None:
         return features
-    first, inverse = merged
-    if mode.name in _REDUCTIONS:
-        return scatter(features, inverse, first.shape[0], _REDUCTIONS[mode.name], check=False)
-    if mode is not SparseTensorQuantizationMode.RANDOM_SUBSAMPLE:
-        require(
-            inverse == torch.arange(inverse.shape[0], device=inverse.device),
-            f"quantization_mode must be able to merge duplicates, got {mode.name}",
-        )
-    return gather(features, first, check=False)
+    if mode.name not in _REDUCTIONS:
+        sites, _, inverse = merged
+        kept = (inverse == torch.arange(inverse.shape[0], device=inverse.device)) | (inverse < 0)
+        message = f"quantization_mode must be able to merge duplicates, got {mode.name}"
+        grids.require(kept, message, sites.status is not None)
+    return merged.reduced(features, _REDUCTIONS.get(mode.name, "first"))
 
 
-class Rows:
-    _F: Tensor
+class Rows(SparseFeatures):
+    feature_names = ("F", "features")
     _key: CoordinateMapKey
     _manager: CoordinateManager
+    _C: Tensor | None = None
     quantization_mode: SparseTensorQuantizationMode
 
     def _set(
@@ -68,9 +72,11 @@ class Rows:
         manager: CoordinateManager | None,
         mode: SparseTensorQuantizationMode,
         device: Any,
+        capacity: int | Sequence[int] | None,
+        batch_size: int | None,
     ) -> Tensor | None:
         """Takes what both constructors take, and returns the coordinates to insert, if any."""
-        self._F = checks.tensor("features", features, None, "N, C").to(device)
+        self._features = checks.tensor("features", features, None, "N, C").to(device)
         self.quantization_mode = SparseTensorQuantizationMode(mode)
         if not isinstance(manager, CoordinateManager | None):
             raise TypeError(
@@ -82,34 +88,57 @@ class Rows:
         if coordinates is None or key is not None:
             raise ValueError("give either coordinates, or a key with its coordinate_manager")
         coordinates = checks.tensor("coordinates", coordinates, None, "N, 1 + D").to(device)
-        checks.same_rows("features", self._F, coordinates.shape[0], "coordinates")
-        checks.same_device(features=self._F, coordinates=coordinates)
-        self._manager = manager or new_manager(coordinates.shape[1] - 1)
+        checks.same_rows("features", self._features, coordinates.shape[0], "coordinates")
+        checks.same_device(features=self._features, coordinates=coordinates)
+        if capacity is None and batch_size is None:
+            self._manager = manager or new_manager(coordinates.shape[1] - 1)
+            return coordinates
+        if manager is not None or batch_size is None:
+            raise ValueError(
+                "a capacity needs a batch_size, and neither takes a coordinate_manager"
+            )
+        self._manager = CoordinateManager(coordinates.shape[1] - 1)
+        self._manager._given_batch_size = checks.integer("batch_size", batch_size)
+        self._manager._status = initial_status(capacity, coordinates)
         return coordinates
 
     def _like(self: Self, features: Tensor, key: CoordinateMapKey | None = None) -> Self:
         """A layer's result."""
         out = object.__new__(type(self))
-        out._F, out._key, out._manager = features, key or self._key, self._manager
+        out._features, out._key, out._manager = features, key or self._key, self._manager
         out.quantization_mode = self.quantization_mode
         return out
 
+    def with_features(self: Self, features: Tensor) -> Self:
+        return self._like(features)
+
     @property
-    def coordinates(self) -> Tensor:
+    def status(self) -> Status | None:
+        return self._manager._status
+
+    def _stored_coordinates(self) -> Tensor:
         raise NotImplementedError
 
-    def _batch(self) -> Tensor:
-        return self.coordinates[:, 0].long()
+    @property
+    def coordinates(self) -> Tensor:
+        """This tensor's own copy."""
+        if self._C is None:
+            self._C = self._stored_coordinates()
+        return self._C
+
+    C = coordinates
 
     @property
-    def C(self) -> Tensor:
-        return self.coordinates
+    def _F(self) -> Tensor:
+        return self._features
+
+    @_F.setter
+    def _F(self, features: Tensor) -> None:
+        self._features = features
 
     @property
     def F(self) -> Tensor:
-        return self._F
-
-    features = F
+        return self._features
 
     @property
     def coordinate_manager(self) -> CoordinateManager:
@@ -132,8 +161,9 @@ class Rows:
     @property
     def decomposition_permutations(self) -> list[Tensor]:
         """The rows of each batch element, ascending."""
-        batch, count = self._batch().long(), self._manager._batch_size()
-        return list(batch.argsort(stable=True).split(batch.bincount(minlength=count).tolist()))
+        batch, count = self.batch_indices().long() + 1, self._manager._batch_size() + 1
+        parts = batch.argsort(stable=True).split(batch.bincount(minlength=count).tolist())
+        return list(parts[1:])  # without the padding
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -141,7 +171,7 @@ class Rows:
 
     @property
     def decomposed_features(self) -> list[Tensor]:
-        return [self._F[rows] for rows in self.decomposition_permutations]
+        return [self._features[rows] for rows in self.decomposition_permutations]
 
     @property
     def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
@@ -151,52 +181,52 @@ class Rows:
         return self.C[self.decomposition_permutations[batch_index], 1:]
 
     def features_at(self, batch_index: int) -> Tensor:
-        return self._F[self.decomposition_permutations[batch_index]]
+        return self._features[self.decomposition_permutations[batch_index]]
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
         return self.coordinates_at(batch_index), self.features_at(batch_index)
 
     @property
     def shape(self) -> torch.Size:
-        return self._F.shape
+        return self._features.shape
 
     @property
     def device(self) -> torch.device:
-        return self._F.device
+        return self._features.device
 
     @property
     def dtype(self) -> torch.dtype:
-        return self._F.dtype
+        return self._features.dtype
 
     @property
     def requires_grad(self) -> bool:
-        return self._F.requires_grad
+        return self._features.requires_grad
 
     def requires_grad_(self, requires_grad: bool = True) -> None:
-        self._F.requires_grad_(requires_grad)
+        self._features.requires_grad_(requires_grad)
 
     def size(self) -> torch.Size:
-        return self._F.shape
+        return self._features.shape
 
     def get_device(self) -> int:
-        return self._F.get_device()
+        return self._features.get_device()
 
     def __len__(self) -> int:
-        return len(self._F)
+        return len(self._features)
 
     def _holding(self: Self, features: Tensor) -> Self:
-        self._F = features
+        self._features = features
         return self
 
     def float(self: Self) -> Self:
         """In place, like `double` and `detach`."""
-        return self._holding(self._F.float())
+        return self._holding(self._features.float())
 
     def double(self: Self) -> Self:
-        return self._holding(self._F.double())
+        return self._holding(self._features.double())
 
     def detach(self: Self) -> Self:
-        return self._holding(self._F.detach())
+        return self._holding(self._features.detach())
 
     def _aligned(self, other: Any) -> Any:
         """The features of an operand whose rows are these."""
@@ -208,10 +238,10 @@ class Rows:
             raise ValueError(
                 f"tensors must have the same coordinate_map_key, got {self._key} and {other._key}"
             )
-        return other._F
+        return other._features
 
     def _combined(self: Self, combine: Combine, other: Any) -> Self:
-        return self._like(combine(self._F, self._aligned(other)))
+        return self._like(combine(self._features, self._aligned(other)))
 
     def __add__(self: Self, other: Any) -> Self:
         return self._combined(operator.add, other)
@@ -226,16 +256,20 @@ class Rows:
         return self._combined(operator.truediv, other)
 
     def __pow__(self: Self, power: builtins.float) -> Self:
-        return self._like(self._F**power)
+        return self._like(self._features**power)
 
     def __iadd__(self: Self, other: Any) -> Self:
-        return self._holding(self._F.add_(self._aligned(other)))
+        return self._holding(self._features.add_(self._aligned(other)))
 
     def __isub__(self: Self, other: Any) -> Self:
-        return self._holding(self._F.sub_(self._aligned(other)))
+        return self._holding(self._features.sub_(self._aligned(other)))
 
     def __imul__(self: Self, other: Any) -> Self:
-        return self._holding(self._F.mul_(self._aligned(other)))
+        return self._holding(self._features.mul_(self._aligned(other)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(features={list(self.shape)}, {self.dtype}, {self._key})"

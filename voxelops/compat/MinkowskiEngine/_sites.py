@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from voxelops import gather, scatter
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, union_of
@@ -18,8 +18,8 @@ class MinkowskiPruning(MinkowskiModuleBase):
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
         mask = checks.tensor("mask", mask, (torch.bool, torch.uint8), "N")
         checks.same_rows("mask", mask, checked_rows(input, SparseTensor).shape[0], "the input")
-        rows = mask.nonzero()[:, 0].to(input.device)
-        key = input._manager._add(input._lattice.subset(rows), "pruned")
+        rows = input._sites.kept_rows(mask.to(input.device, torch.bool))
+        key = input._manager._add(input._sites.subset(rows), "pruned")
         return input._like(gather(input.F, rows, check=False), key)
 
 
@@ -62,7 +62,7 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
         return spread
 
     def forward(self, input: SparseTensor, input_glob: SparseTensor) -> SparseTensor:
-        batch = checked_rows(input, SparseTensor)._batch()
+        batch = checked_rows(input, SparseTensor).batch_indices()
         spread = gather(checked_rows(input_glob, SparseTensor, "input_glob").F, batch)
         return input._like(self._combine(input.F, spread))
 

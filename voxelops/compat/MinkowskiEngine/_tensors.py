@@ -1,24 +1,55 @@
 """`SparseTensor`, on distinct integer sites, and `TensorField`, on any real positions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxelops import gather, scatter
-from voxelops.compat._core import blend_rows, checks, spread_rows
-from voxelops.compat._lattice import Lattice, Merged, flip_axes
-from voxelops.compat.MinkowskiEngine._manager import CoordinateManager, CoordinateMapKey, named
+from voxelops._ops.lookup import blend_rows, spread_rows
+from voxelops._ops.maps import KernelMap
+from voxelops._runtime import checks
+from voxelops.compat.MinkowskiEngine._manager import (
+    CoordinateManager,
+    CoordinateMapKey,
+    first_and_inverse,
+    named,
+)
 from voxelops.compat.MinkowskiEngine._rows import Combine, Rows, checked_rows, quantized
 from voxelops.compat.MinkowskiEngine._rows import SparseTensorQuantizationMode as Mode
+from voxelops.sparse import Coordinates, grids, pytree
+from voxelops.sparse.coordinates import Merged
+from voxelops.sparse.scaled import flip_axes
+from voxelops.sparse.status import nan_after_fault
+
+
+@dataclass(init=False, repr=False, eq=False)
+class _Fields:
+    """DDP and FSDP look for a model's inputs and outputs in dataclasses, and copy those."""
+
+    features: Tensor
+    coordinate_manager: CoordinateManager
+    quantization_mode: Mode
+
+
+@dataclass(init=False, repr=False, eq=False)
+class _SiteFields(_Fields):
+    coordinate_map_key: CoordinateMapKey
+
+
+@dataclass(init=False, repr=False, eq=False)
+class _PositionFields(_Fields):
+    coordinate_field_map_key: CoordinateMapKey
 
 
 @named
-class SparseTensor(Rows):
+class SparseTensor(Rows, _SiteFields):
     """Features at rows of batch index and position, which may be negative.
 
     Rows keep their order. Duplicates merge into the first of them, as `quantization_mode` says.
+    `capacity` and `batch_size` are those of `voxelops.SparseTensor`.
     """
 
     def __init__(
@@ -33,41 +64,53 @@ class SparseTensor(Rows):
         minkowski_algorithm: Any = None,
         requires_grad: bool | None = None,
         device: Any = None,
+        *,
+        capacity: int | Sequence[int] | None = None,
+        batch_size: int | None = None,
     ) -> None:
         place = coordinates, coordinate_map_key, coordinate_manager
-        coordinates = self._set(features, *place, quantization_mode, device)
+        coordinates = self._set(features, *place, quantization_mode, device, capacity, batch_size)
         if coordinates is not None:
-            self._key, merged = self._manager._insert(coordinates, tensor_stride)
-            self._F = quantized(self._F, merged, self.quantization_mode)
-            rows = torch.arange(coordinates.shape[0], device=coordinates.device)
-            self.unique_index, self.inverse_mapping = merged or (rows, rows)
-        checks.same_rows("features", self._F, self._lattice.count, "the key's sites")
+            self._key, given = self._manager._insert(coordinates, tensor_stride)
+            self._F = quantized(self._F, given.merged, self.quantization_mode)
+            self.unique_index, self.inverse_mapping = first_and_inverse(given)
+        checks.same_rows("features", self._F, self._sites.cells.shape[0], "the key's sites")
         if requires_grad is not None:
             self._F.requires_grad_(requires_grad)
 
     @property
-    def _lattice(self) -> Lattice:
-        return self._manager._lattice(self._key)
+    def _sites(self) -> Coordinates:
+        return self._manager._sites(self._key)
 
-    def _batch(self) -> Tensor:
-        return self._lattice.sites.coords[:, 0]
+    def batch_indices(self) -> Tensor:
+        return self._sites.cells[:, 0]
+
+    def lines_up(self, map: KernelMap, whole: bool) -> bool:
+        return self._sites.cells is map.out_coords if whole else super().lines_up(map, whole)
+
+    def trimmed(self) -> "SparseTensor":
+        """Without a capacity's padding. Raises for an overflow."""
+        if self.status is None:
+            return self
+        out = self._like(self._F)
+        out._manager = self._manager._changed(Coordinates.trimmed)
+        return out._holding(self._F[: out._sites.cells.shape[0]].clone())
 
     @property
     def coordinate_map_key(self) -> CoordinateMapKey:
         return self._key
 
-    @property
-    def coordinates(self) -> Tensor:
+    def _stored_coordinates(self) -> Tensor:
         return self._manager.get_coordinates(self._key)
 
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
         """Linear interpolation between the sites of this stride. Missing ones count as zeros."""
-        return blend_rows(self._F, *self._corners(query_coordinates))
+        return nan_after_fault(blend_rows(self._F, *self._corners(query_coordinates)), self.status)
 
     def _corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         positions = self._manager._checked(positions).detach()
         checks.same_device(features=self._F, coordinates=positions)
-        return self._lattice.corners(flip_axes(positions))
+        return self._sites.corners(_in_steps(positions, self._sites))
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         """This tensor interpolated at the field's positions."""
@@ -82,7 +125,7 @@ class SparseTensor(Rows):
                 gather(self._F, rows), self.C[rows], coordinate_manager=self._manager
             )
         field = checked_rows(X, TensorField, "X")
-        return field._like(gather(self._F, field._rows_in(self._lattice), check=False))
+        return field._like(gather(self._F, field._rows_in(self._sites), check=False))
 
     def cat_slice(self, X: "TensorField") -> "TensorField":
         """`slice`, followed by the field's own channels."""
@@ -96,6 +139,8 @@ class SparseTensor(Rows):
         contract_stride: bool = True,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """[B, C, *extent] from `min_coordinate` or 0 on, the least coordinates, and the stride."""
+        if self.status is not None:
+            return self.trimmed().dense(shape, min_coordinate, contract_stride)
         batch, cells = self.C[:, 0].long(), self.C[:, 1:].long()
         stride = torch.tensor(self.tensor_stride, dtype=torch.int32, device="cpu")
         if min_coordinate is None:
@@ -126,9 +171,11 @@ class SparseTensor(Rows):
             return super()._combined(combine, other)
         key, rows = union_of([self, other])
         theirs, count = rows[self.shape[0] :], self._manager.size(key)
-        ours = torch.nn.functional.pad(self._F, (0, 0, 0, count - self.shape[0]))
+        ours = scatter(self._F, rows[: self.shape[0]], count, check=False)
         both = combine(gather(ours, theirs, check=False), other._F)
-        return self._like(ours.to(both.dtype).index_copy(0, theirs, both), key)
+        # Padding goes to a spare row.
+        whole = torch.nn.functional.pad(ours.to(both.dtype), (0, 0, 0, 1))
+        return self._like(whole.index_copy(0, theirs.where(theirs >= 0, count), both)[:-1], key)
 
 
 def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]:
@@ -136,12 +183,14 @@ def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]
     manager, stride = tensors[0]._manager, tensors[0].tensor_stride
     if any(x._manager is not manager or x.tensor_stride != stride for x in tensors):
         raise ValueError("tensors must share their coordinate_manager and their tensor stride")
-    key, (_, rows) = manager.insert_and_map(torch.cat([x.C for x in tensors]), stride, "merge")
+    key, (_, rows) = manager.insert_and_map(
+        torch.cat([x._stored_coordinates() for x in tensors]), stride, "merge"
+    )
     return key, rows
 
 
 @named
-class TensorField(Rows):
+class TensorField(Rows, _PositionFields):
     """Features at real positions, which `sparse` gathers into sites and `slice` returns to."""
 
     def __init__(
@@ -156,9 +205,12 @@ class TensorField(Rows):
         minkowski_algorithm: Any = None,
         requires_grad: bool | None = None,
         device: Any = None,
+        *,
+        capacity: int | Sequence[int] | None = None,
+        batch_size: int | None = None,
     ) -> None:
         place = coordinates, coordinate_field_map_key, coordinate_manager
-        coordinates = self._set(features, *place, quantization_mode, device)
+        coordinates = self._set(features, *place, quantization_mode, device, capacity, batch_size)
         if coordinates is not None:
             self._key = self._manager.insert_field(coordinates, tensor_stride)
         checks.same_rows("features", self._F, self.C.shape[0], "the key's positions")
@@ -169,16 +221,18 @@ class TensorField(Rows):
     def coordinate_field_map_key(self) -> CoordinateMapKey:
         return self._key
 
-    @property
-    def coordinates(self) -> Tensor:
+    def _stored_coordinates(self) -> Tensor:
         return self._manager.get_coordinate_field(self._key)
 
-    def _rows_in(self, lattice: Lattice) -> Tensor:
-        return lattice.rows_under(flip_axes(self.C.detach())).long()
+    def batch_indices(self) -> Tensor:
+        return self.C[:, 0].long()
+
+    def _rows_in(self, sites: Coordinates) -> Tensor:
+        return sites.find(_in_steps(self.C.detach(), sites).floor().long()).long()
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
         """Each position's row in the tensors of that key, or -1."""
-        return self._rows_in(self._manager._lattice(sparse_tensor_map_key))
+        return self._rows_in(self._manager._sites(sparse_tensor_map_key))
 
     def sparse(
         self,
@@ -192,14 +246,15 @@ class TensorField(Rows):
             stride = checks.integers("tensor_stride", tensor_stride, self.D, 1)
             cells = self.C.detach()
             if max(stride) > 1:
-                steps = cells.new_tensor([1, *stride])
+                steps = grids.vector(cells, [1, *stride])
                 cells = cells // steps * steps
-            key, merged = manager._insert(cells, stride)
+            key, given = manager._insert(cells, stride)
+            merged = given.merged
         else:
             inverse = self.inverse_mapping(key)
             rows = torch.arange(self.shape[0], dtype=torch.float64, device=self.device)
             first = scatter(rows + 1, inverse, manager.size(key), "min", check=False).long() - 1
-            merged = Merged(first, inverse)
+            merged = Merged(manager._sites(key), first, inverse)
         features = quantized(self._F, merged, Mode(quantization_mode or self.quantization_mode))
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
@@ -209,6 +264,29 @@ class TensorField(Rows):
         steps = torch.cartesian_prod(*[torch.arange(2)] * self.D).view(-1, self.D)
         around = positions[:, None] + torch.nn.functional.pad(steps, (1, 0)).to(positions)
         key, _ = self._manager._insert(around.flatten(0, 1), 1)
-        lattice = self._manager._lattice(key)
-        features = spread_rows(self._F, *lattice.corners(flip_axes(positions)), lattice.count)
+        sites = self._manager._sites(key)
+        features = spread_rows(self._F, *sites.corners(flip_axes(positions)), sites.cells.shape[0])
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)
+
+
+def _in_steps(positions: Tensor, sites: Coordinates) -> Tensor:
+    """Real positions in the order and the units of these sites."""
+    wide = flip_axes(positions).double()
+    return wide / grids.vector(wide, [1, *sites.frame.stride])
+
+
+def _flatten(x: Rows) -> tuple[list[Any], list[Any]]:
+    return [x._features], [type(x), x._key, x._manager, x.quantization_mode]
+
+
+def _unflatten(leaves: Iterable[Any], values: list[Any]) -> Rows:
+    """The sites follow the features to their device."""
+    x: Rows = object.__new__(values[0])
+    (x._features,), (x._key, x._manager, x.quantization_mode) = leaves, values[1:]
+    if isinstance(x, SparseTensor) and type(x._F) is Tensor and x.device != x._sites.cells.device:
+        x._manager = x._manager._changed(lambda sites: sites.to(x.device))
+    return x
+
+
+for _class in (SparseTensor, TensorField):
+    pytree.register(_class, f"MinkowskiEngine.{_class.__name__}", ["F"], _flatten, _unflatten)

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops import KernelMap
-from voxelops.compat._core import Sizes, checks, geometry, reversed_map, untraced
-from voxelops.compat._lattice import Kernel
+from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry
+from voxelops._runtime import checks
+from voxelops._runtime.operators import untraced
 from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey, named
-from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+from voxelops.sparse import SparseModule
+from voxelops.sparse.coordinates import reversed_map
+from voxelops.sparse.modules import checked_input
+from voxelops.sparse.scaled import finer_stride, map_between, reaching
 
 Targets = Tensor | CoordinateMapKey | SparseTensor | None
 
@@ -27,7 +30,7 @@ class RegionType(enum.Enum):
 
 
 @named
-class MinkowskiModuleBase(torch.nn.Module):
+class MinkowskiModuleBase(SparseModule):
     """The base of the layers."""
 
 
@@ -79,45 +82,49 @@ class WindowLayer(MinkowskiModuleBase):
         )
         self.dimension, self.expand_coordinates = self.kernel_generator.dimension, expand
 
-    def _kernel(self) -> Kernel:
-        """With its axes reversed, like the manager's lattices."""
-        size, dilation = self.kernel_generator.kernel_size, self.kernel_generator.kernel_dilation
-        first = (-(k // 2) * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True))
-        return Kernel(tuple(size), tuple(first), tuple(dilation)).flipped()
+    def _window(self) -> Geometry:
+        """With its axes reversed, like the manager's sites."""
+        sizes = self.kernel_generator
+        size, dilation = tuple(sizes.kernel_size[::-1]), tuple(sizes.kernel_dilation[::-1])
+        padding = tuple(k // 2 * d if k % 2 else 0 for k, d in zip(size, dilation, strict=True))
+        stride = tuple(sizes.kernel_stride[::-1])
+        return Geometry("regular", size, stride, padding, dilation, (0,) * len(size))
+
+    def _checked(self, x: SparseTensor) -> SparseTensor:
+        if self.dimension != checked_input(x, SparseTensor, self).D:
+            raise ValueError(f"the input must have {self.dimension} spatial axes, got {x.D}")
+        return x
 
     @untraced
     def _mapped(self, x: SparseTensor, targets: Targets) -> tuple[KernelMap, CoordinateMapKey]:
-        if self.dimension != checked_rows(x, SparseTensor).D:
-            raise ValueError(f"the input must have {self.dimension} spatial axes, got {x.D}")
-        key = self._outputs(x, targets)
-        inputs, outputs = x._lattice, x._manager._lattice(key)
+        key = self._outputs(self._checked(x), targets)
+        inputs, outputs = x._sites, x._manager._sites(key)
         if self.is_transpose:
-            return reversed_map(outputs.map_to(inputs, self._kernel())), key
-        return inputs.map_to(outputs, self._kernel()), key
+            return reversed_map(map_between(outputs, inputs, self._window())), key
+        return map_between(inputs, outputs, self._window()), key
 
     def _outputs(self, x: SparseTensor, targets: Targets) -> CoordinateMapKey:
-        manager, lattice, stride = x._manager, x._lattice, self.kernel_generator.kernel_stride
+        manager, stride = x._manager, self.kernel_generator.kernel_stride
         if isinstance(targets, SparseTensor):
             if targets._manager is not manager:
                 raise ValueError("coordinates must share the input's coordinate_manager")
             return targets._key
         if isinstance(targets, CoordinateMapKey):
             return targets
-        factor = tuple(stride[::-1])
         if self.is_transpose:
-            steps = list(lattice.finer_stride(factor)[::-1])
+            steps = list(finer_stride(tuple(x.tensor_stride), tuple(stride)))
         else:
             steps = [a * b for a, b in zip(x.tensor_stride, stride, strict=True)]
         if targets is not None:
             return manager._insert(targets, steps)[0]
         if not self.is_transpose:
             if self.expand_coordinates:
-                return manager._add(lattice.reached(self._kernel(), factor))
+                return manager._add(manager._slide(x._key, reaching(self._window())))
             return manager.stride(x._key, stride)
         known = CoordinateMapKey(steps)
-        if known in manager._lattices and not self.expand_coordinates:
+        if known in manager._levels and not self.expand_coordinates:
             return known
-        return manager._add(lattice.grown(self._kernel(), factor))
+        return manager._add(manager._slide(x._key, self._window().opposite()))
 
     def extra_repr(self) -> str:
         sizes = self.kernel_generator

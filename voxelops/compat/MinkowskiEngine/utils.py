@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import checks
-from voxelops.compat._lattice import merge
+from voxelops._runtime import checks
+from voxelops.compat.MinkowskiEngine._manager import first_and_inverse
+from voxelops.sparse.scaled import from_scaled, whole_cells
 
 
 def batched_coordinates(
@@ -97,9 +98,10 @@ def sparse_quantize(
             is_array = isinstance(coordinates, np.ndarray)
             size = np.asarray(size) if is_array else torch.as_tensor(size).float().to(points.device)
         points = checks.tensor("coordinates", coordinates / size)
-    cells = (points.floor() if points.is_floating_point() else points).int().to(device)
-    rows = torch.arange(len(cells), device=cells.device)
-    first, inverse = (len(cells) and merge(cells.long() - cells.amin(0))) or (rows, rows)
+    cells = whole_cells(points).to(device)
+    # Four axes can only follow a batch index.
+    rows = cells if cells.shape[1] == 5 else torch.nn.functional.pad(cells, (1, 0))
+    first, inverse = first_and_inverse(from_scaled(rows, (1,) * (rows.shape[1] - 1)))
     if return_maps_only and labels is None:
         return (first, inverse) if return_inverse else first
 
@@ -112,7 +114,7 @@ def sparse_quantize(
         checks.same_rows("features", features, len(cells), "coordinates")
         results.append(features[first.cpu().numpy() if isinstance(features, np.ndarray) else first])
     if labels is not None:
-        given = checks.tensor("labels", labels, checks.WHOLE, "N").to(rows)
+        given = checks.tensor("labels", labels, checks.WHOLE, "N").to(first)
         checks.same_rows("labels", given, len(cells), "coordinates")
         kept = given[first]
         kept[inverse[kept[inverse] != given]] = ignore_label

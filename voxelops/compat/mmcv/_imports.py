@@ -1,6 +1,9 @@
 """The import paths of mmcv. `_hook/imports.py` explains the tables."""
 
 PACKAGES = ["mmcv"]
+_CONVOLUTIONS = """SparseConv2d SparseConv3d SparseConv4d SubMConv2d SubMConv3d SubMConv4d
+    SparseConvTranspose2d SparseConvTranspose3d SparseInverseConv2d SparseInverseConv3d"""
+_CONTAINERS = "RemoveGrid SparseModule SparseSequential ToDense is_sparse_conv is_spconv_module"
 EXTENSIONS = {"mmcv._ext": "._ext"}
 # Its wrappers select a GPU, even for CPU tensors, or make results to be copied into.
 OVERLAYS = {
@@ -24,6 +27,13 @@ OVERLAYS = {
     "mmcv.ops.roiaware_pool3d": ("._pointnet", ["RoIAwarePool3dFunction"]),
     "mmcv.ops.roipoint_pool3d": ("._pointnet", ["RoIPointPool3dFunction"]),
     "mmcv.ops.scatter_points": (".", ["dynamic_scatter"]),
+    "mmcv.ops.sparse_conv": ("._sparse_layers", ["SparseConvolution", *_CONVOLUTIONS.split()]),
+    "mmcv.ops.sparse_modules": ("._sparse_layers", _CONTAINERS.split()),
+    "mmcv.ops.sparse_pool": (
+        "._sparse_layers",
+        ["SparseMaxPool", "SparseMaxPool2d", "SparseMaxPool3d"],
+    ),
+    "mmcv.ops.sparse_structure": ("._sparse_layers", ["SparseConvTensor"]),
     "mmcv.ops.sparse_functional": (
         "._sparse",
         ["indice_conv", "indice_inverse_conv", "indice_maxpool", "indice_subm_conv"],
@@ -37,4 +47,5 @@ UNLESS_BUILT = {
     "mmcv.ops.multi_scale_deform_attn": "mmcv._ext",
     "mmcv.ops.roi_align": "mmcv._ext",
 }
+PATCHES = {"mmcv.ops.sparse_conv": "._sparse_layers:register"}
 CONFLICTS = ["mmcv._ext"]

@@ -1,17 +1,13 @@
-"""What mmcv's own sparse layers compute with. They pass index pairs from one call to the next."""
+"""mmcv's sparse functions, which pass index pairs from one call to the next."""
 
-import copy
-import functools
-import importlib
-from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxelops import KernelMap, sparse_max_pool
-from voxelops.compat._core import FOREIGN, Dialect, checked_features, checks, convolve, identity_map
+from voxelops._ops.conv import convolve
+from voxelops._runtime import checks
 from voxelops.compat._extension import Functions, gradients
 from voxelops.compat.spconv.pytorch._window import spconv_map
 
@@ -54,24 +50,22 @@ def _map(pairs: Tensor, counts: Tensor, inputs: int, outputs: int, inverse: bool
 
 def indice_conv(
     features: Tensor,
-    filters: Tensor | Callable[[Tensor, KernelMap], Tensor],
+    filters: Tensor,
     pairs: Tensor,
     counts: Tensor,
     outputs: int,
     inverse: bool = False,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """`filters` are [*kernel, Cin, Cout], or what a frozen layer does in their place.
+    """`filters` are [*kernel, Cin, Cout].
 
     Those past the offsets of `pairs` go unused. Cylinder3D's checkpoints depend on that: its layers
     share an `indice_key` across kernel sizes.
     """
     map = _map(pairs, counts, len(features), outputs, bool(inverse))
-    if not isinstance(filters, Tensor):
-        return filters(features, map)
     sizes = filters.shape[-2], filters.shape[-1], 1
     used = filters.flatten(0, -3)[: len(pairs)]
-    return convolve(checked_features(features, map), used, bias, map, "kio", *sizes)
+    return convolve(features, used, bias, map, "kio", *sizes)
 
 
 indice_subm_conv = indice_conv
@@ -116,39 +110,3 @@ def indice_maxpool_backward(
     x: Tensor, _out: Tensor, grad: Tensor, pairs: Tensor, counts: Tensor
 ) -> Tensor:
     return gradients(lambda x: indice_maxpool(x, pairs, counts, len(grad)), grad, x)[0]
-
-
-@functools.cache
-def _dialect() -> Dialect:
-    """Made late, since mmcv imports this module while it defines these classes."""
-    layers = importlib.import_module("mmcv.ops.sparse_modules")
-
-    class Mmcv(Dialect):
-        tensor, writes_features = layers.SparseConvTensor, True
-        sequence = staticmethod(layers.SparseSequential.forward)
-
-        def members(self, original: type[torch.nn.Module]) -> dict[str, Any]:
-            def through(conv: Any, x: Any, apply: Callable[[Tensor, KernelMap], Tensor]) -> Any:
-                if conv.conv1x1:
-                    map = identity_map(x.indices, tuple(x.spatial_shape))
-                    return self.with_features(x, apply(x.features, map))
-                settings = vars(conv) | {"weight": apply, "bias": None, "fused_bn": False}
-                return original.forward(SimpleNamespace(**settings), x)
-
-            def forward(conv: Any, input: Any) -> Any:
-                return through(conv, input, conv._convolve)
-
-            return {"_through": through, "forward": forward}
-
-        def with_features(self, x: Any, features: Tensor) -> Any:
-            out = copy.copy(x)
-            out.features = features
-            return out
-
-        def takes_sparse(self, layer: torch.nn.Module) -> bool:
-            return isinstance(layer, layers.SparseModule)
-
-    return Mmcv()
-
-
-FOREIGN["mmcv.ops.sparse_conv.SparseConvolution.forward"] = _dialect

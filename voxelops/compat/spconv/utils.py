@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from voxelops._runtime import checks
 from voxelops.compat import tensorview as tv
-from voxelops.compat._core import checks
 from voxelops.compat.spconv.pytorch.utils import PointToVoxel
 
 

@@ -1,5 +1,6 @@
 """Joining torchsparse's tensors."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -9,4 +10,5 @@ from voxelops.compat.torchsparse.tensor import SparseTensor
 
 def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
     """The channels side by side, row by row."""
-    return inputs[0]._like(torch.cat([x.feats for x in inputs], 1))
+    first = inputs[0].with_features(torch.cat([x.feats for x in inputs], 1))
+    return functools.reduce(SparseTensor.joined, inputs[1:], first)

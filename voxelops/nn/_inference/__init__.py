@@ -46,7 +46,7 @@ def quantize(model: Module, batches: Iterable[Any]) -> Module:
     def observe(layer: Module, args: tuple[Any, ...], named: dict[str, Any]) -> None:
         x, dialect = args[0] if args else named.get("x", named.get("input")), dialects[layer]
         if isinstance(x, dialect.tensor):
-            ranges[layer] = max(ranges.get(layer, 0), _largest(dialect.live_features(x)))
+            ranges[layer] = max(ranges.get(layer, 0), _largest(x.live_features()))
 
     hooks = [layer.register_forward_pre_hook(observe, with_kwargs=True) for layer in dialects]
     calls = 0

@@ -42,7 +42,7 @@ class Fused:
     def __call__(self, x: Any, *others: Any) -> Any:
         conv, dialect, rounded = self.conv, self.dialect, self.input_of is not None
         other = None if self.add is None else others[-1]
-        if rounded and dialect.sums_rows(x):
+        if rounded and x.sums_rows:
             x, rounded = self._widened(x, conv), False
         other_step = None if self.other_of is None else self.other_of._step
         out_step = None if self.result_of is None else self.result_of._step
@@ -57,13 +57,13 @@ class Fused:
                 ending = Ending(self.fold)
             return conv._finished(features, map, ending, rounded)
 
-        y = conv._through(x, convolve, others[0]) if self.has_sites else conv._through(x, convolve)
+        y = conv.run(x, convolve, others[0]) if self.has_sites else conv.run(x, convolve)
         if self.add is None:
             return y
         if apart:
             return self._add_apart(y, other, out_step)
         total = y if self.is_left else dialect.with_features(other, dialect.features_of(y))
-        return dialect.summed(total, other if self.is_left else y) if self.add.sparse else total
+        return total.joined(other if self.is_left else y) if self.add.sparse else total
 
     def _lines_up(self, x: Any, other: Any, map: KernelMap) -> bool:
         """Whether the sum is known to go row by row, without a change of dtype or shape."""

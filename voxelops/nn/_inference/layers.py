@@ -65,7 +65,7 @@ class FrozenConvolution(Frozen):
     _dialect: Dialect
     _reading: tuple[str, int]
     """The weight's layout and groups."""
-    _through: Callable[..., Any]
+    run: Callable[..., Any]
     in_channels: int
     out_channels: int
     bias: Tensor | None
@@ -87,11 +87,11 @@ class FrozenConvolution(Frozen):
                 f"voxelops cannot run a frozen {original.__module__}.{original.__name__}; "
                 "if it is a peer's layer, call voxelops.compat.install() before importing it"
             )
-        return {"_dialect": dialect, **dialect.members(original)}
+        return {"_dialect": dialect}
 
     @property
     def _weight(self) -> Tensor:
-        weight: Tensor = getattr(self, self._dialect.weight)
+        weight: Tensor = getattr(self, self.weight_name)
         return weight
 
     @property
@@ -99,7 +99,7 @@ class FrozenConvolution(Frozen):
         return "weight_steps" in self._buffers
 
     def _derive(self) -> None:
-        self._reading = self._dialect.layout(self), self._dialect.groups(self)
+        self._reading = self.layout, self.groups
         if self._is_int8 and not self.input_step.is_meta:
             self._step = float(self.input_step)
         if not self._weight.is_inference():
@@ -125,7 +125,7 @@ class FrozenConvolution(Frozen):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """torch would convert the weight, which ruins it."""
-        key, errors = prefix + self._dialect.weight, rest[-1]
+        key, errors = prefix + self.weight_name, rest[-1]
         if (
             isinstance(given := state.get(key), Tensor)
             and given.is_floating_point() == self._is_int8
@@ -160,7 +160,7 @@ class FrozenConvolution(Frozen):
             return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
         return dtype
 
-    def _convolve(self, features: Tensor, map: KernelMap) -> Tensor:
+    def convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         self._follow_edits()
         return self._finished(features, map, Ending(self._folds[0]))
 
@@ -197,31 +197,33 @@ class FrozenConvolution(Frozen):
 def freezable(module: Module) -> Dialect | None:
     """Hooks, parametrisations and another `forward` may all change the weight as they run."""
     dialect = dialect_of(original_class(module))
-    if dialect is None or not is_plain(module) or dialect.weight not in module._parameters:
+    if dialect is None or not is_plain(module) or module.weight_name not in module._parameters:
         return None
     return dialect if "bias" in module._parameters or module.bias is None else None
 
 
 def freeze_convolution(conv: Any, dialect: Dialect, largest_input: float | None) -> None:
-    weight = conv._parameters[dialect.weight]
+    weight = conv._parameters[conv.weight_name]
     weight.data = weight.contiguous()
     terms = weight.numel() // conv.out_channels
-    deep = conv.in_channels // dialect.groups(conv) >= _LEAST_INT8_DEPTH
+    deep = conv.in_channels // conv.groups >= _LEAST_INT8_DEPTH
     if largest_input and deep and terms <= _MOST_INT8_PRODUCTS and weight.isfinite().all():
         _round_weight(conv, dialect, largest_input)
     FrozenConvolution._take(conv)
 
 
 def _round_weight(conv: Any, dialect: Dialect, largest_input: float) -> None:
-    weight = conv._parameters.pop(dialect.weight)
-    layout, groups = dialect.layout(conv), dialect.groups(conv)
+    weight = conv._parameters.pop(conv.weight_name)
+    layout, groups = conv.layout, conv.groups
     axes = "kg" + layout[1:] if layout[0] == "k" else "g" + layout
     sizes = {"i": conv.in_channels // groups, "o": conv.out_channels // groups, "g": groups}
     values = weight.double().view([sizes.get(axis, -1) for axis in axes])
     least = torch.finfo(torch.float32).tiny
     largest = values.abs().amax((axes.index("k"), axes.index("i")), keepdim=True)
     steps = (largest / 127).float().clamp(min=least)
-    conv.register_buffer(dialect.weight, (values / steps).round().to(torch.int8).view(weight.shape))
+    conv.register_buffer(
+        conv.weight_name, (values / steps).round().to(torch.int8).view(weight.shape)
+    )
     conv.register_buffer("weight_steps", steps.flatten())
     conv.register_buffer("input_step", steps.new_tensor(max(largest_input / 127, least)))
     conv.register_buffer("_like", weight.new_empty(0), persistent=False)

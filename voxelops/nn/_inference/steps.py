@@ -11,6 +11,7 @@ from torch.nn import Module, functional
 from voxelops.nn._inference.classes import is_plain, original_class
 from voxelops.nn._inference.dialects import Dialect
 from voxelops.nn._inference.layers import Activation
+from voxelops.sparse import OnFeatures
 
 RELU: Activation = (1.0, 0.0, math.inf)
 
@@ -100,7 +101,7 @@ class Concatenate:
 def torch_class(module: Module) -> type[Module] | None:
     """The layer of torch's that this one runs on features, if it does nothing else."""
     for cls in original_class(module).__mro__ if is_plain(module) else ():
-        if "forward" in vars(cls) and not vars(cls).get("_only_unwraps"):
+        if "forward" in vars(cls) and cls is not OnFeatures:
             return cls if cls.__module__.startswith("torch.nn.modules.") else None
     return None
 

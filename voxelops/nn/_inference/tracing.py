@@ -14,6 +14,7 @@ from voxelops.nn._inference.dialects import Dialect
 from voxelops.nn._inference.layers import FrozenConvolution
 from voxelops.nn._inference.stand_ins import UnreadableError
 from voxelops.nn._inference.steps import Add, Layer, Step, Whole, torch_class
+from voxelops.sparse import OnChild, OnFeatures
 
 _NO_OPS = (torch.nn.Identity, torch.nn.Dropout)
 _ROW_WISE = (
@@ -49,11 +50,7 @@ class Trace:
         forward, given = original_class(module).forward, x
         if forward is self.dialect.sequence:
             for layer in module._modules.values():
-                if (
-                    x == given
-                    and self.dialect.writes_features
-                    and not self.dialect.takes_sparse(layer)
-                ):
+                if x == given and module.writes_features and not self.dialect.takes_sparse(layer):
                     raise UnreadableError
                 x = self.layer(layer, x, strict)
         elif forward is torch.nn.Sequential.forward:
@@ -93,7 +90,7 @@ class Trace:
         return self.add(Whole(module), x, *sites, same_sites=False)
 
     def _inlined(self, module: Module, x: int, strict: bool) -> int | None:
-        unwraps = hasattr(module, "_only_unwraps") or torch_class(module) in _NO_OPS
+        unwraps = isinstance(module, OnFeatures) or torch_class(module) in _NO_OPS
         if unwraps and _is_known(module):
             return self.layer(module, x, strict)
         if not module._modules or not is_plain(module):
@@ -102,8 +99,8 @@ class Trace:
         lengths = [len(items) for items in lists]
         self.modules.append(module)
         with contextlib.suppress(Exception):
-            if is_ours(module) and hasattr(module, "_only_runs"):
-                return self.on_features(getattr(module, str(module._only_runs)), x)
+            if is_ours(module) and isinstance(module, OnChild):
+                return self.on_features(getattr(module, module.child_name), x)
             value, is_sparse = self._forward(module, x, strict)
             if is_sparse:
                 return value

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import torch
 
-from voxelops.compat.MinkowskiEngine._activations import MinkowskiReLU
+from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import MinkowskiConvolution
 from voxelops.compat.MinkowskiEngine._pointwise import MinkowskiBatchNorm
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
@@ -33,7 +33,7 @@ class _Block(torch.nn.Module):
             conv = MinkowskiConvolution(widths[i], widths[i + 1], size, *steps, dimension=dimension)
             self.add_module(f"conv{i + 1}", conv)
             self.add_module(f"norm{i + 1}", MinkowskiBatchNorm(widths[i + 1], momentum=bn_momentum))
-        self.relu, self.downsample = MinkowskiReLU(inplace=True), downsample
+        self.relu, self.downsample = ACTIVATIONS["MinkowskiReLU"](inplace=True), downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         out = x

@@ -2,48 +2,56 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from voxelops import SparseTensor, gather, scatter, unique_coords
-from voxelops.compat._core import (
-    DuplicateCoordinatesError,
-    Geometry,
-    Sites,
-    Step,
-    cacheable_copy,
-    checks,
-    geometry,
-)
+from voxelops import KernelMap, SparseTensor
+from voxelops._ops.maps import Geometry, geometry
+from voxelops._runtime import checks
+from voxelops.sparse import Coordinates
+from voxelops.sparse.coordinates import Lineage
+from voxelops.sparse.grids import Frame
+from voxelops.sparse.pytree import register_tensor
+from voxelops.sparse.status import initial_status
+from voxelops.sparse.tensor import densified
 
 
 class IndiceData(NamedTuple):
     """What a layer with an `indice_key` leaves in `indice_dict` for its inverse."""
 
-    step: Step
+    outputs: Coordinates
     window: Geometry
-    given: Sites
-    """The layer's input rows, which differ from `step.before` if some were duplicates."""
+    inputs: Coordinates
+
+    def _map(self) -> KernelMap:
+        """Duplicates count as one site, and the sites are then sorted."""
+        inputs = self.inputs
+        if inputs.merged is not None:
+            inputs = inputs.merged.sites.slide(geometry(len(inputs.shape), "regular", 1))[1]
+        return inputs.onto(self.window, inputs if self.is_subm else self.outputs)
+
+    def _changed(self, change: Callable[[Coordinates], Coordinates]) -> "IndiceData":
+        return IndiceData(change(self.outputs), self.window, change(self.inputs))
 
     @property
     def indices(self) -> Tensor:
-        return self.given.coords.clone()
+        return self.inputs.rows().clone()
 
     @property
     def out_indices(self) -> Tensor:
-        return (self.given if self.is_subm else self.step.after).coords.clone()
+        return self.outputs.rows().clone()
 
     @property
     def spatial_shape(self) -> list[int]:
-        return list(self.given.shape)
+        return list(self.inputs.shape)
 
     @property
     def out_spatial_shape(self) -> list[int]:
-        return list(self.step.after.shape)
+        return list(self.outputs.shape)
 
     @property
     def is_subm(self) -> bool:
@@ -59,8 +67,7 @@ class IndiceData(NamedTuple):
 
     @property
     def padding(self) -> list[int]:
-        axes = zip(self.ksize, self.dilation, strict=True)
-        return [k // 2 * d for k, d in axes] if self.is_subm else list(self.window.padding)
+        return list((self.window.centered() if self.is_subm else self.window).padding)
 
     @property
     def dilation(self) -> list[int]:
@@ -69,20 +76,20 @@ class IndiceData(NamedTuple):
     @property
     def pair_fwd(self) -> Tensor:
         """[K, M]: the input row that each offset brings to each output row, or -1."""
-        return self.step.map.inverse().reverse.contiguous()
+        return self._map().inverse().reverse.contiguous()
 
     @property
     def pair_bwd(self) -> Tensor:
         """[K, N]: the output row to which each offset takes each input row, or -1."""
-        return self.step.map.reverse.contiguous()
+        return self._map().reverse.contiguous()
 
     @property
     def indice_pairs(self) -> Tensor:
-        return self.step.map.pairs()[0]
+        return self._map().pairs()[0]
 
     @property
     def indice_pair_num(self) -> Tensor:
-        return self.step.map.pairs()[1]
+        return self._map().pairs()[1]
 
 
 ImplicitGemmIndiceData = IndiceData
@@ -96,11 +103,22 @@ class _Fields:
     indices: Tensor
     spatial_shape: Sequence[int]
     batch_size: int
+    grid: Tensor | None
+    voxel_num: Tensor | None
     indice_dict: dict[str, IndiceData]
+    sites: Coordinates
 
 
-class SparseConvTensor(_Fields, SparseTensor):
-    """Rows and indices are compared when a layer runs, since callers replace them one by one."""
+class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
+    """Rows and indices are compared when a layer runs, since callers replace them one by one.
+
+    `capacity` and `sites` are those of `voxelops.SparseTensor`.
+    """
+
+    feature_names = ("features", "_features")
+    replacer_names = ("with_features", "replace_feature")
+    indices = SparseTensor.coords
+    is_quantized = False
 
     def __init__(
         self,
@@ -115,60 +133,71 @@ class SparseConvTensor(_Fields, SparseTensor):
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
         force_algo: Any = None,
+        *,
+        capacity: int | Sequence[int] | None = None,
+        sites: Coordinates | None = None,
     ) -> None:
-        self.features, self._coords, self._sites, self._steps = features, indices, None, ()
-        self.spatial_shape = [int(size) for size in spatial_shape]
-        self.batch_size = batch_size
-        self.indice_dict = {} if indice_dict is None else indice_dict
+        shape = [int(size) for size in spatial_shape]
+        lineage = sites or Lineage(Frame((1,) * len(shape)), initial_status(capacity, indices))
+        self._start(shape, batch_size, lineage)
+        self._features, self._coords = features, indices
         self.grid, self.voxel_num = grid, voxel_num
         self.benchmark, self.force_algo = benchmark, force_algo
+        if indice_dict is not None:
+            self.indice_dict = indice_dict
+
+    def _start(self, shape: Any, batch_size: int, sites: Coordinates | Lineage) -> None:
+        super()._start(list(shape), batch_size, sites)
+        self.indice_dict, self.benchmark = {}, False
         self.benchmark_record: dict[str, Any] = {}
+        self.grid = self.voxel_num = self.force_algo = None
         self.thrust_allocator = self._timer = self.int8_scale = None
-
-    indices = SparseTensor.coords
-    is_quantized = False
-
-    @property
-    def _features(self) -> Tensor:
-        return self.features
-
-    @_features.setter
-    def _features(self, features: Tensor) -> None:
-        self.features = features
 
     @property
     def spatial_size(self) -> int:
         return math.prod(self.spatial_shape)
 
+    @property
+    def sparity(self) -> float:
+        """The share of active cells, under the name that spconv 1 and mmcv give it."""
+        return self._features.shape[0] / (self.spatial_size * self.batch_size)
+
     def shadow_copy(self) -> "SparseConvTensor":
-        twin = object.__new__(type(self))
-        if not torch.compiler.is_compiling():
-            twin.__dict__ = self.__dict__.copy()
-            return twin
-        for name, value in vars(self).items():
-            setattr(twin, name, value)
-        return twin
+        return self.replace_feature(self._features)
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
-        twin = self.shadow_copy()
-        twin.features = feature
+        twin = object.__new__(type(self))
+        if torch.compiler.is_compiling():
+            for name, value in vars(self).items():
+                setattr(twin, name, value)
+        else:
+            twin.__dict__ = self.__dict__.copy()
+        twin._features = feature
         return twin
 
     def with_features(self, features: Tensor) -> "SparseConvTensor":
         return self.replace_feature(features)
 
-    def _moved(self, features: Tensor, sites: Sites, steps: Any = ()) -> "SparseConvTensor":
+    def _at(self, features: Tensor, sites: Coordinates) -> "SparseConvTensor":
         twin = self.replace_feature(features)
-        twin._coords, twin._sites, twin.spatial_shape = None, sites, list(sites.shape)
+        twin._coords, twin._sites = None, sites
+        twin.spatial_shape, twin.batch_size = list(sites.shape), sites.batch_size
+        return twin
+
+    def _changed(
+        self, features: Tensor, change: Callable[[Coordinates], Coordinates]
+    ) -> "SparseConvTensor":
+        twin = self._at(features, change(self.sites))
+        twin.indice_dict = {key: data._changed(change) for key, data in self.indice_dict.items()}
         return twin
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
-        twin = self.replace_feature(self.features[valid_indices])
+        twin = self.replace_feature(self._features[valid_indices])
         twin.indices, twin.indice_dict = self.indices[valid_indices], {}
         return twin
 
     def minus(self) -> "SparseConvTensor":
-        return self.replace_feature(-self.features)
+        return -self
 
     def find_indice_pair(self, key: str | None) -> IndiceData | None:
         return None if key is None else self.indice_dict.get(key)
@@ -177,60 +206,67 @@ class SparseConvTensor(_Fields, SparseTensor):
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
         """From a tensor with its channels last."""
         sparse = SparseTensor.from_dense(x.movedim(-1, 1))
-        return cls(sparse.features, sparse.coords, sparse.spatial_shape, sparse.batch_size)
+        return cls(sparse.features, sparse.coords, x.shape[1:-1], sparse.batch_size)
 
-    def dense(self, channels_first: bool = True) -> Tensor:
-        dense = SparseTensor.dense(distinct(self))
+    def dense(self, channels_first: bool = True) -> Tensor:  # type: ignore[override]
+        dense = densified(*distinct(self._features, self.sites))
         return dense if channels_first else dense.movedim(1, -1).contiguous()
+
+    def batch_indices(self) -> Tensor:
+        return self.indices[:, 0] if self.status is None else self.sites.batch()
+
+    @property
+    def sums_rows(self) -> bool:
+        return self.sites.merged is not None
+
+    def lines_up(self, map: KernelMap, whole: bool) -> bool:
+        return super().lines_up(map, False)
 
     def __add__(self, other: SparseTensor | Tensor | float) -> "SparseConvTensor":
         """Row by row. `functional.sparse_add` adds tensors on different sites."""
-        return self.replace_feature(self.features + _features_of(other))
+        if not isinstance(other, SparseTensor):
+            return self.replace_feature(self._features + other)
+        return self.replace_feature(self._features + other._features).joined(other)
 
     __radd__ = __add__
 
     def __iadd__(self, other: SparseTensor | Tensor | float) -> "SparseConvTensor":
-        self.features += _features_of(other)
-        return self
+        if not isinstance(other, SparseTensor):
+            self._features += other
+            return self
+        self._features += other._features
+        return self.joined(other)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_coords": self.indices, "_sites": None, "_stamp": None}
+        return {**vars(self), "_coords": self.indices, "_version": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        if "_version" not in state:
+            from voxelops._legacy import spconv_state
+
+            spconv_state(self, state)
+        else:
+            vars(self).update(state)
 
 
-def _features_of(value: SparseTensor | Tensor | float) -> Tensor | float:
-    return value.features if isinstance(value, SparseTensor) else value
+register_tensor(SparseConvTensor, "voxelops.compat.spconv.SparseConvTensor")
 
 
-def distinct(
-    x: SparseConvTensor, window: Geometry | None = None, reduce: str = "sum"
-) -> SparseConvTensor:
-    """x on distinct sites. Building the map of `window`, which is needed anyway, is the check."""
-    sites = x._current_sites()
-    checks.same_rows("features", x.features, sites.coords.shape[0], "indices")
-    if not sites.checked and sites.merged is None:
-        try:
-            sites.mapped(window or geometry(len(sites.shape), "submanifold", 1))
-        except DuplicateCoordinatesError:
-            warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
-            coords, inverse, _ = unique_coords(sites.coords)
-            merged = Sites(cacheable_copy(coords), sites.shape, sites.batch_size, checked=True)
-            sites.merged = merged, cacheable_copy(inverse)
+def _tolerating(sites: Coordinates, use: Callable[[Coordinates], Any]) -> Any:
+    """`use` of the distinct sites. Whatever it builds first is also the check for duplicates."""
     if sites.merged is None:
-        return x._moved(x.features, sites)
-    merged, inverse = sites.merged
-    return x._moved(
-        scatter(x.features, inverse, merged.coords.shape[0], reduce, check=False), merged
-    )
+        try:
+            return use(sites)
+        except checks.DuplicateCoordinatesError:
+            warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
+    return use(sites.distinct())
 
 
-def spread(x: SparseConvTensor, features: Tensor, given: Sites) -> SparseConvTensor:
-    """The reverse of `distinct`: each of the given rows gets its site's features."""
-    if given.merged is not None:
-        features = gather(features, given.merged[1], check=False)
-    return x._moved(features, given)
+def distinct(features: Tensor, sites: Coordinates) -> tuple[Tensor, Coordinates]:
+    """The distinct sites, and the sums of their features."""
+    checks.same_rows("features", features, sites.cells.shape[0], "indices")
+    _tolerating(sites, Coordinates.valid_cells)
+    return sites.merged_rows(features), sites.distinct()
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,7 +1,11 @@
 """Adding sparse tensors whose sites differ."""
 
-from voxelops.compat._core import add_on_union, addable
+import functools
+
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, distinct
+from voxelops.sparse import SparseTensor
+from voxelops.sparse.tensor import operands
+from voxelops.sparse.union import add_on_union
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
@@ -9,14 +13,15 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
     If one operand has every site, the result takes its rows and keys, so that it can be inverted.
     """
-    operands = [distinct(x) for x in tens]
-    largest = max(operands, key=lambda x: x.features.shape[0])
-    operands = [largest, *(x for x in operands if x is not largest)]
-    features, sites, rows = add_on_union([x.features for x in operands], addable(operands))
-    count = largest.features.shape[0]
+    tensors = [x._at(*distinct(x._features, x.sites)) for x in tens]
+    if tensors[0].status is not None:
+        return functools.reduce(SparseTensor.__add__, tensors)
+    tensors.sort(key=lambda x: -x._features.shape[0])
+    largest, count = tensors[0], tensors[0]._features.shape[0]
+    features, sites, rows = add_on_union(*zip(*operands(tensors), strict=True))
     if features.shape[0] == count:
         return largest.replace_feature(features[rows[:count]])
-    out = largest._moved(features, sites)
+    out = largest._at(features, sites)
     out.indice_dict = {}
     return out
 

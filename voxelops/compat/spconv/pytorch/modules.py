@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from voxelops import nn
+from voxelops.compat.spconv.pytorch._window import KeywordSequential
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor
+from voxelops.sparse import OnFeatures, SparseConvBase
 
 
 class SparseModule(nn.SparseModule):
     """Subclass this for a layer that takes the whole sparse tensor."""
-
-    _convolves = False
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ def is_spconv_module(module: torch.nn.Module) -> bool:
 
 def is_sparse_conv(module: torch.nn.Module) -> bool:
     """Whether the layer is a sparse convolution."""
-    return isinstance(module, SparseModule) and module._convolves
+    return isinstance(module, SparseConvBase)
 
 
 def assign_name_for_sparse_modules(module: torch.nn.Module) -> None:
@@ -38,58 +38,24 @@ def assign_name_for_sparse_modules(module: torch.nn.Module) -> None:
             child._sparse_unique_name = name
 
 
-class SparseSequential(nn.SparseSequential, SparseModule):
+class SparseSequential(KeywordSequential, SparseModule):
     """Layers may also be given by keyword."""
 
-    def __init__(self, *args: Any, **kwargs: torch.nn.Module) -> None:
-        super().__init__(*args)
-        for name, module in kwargs.items():
-            self.add(module, name)
 
-    def add(self, module: torch.nn.Module, name: str | None = None) -> None:
-        name = str(len(self)) if name is None else name
-        if name in self._modules:
-            raise ValueError(f"this SparseSequential already has a layer named {name!r}")
-        self.add_module(name, module)
-
-
-class _OnFeatures(nn.SparseModule):
-    """Mixed in before a torch layer, which then takes sparse tensors too."""
-
-    _only_unwraps = True
-
-    def forward(self, input: Any) -> Any:
-        if isinstance(input, SparseConvTensor):
-            return input.replace_feature(super().forward(input.features))
-        return super().forward(input)
-
-
-class SparseBatchNorm(_OnFeatures, torch.nn.BatchNorm1d):
+class SparseBatchNorm(OnFeatures, torch.nn.BatchNorm1d):
     """`BatchNorm1d` on the features."""
 
 
-class SparseSyncBatchNorm(_OnFeatures, torch.nn.SyncBatchNorm):
+class SparseSyncBatchNorm(OnFeatures, torch.nn.SyncBatchNorm):
     """`SyncBatchNorm` on the features."""
 
 
-class SparseReLU(_OnFeatures, torch.nn.ReLU):
+class SparseReLU(OnFeatures, torch.nn.ReLU):
     """`ReLU` on the features."""
 
 
-class SparseIdentity(_OnFeatures, torch.nn.Identity):
+class SparseIdentity(OnFeatures, torch.nn.Identity):
     """Returns its input."""
-
-
-def _synchronised(layer: torch.nn.SyncBatchNorm, input: Any) -> Any:
-    if isinstance(input, SparseConvTensor):
-        return input.replace_feature(_on_dense(layer, input.features))
-    return _on_dense(layer, input)
-
-
-# `convert_sync_batchnorm` puts a plain `SyncBatchNorm` in place of a `SparseBatchNorm`, and has no
-# hook. So that class learns to take our tensors, on which it could only fail before.
-_on_dense = torch.nn.SyncBatchNorm.forward
-torch.nn.SyncBatchNorm.forward = _synchronised  # type: ignore[method-assign,assignment]
 
 
 class ToDense(SparseModule):

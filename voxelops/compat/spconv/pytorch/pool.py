@@ -2,15 +2,16 @@
 
 from torch import Tensor
 
-from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
-from voxelops.compat._core import Sizes
+from voxelops import scatter, sparse_avg_pool
+from voxelops._ops.maps import Sizes
 from voxelops.compat.spconv.core import ConvAlgo
-from voxelops.compat.spconv.pytorch._window import WindowLayer, spconv_geometry
-from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
+from voxelops.compat.spconv.pytorch._window import WindowLayer, max_from_zero, ranks
+from voxelops.compat.spconv.pytorch.core import SparseConvTensor
 from voxelops.compat.spconv.pytorch.modules import SparseModule
+from voxelops.sparse.status import nan_after_fault
 
 
-class _Pool(WindowLayer):
+class _Pool(SparseModule, WindowLayer):
     def __init__(
         self,
         ndim: int,
@@ -25,12 +26,9 @@ class _Pool(WindowLayer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        sizes = kernel_size, kernel_size if stride is None else stride, padding, dilation
-        self._window = spconv_geometry(ndim, subm, False, *sizes, 0)
-        self.kernel_size, self.stride, self.padding, self.dilation = (
-            expand_nd(ndim, size) for size in sizes
-        )
-        self.ndim, self.subm, self.indice_key = ndim, subm, indice_key
+        stride = kernel_size if stride is None else stride
+        self._set_sizes(ndim, subm, kernel_size, stride, padding, dilation)
+        self.indice_key = indice_key
         self._configure(algo, record_voxel_count and not subm)
 
     def extra_repr(self) -> str:
@@ -41,11 +39,7 @@ class SparseMaxPool(_Pool):
     """Checkpoints depend on it: the maximum starts from zero, and ties all get the gradient."""
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._slide(input, _max_from_zero, "max")
-
-
-def _max_from_zero(features: Tensor, map: KernelMap) -> Tensor:
-    return sparse_max_pool(features, map, from_zero=True, all_ties=True)
+        return self._slide(input, max_from_zero, "max")
 
 
 class SparseAvgPool(_Pool):
@@ -80,7 +74,8 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
 
     def forward(self, input: SparseConvTensor) -> Tensor:
         reduce = "mean" if self.is_mean else "max"
-        return scatter(input.features, input.indices[:, 0], int(input.batch_size), reduce)
+        pooled = scatter(input._features, input.batch_indices(), int(input.batch_size), reduce)
+        return nan_after_fault(pooled, input.status)
 
 
 class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
@@ -97,49 +92,9 @@ class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
         super().__init__(False, name)
 
 
-class SparseMaxPool1d(_FixedRank, SparseMaxPool):
-    """The maximum of each window's active inputs, over one axis."""
-
-    ndim = 1
-
-
-class SparseMaxPool2d(_FixedRank, SparseMaxPool):
-    """The maximum of each window's active inputs, over two axes."""
-
-    ndim = 2
-
-
-class SparseMaxPool3d(_FixedRank, SparseMaxPool):
-    """The maximum of each window's active inputs, over three axes."""
-
-    ndim = 3
-
-
-class SparseMaxPool4d(_FixedRank, SparseMaxPool):
-    """The maximum of each window's active inputs, over four axes."""
-
-    ndim = 4
-
-
-class SparseAvgPool1d(_FixedRank, SparseAvgPool):
-    """The mean of each window's active inputs, over one axis."""
-
-    ndim = 1
-
-
-class SparseAvgPool2d(_FixedRank, SparseAvgPool):
-    """The mean of each window's active inputs, over two axes."""
-
-    ndim = 2
-
-
-class SparseAvgPool3d(_FixedRank, SparseAvgPool):
-    """The mean of each window's active inputs, over three axes."""
-
-    ndim = 3
-
-
-class SparseAvgPool4d(_FixedRank, SparseAvgPool):
-    """The mean of each window's active inputs, over four axes."""
-
-    ndim = 4
+SparseMaxPool1d, SparseMaxPool2d, SparseMaxPool3d, SparseMaxPool4d = ranks(
+    "SparseMaxPool", _FixedRank, SparseMaxPool
+)
+SparseAvgPool1d, SparseAvgPool2d, SparseAvgPool3d, SparseAvgPool4d = ranks(
+    "SparseAvgPool", _FixedRank, SparseAvgPool
+)

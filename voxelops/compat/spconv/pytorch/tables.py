@@ -1,5 +1,6 @@
 """Layers that take or give a list of sparse tensors."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,20 +17,25 @@ class _Table(SparseModule):
 
 
 def _aligned(tensors: Sequence[SparseConvTensor]) -> list[torch.Tensor]:
-    sizes = {(x.features.shape[0], int(x.batch_size), *x.spatial_shape) for x in tensors}
+    sizes = {(x._features.shape[0], int(x.batch_size), *x.spatial_shape) for x in tensors}
     if len(sizes) != 1:
         raise ValueError(
             f"the inputs must agree in rows, batch size and shape, got {sorted(sizes)}; "
             "AddTableMisaligned adds tensors on different sites"
         )
-    return [x.features for x in tensors]
+    return [x._features for x in tensors]
+
+
+def _result(tensors: Sequence[SparseConvTensor], features: torch.Tensor) -> SparseConvTensor:
+    first = tensors[0].replace_feature(features)
+    return functools.reduce(SparseConvTensor.joined, tensors[1:], first)
 
 
 class JoinTable(_Table):
     """Puts the channels of tensors on the same rows side by side."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        return input[0].replace_feature(torch.cat(_aligned(input), 1))
+        return _result(input, torch.cat(_aligned(input), 1))
 
 
 class AddTable(_Table):
@@ -37,7 +43,7 @@ class AddTable(_Table):
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         first, *others = _aligned(input)
-        return input[0].replace_feature(sum(others, first))
+        return _result(input, sum(others, first))
 
 
 class AddTableMisaligned(_Table):

@@ -1,38 +1,50 @@
 """torchsparse's convolution and its rules for output sites."""
 
+import functools
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from voxelops import KernelMap, gather
-from voxelops.compat._core import (
-    Sizes,
-    checked_features,
-    checks,
-    convolve,
-    geometry,
-    identity_map,
-    reversed_map,
-    untraced,
-)
-from voxelops.compat._lattice import Ints, Kernel, Lattice, Merged
+from voxelops._ops.conv import convolve
+from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry, identity_map
+from voxelops._runtime import cache, checks, readback, torch_private
+from voxelops._runtime.operators import untraced
 from voxelops.compat.torchsparse.tensor import SparseTensor
+from voxelops.sparse import Coordinates, scaled
+from voxelops.sparse.conv import Convolve
+from voxelops.sparse.coordinates import reversed_map
+from voxelops.sparse.grids import Frame, Ints
+from voxelops.sparse.status import Status
 
 
-class _Level(NamedTuple):
-    """What `kmaps` holds for one tensor of coordinates, which it keeps alive."""
+class _Level:
+    """What `kmaps` holds for a stride: the sites of some `coords`, as those were then."""
 
-    coords: Tensor
-    lattice: Lattice
-    merged: Merged | None
+    def __init__(self, coords: Tensor, given: Coordinates) -> None:
+        self.coords, self.given, self.sites = coords, given, given.distinct()
+        self.version = _version(coords)
+        self.values = coords.clone() if coords.is_cpu and readback.has_values(coords) else None
+
+    def holds(self, coords: Tensor) -> bool:
+        if self.values is not None:
+            return readback.same_integers(self.values, coords)
+        return coords is self.coords and _version(coords) == self.version
+
+    @functools.cached_property
+    def flipped(self) -> Coordinates:
+        """The same rows with their axes reversed, for kernels whose first axis is the fastest."""
+        sites = self.sites
+        return sites.replace(
+            cells=cache.cacheable_copy(scaled.flip_axes(sites.cells)),
+            shape=sites.shape[::-1],
+            origin=sites.origin and sites.origin[::-1],
+            frame=Frame(sites.frame.stride[::-1]),
+        )
 
 
-def _key(coords: Tensor, stride: Ints) -> tuple[Any, ...]:
-    return id(coords), None if coords.is_inference() else coords._version, stride
+def _version(coords: Tensor) -> int | None:
+    return None if coords.is_inference() else torch_private.version(coords)
 
 
 def _rolled(rows: Tensor, first: int) -> Tensor:
@@ -40,44 +52,79 @@ def _rolled(rows: Tensor, first: int) -> Tensor:
     return torch.cat([rows[:, first:], rows[:, :first]], 1)
 
 
-@untraced
-def _level(coords: Tensor, stride: Ints, cache: dict[Any, Any]) -> _Level:
+def _level(x: SparseTensor, coords: Tensor, stride: Ints) -> _Level:
     rows = checks.tensor("coords", coords, checks.INTEGERS, "N, 4")
-    if _key(rows, stride) not in cache:
-        if rows.shape[1] != 4:
-            raise ValueError(f"coords must have 4 columns, x, y, z and batch, got {rows.shape[1]}")
-        cache[_key(rows, stride)] = _Level(rows, *Lattice.of(_rolled(rows, 3), stride))
-    level: _Level = cache[_key(rows, stride)]
-    return level
+    if isinstance(known := x.kmaps.get(stride), _Level) and known.holds(rows):
+        return known
+    if rows.shape[1] != 4:
+        raise ValueError(f"coords must have 4 columns, x, y, z and batch, got {rows.shape[1]}")
+    return _Level(rows, scaled.from_scaled(_rolled(rows, 3), stride, x.batch_size, x.status))
 
 
-def _kernel(size: Ints) -> Kernel:
+def _window(size: Ints, stride: Ints) -> Geometry:
     """Dilation has no effect in torchsparse 1.4."""
-    return Kernel(size, tuple(-((k - 1) // 2) for k in size), (1, 1, 1))
+    padding = tuple((k - 1) // 2 for k in size)
+    return Geometry("regular", size, stride, padding, (1, 1, 1), (0, 0, 0))
 
 
-def _coarser(lattice: Lattice, size: Ints, stride: Ints) -> Lattice:
+def _strided(level: _Level, size: Ints, stride: Ints, status: Status | None) -> _Level:
+    inputs = level.sites.replace(status=status)
     if all(step in (1, k) for step, k in zip(stride, size, strict=True)):
-        return lattice.coarser(stride)
-    return lattice.reached(_kernel(size), stride, from_least=True)
+        sites = inputs.slide(geometry(3, "regular", stride, stride))[1]
+    else:
+        # The sites that the kernel reaches, but none below the inputs' least coordinates.
+        sites, own = (
+            inputs.slide(scaled.reaching(_window(size, stride)))[1],
+            scaled.scaled_rows(inputs),
+        )
+        own = own.masked_fill(own[:, :1] < 0, checks.MAX_EXTENT)
+        least = torch.nn.functional.pad(own, (0, 0, 0, 1), value=checks.MAX_EXTENT).amin(0)
+        sites = sites.subset(sites.kept_rows((scaled.scaled_rows(sites) >= least).all(1)))
+    sites.parent, sites.owns_maps = None, True
+    return _Level(_rolled(scaled.scaled_rows(sites), 1), sites)
 
 
-@untraced
-def _strided(level: _Level, size: Ints, stride: Ints, cache: dict[Any, Any]) -> _Level:
-    key = *_key(level.coords, level.lattice.stride), size, stride
-    if key not in cache:
-        lattice = _coarser(level.lattice, size, stride)
-        coords = _rolled(lattice.coords(), 1)
-        cache[key] = cache[_key(coords, lattice.stride)] = _Level(coords, lattice, None)
-    outputs: _Level = cache[key]
-    return outputs
-
-
-@untraced
-def _map(fine: Lattice, coarse: Lattice, size: Ints) -> KernelMap:
+def _map(fine: _Level, coarse: _Level, size: Ints) -> KernelMap:
     if math.prod(size) % 2:
-        return fine.flipped.map_to(coarse.flipped, _kernel(size).flipped())
-    return fine.map_to(coarse, _kernel(size))
+        return scaled.map_between(fine.flipped, coarse.flipped, _window(size[::-1], (1, 1, 1)))
+    return scaled.map_between(fine.sites, coarse.sites, _window(size, (1, 1, 1)))
+
+
+@untraced
+def _mapped(
+    x: SparseTensor, size: Ints, stride: Ints, transposed: bool
+) -> tuple[_Level, KernelMap, _Level, SparseTensor]:
+    """The input's level, the map, the output's level, and a tensor on that."""
+    inputs = outputs = _level(x, x.coords, x.stride)
+    out = x.with_features(x.feats)
+    out.cmaps, out.kmaps = {**x.cmaps, x.stride: inputs.coords}, {**x.kmaps, x.stride: inputs}
+    if transposed:
+        out.stride = scaled.finer_stride(x.stride, stride)
+        if out.stride not in out.cmaps:
+            raise ValueError(f"a transposed layer needs an earlier tensor of stride {out.stride}")
+        out.coords = out.cmaps[out.stride].to(inputs.coords.device)
+        outputs = _level(out, out.coords, out.stride)
+        map = reversed_map(_map(outputs, inputs, size))
+    else:
+        if max(stride) > 1:
+            outputs = _strided(inputs, size, stride, x.status)
+            out.coords, out.status = outputs.coords, outputs.sites.status
+            out.stride = outputs.sites.frame.stride
+        map = _map(inputs, outputs, size)
+    out.cmaps[out.stride], out.kmaps[out.stride] = out.coords, outputs
+    return inputs, map, outputs, out
+
+
+def run(
+    x: SparseTensor, convolve: Convolve, size: Ints, stride: Ints, transposed: bool
+) -> SparseTensor:
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"input must be a SparseTensor, got {type(x).__name__}")
+    if max(*size, *stride) == 1:
+        return x.with_features(convolve(x.feats, identity_map(x.coords, (1, 1, 1))))
+    inputs, map, outputs, out = _mapped(x, size, stride, transposed)
+    out.feats = outputs.given.spread_rows(convolve(inputs.given.merged_rows(x.feats, "first"), map))
+    return out
 
 
 def spdownsample(
@@ -85,8 +132,8 @@ def spdownsample(
 ) -> Tensor:
     """The output coordinates of a strided convolution, sorted by batch, x, y and z."""
     _, size, stride, *_ = geometry(3, "regular", kernel_size, stride)
-    level = _level(coords, checks.integers("tensor_stride", tensor_stride, 3, 1), {})
-    return _strided(level, size, stride, {}).coords
+    x = SparseTensor(None, coords, checks.integers("tensor_stride", tensor_stride, 3, 1))
+    return _strided(_level(x, coords, x.stride), size, stride, None).coords
 
 
 def conv3d(
@@ -104,45 +151,7 @@ def conv3d(
     if weight.ndim < 2 or math.prod(weight.shape[:-2]) != volume:
         raise ValueError(f"weight must have shape [{volume}, Cin, Cout], got {list(weight.shape)}")
 
-    return through(input, partial(convolved, weight, bias), size, stride, transposed)
+    def convolved(features: Tensor, map: KernelMap) -> Tensor:
+        return convolve(features, weight, bias, map, "kio", weight.shape[-2], weight.shape[-1], 1)
 
-
-def convolved(weight: Tensor, bias: Tensor | None, features: Tensor, map: KernelMap) -> Tensor:
-    channels = weight.shape[-2], weight.shape[-1]
-    return convolve(checked_features(features, map), weight, bias, map, "kio", *channels, 1)
-
-
-def through(
-    input: SparseTensor,
-    apply: Callable[[Tensor, KernelMap], Tensor],
-    size: Ints,
-    stride: Ints,
-    transposed: bool,
-) -> SparseTensor:
-    """Runs `apply` over the map of such a convolution."""
-    if not isinstance(input, SparseTensor):
-        raise TypeError(f"input must be a SparseTensor, got {type(input).__name__}")
-    input.cmaps.setdefault(input.stride, input.coords)
-    if max(*size, *stride) == 1:
-        return input._like(apply(input.feats, identity_map(input.coords, (1, 1, 1))))
-    inputs = outputs = _level(input.coords, input.stride, input.kmaps)
-    if transposed:
-        finer = inputs.lattice.finer_stride(stride)
-        if finer not in input.cmaps:
-            raise ValueError(f"a transposed layer needs an earlier tensor of stride {finer}")
-        outputs = _level(input.cmaps[finer], finer, input.kmaps)
-        map = reversed_map(_map(outputs.lattice, inputs.lattice, size))
-    else:
-        outputs = _strided(inputs, size, stride, input.kmaps) if max(stride) > 1 else inputs
-        map = _map(inputs.lattice, outputs.lattice, size)
-    features = input.feats
-    if inputs.merged is not None:
-        checks.same_rows("feats", features, input.coords.shape[0], "coords")
-        features = gather(features, inputs.merged.first, check=False)
-    features = apply(features, map)
-    if outputs.merged is not None:
-        features = gather(features, outputs.merged.inverse, check=False)
-    out = input._like(features)
-    out.coords, out.stride = outputs.coords, outputs.lattice.stride
-    out.cmaps.setdefault(out.stride, out.coords)
-    return out
+    return run(input, convolved, size, stride, transposed)

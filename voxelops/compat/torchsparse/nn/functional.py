@@ -1,16 +1,18 @@
 """`torchsparse.nn.functional`, with the steps between points and voxels that SPVCNN takes."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from voxelops import HashTable, scatter
-from voxelops.compat._core import blend_rows, checks
-from voxelops.compat._lattice import batch_size_of
+from voxelops._ops.lookup import blend_rows
+from voxelops._runtime import checks
 from voxelops.compat.torchsparse.nn._conv import conv3d, spdownsample
 from voxelops.compat.torchsparse.nn.utils import fapply
 from voxelops.compat.torchsparse.tensor import SparseTensor
+from voxelops.sparse.status import nan_after_fault
 
 __all__ = [
     "calc_ti_weights",
@@ -89,8 +91,7 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
 
 
 def _global_pool(x: SparseTensor, reduce: str) -> Tensor:
-    batch = x.coords[:, 3]
-    return scatter(x.feats, batch, batch_size_of(batch), reduce)
+    return nan_after_fault(scatter(x.feats, x.batch_indices(), x._batch_size(), reduce), x.status)
 
 
 def global_avg_pool(inputs: SparseTensor) -> Tensor:
@@ -127,4 +128,7 @@ def spcrop(
         if bound is not None:
             inside &= holds(xyz, xyz.new_tensor(bound))
     kept = inside.all(1)
+    if input.status is not None:
+        coords = input.coords.masked_fill(~kept[:, None], -1)
+        return dataclasses.replace(input, coords=coords, cmaps={}, kmaps={})
     return SparseTensor(input.feats[kept], input.coords[kept], input.stride)

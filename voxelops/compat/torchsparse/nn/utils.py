@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops.compat._core import Sizes, geometry
+from voxelops._ops.maps import Sizes, geometry
 from voxelops.compat.torchsparse.tensor import SparseTensor
 
 
@@ -15,7 +15,7 @@ def fapply(
     input: SparseTensor, fn: Callable[..., Tensor], *args: Any, **kwargs: Any
 ) -> SparseTensor:
     """A function of the features, on the same sites."""
-    return input._like(fn(input.feats, *args, **kwargs))
+    return input.with_features(fn(input.feats, *args, **kwargs))
 
 
 def get_kernel_offsets(

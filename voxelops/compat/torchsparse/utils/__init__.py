@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 
 
 def make_ntuple(x: Any, ndim: int) -> tuple[int, ...]:

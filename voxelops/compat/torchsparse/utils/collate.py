@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxelops.compat._core import checks
+from voxelops._runtime import checks
 from voxelops.compat.torchsparse.tensor import SparseTensor
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from voxelops import unique_coords
+from voxelops.sparse.scaled import whole_cells
 
 
 def sparse_quantize(
@@ -20,7 +21,9 @@ def sparse_quantize(
 
     As in torchsparse 1.4, cells are counted from the lowest one on each axis.
     """
-    cells = np.floor(np.asarray(coords) / np.broadcast_to(voxel_size, 3)).astype(np.int32)
+    cells = whole_cells(
+        torch.from_numpy(np.asarray(coords) / np.broadcast_to(voxel_size, 3))
+    ).numpy()
     cells -= cells.min(0) if len(cells) else 0
     unique, inverse, _ = (part.numpy() for part in unique_coords(torch.from_numpy(cells)))
     first = np.full(len(unique), len(cells))

@@ -1,0 +1,78 @@
+"""What the sparse tensors of every library have in common."""
+
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from voxelops._ops.maps import KernelMap
+from voxelops._runtime import promises
+from voxelops.sparse.status import Status
+
+Self = TypeVar("Self", bound="SparseFeatures")
+
+
+class SparseFeatures:
+    """[N, C] features at sites. This is all that containers and fusing know of a tensor."""
+
+    feature_names: ClassVar[tuple[str, ...]] = ("features",)
+    """The attributes that give the features."""
+    replacer_names: ClassVar[tuple[str, ...]] = ("with_features",)
+    """The methods that give the same sites with other features."""
+    _features: Tensor
+
+    @property
+    def features(self) -> Tensor:
+        return self._features
+
+    def with_features(self: Self, features: Tensor) -> Self:
+        """Other features on the same sites, sharing this tensor's maps."""
+        raise NotImplementedError
+
+    @property
+    def status(self) -> Status | None:
+        """With a fixed capacity: that, and the faults so far."""
+        raise NotImplementedError
+
+    def batch_indices(self) -> Tensor:
+        """[N]: each row's batch index, or -1 for padding."""
+        raise NotImplementedError
+
+    @property
+    def overflow(self) -> Tensor:
+        """A bool scalar on the device: whether `voxelize` or a layer had more sites than rows."""
+        return (self.status or Status(0)).report(self._features.device)[2] >= 0
+
+    def live_features(self) -> Tensor:
+        """The features without the rows of padding, which costs a sync."""
+        return self._features if self.status is None else self._features[self.batch_indices() >= 0]
+
+    @property
+    def sums_rows(self) -> bool:
+        """Whether a convolution first adds up the rows of duplicate sites."""
+        return False
+
+    def lines_up(self, map: KernelMap, whole: bool) -> bool:
+        """Whether the rows are known to be the map's outputs.
+
+        That is for a sum of `whole` tensors, or else of their features.
+        """
+        same = self._features.shape[0] == map._table.shape[0]
+        return not self.sums_rows and is_known(same)
+
+    def joined(self: Self, other: Any) -> Self:
+        """This tensor, with the faults that another operand has had too."""
+        return self
+
+
+def is_known(holds: bool) -> bool:
+    """Whether a claim on sizes is true. A graph may not know them, and must not branch on them."""
+    if not torch.compiler.is_compiling():
+        return holds
+    return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(holds))
+
+
+def promise_rows(features: Tensor, least: int) -> None:
+    """Wherever a batch norm may follow in a graph, unless the rows are known to be fewer."""
+    if not is_known(features.shape[0] < least):
+        promises.promise_rows(features, least)

@@ -1,0 +1,78 @@
+"""torch's functions on a `SparseTensor`, through which plain torch layers take one too."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from voxelops.sparse.features import SparseFeatures, promise_rows
+from voxelops.sparse.modules import BATCH_STATISTICS, normalized
+
+_ROW_BY_ROW_NAMES = """abs alpha_dropout celu clamp clone detach dropout elu exp gelu glu group_norm
+    hardshrink hardsigmoid hardswish hardtanh layer_norm leaky_relu linear log logsigmoid mish neg
+    prelu relu relu6 relu_ rms_norm rrelu selu sigmoid silu softplus softshrink softsign sqrt square
+    tanh tanhshrink threshold"""
+_ROW_BY_ROW = {
+    getattr(module, name)
+    for module in (torch, functional)
+    for name in _ROW_BY_ROW_NAMES.split()
+    if hasattr(module, name)
+}
+_ALONG_CHANNELS = {torch.softmax, torch.log_softmax, functional.softmax, functional.log_softmax}
+
+
+def _batch_norm(
+    x: SparseFeatures,
+    running_mean: Any,
+    running_var: Any,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> SparseFeatures:
+    operands = x._features, running_mean, running_var, weight, bias
+    if training and x.status is not None:
+        raise ValueError(BATCH_STATISTICS)
+    if torch.compiler.is_compiling():
+        if not training:
+            return x.with_features(normalized(*operands, eps))
+        promise_rows(x._features, 2)
+    return x.with_features(functional.batch_norm(*operands, training, momentum, eps))
+
+
+def _operator(name: str) -> Callable[[Any, Any], Any]:
+    """`torch.compile` comes here, and not to the operators, if the other operand is a tensor."""
+
+    def call(a: Any, b: Any) -> Any:
+        if isinstance(a, SparseFeatures):
+            return getattr(a, f"__{name}__")(b)
+        return getattr(b, f"__r{name}__")(a)
+
+    return call
+
+
+WHOLE: dict[Any, Callable[..., Any]] = {
+    functional.batch_norm: _batch_norm,
+    **{
+        getattr(owner, form.format(name)): _operator(name)
+        for name in ("add", "sub", "mul")
+        for owner, form in ((torch, "{}"), (Tensor, "{}"), (Tensor, "__{}__"), (Tensor, "__i{}__"))
+    },
+    **{function: _operator("truediv") for function in (torch.div, Tensor.div)},
+}
+"""The functions that take the whole tensor."""
+
+
+def torch_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in WHOLE:
+        return WHOLE[function](*args, **kwargs)
+    along_channels = function in _ALONG_CHANNELS and kwargs.get("dim", args[-1]) in (1, -1, None)
+    if args and isinstance(args[0], SparseFeatures) and (function in _ROW_BY_ROW or along_channels):
+        return args[0].with_features(function(args[0]._features, *args[1:], **kwargs))
+    raise TypeError(
+        f"{function.__name__} does not take a SparseTensor. Call it on x.features, and put a "
+        "result for each row back with x.with_features(result), or call it on x.dense()"
+    )

@@ -1,0 +1,116 @@
+"""How layers are handed a sparse tensor: whole, or as its features."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import BatchNorm1d, Module, SyncBatchNorm
+
+from voxelops._runtime.names import public
+from voxelops.sparse.features import SparseFeatures, promise_rows
+
+X = TypeVar("X", bound=SparseFeatures)
+_BATCH_NORMS = (BatchNorm1d, SyncBatchNorm)
+
+
+@public("voxelops.nn")
+class SparseModule(Module):
+    """Subclass this for a layer that `SparseSequential` should hand the whole `SparseTensor`."""
+
+
+class OnFeatures(SparseModule):
+    """Mixed in before a torch layer, which then takes sparse tensors too."""
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseFeatures):
+            return _on_features(self, super().forward, input)
+        return super().forward(input)
+
+
+class OnChild(SparseModule):
+    """Runs the torch layer that it keeps under `child_name` on the features."""
+
+    child_name: ClassVar[str]
+
+    def forward(self, input: Any) -> Any:
+        if not isinstance(input, SparseFeatures):
+            raise TypeError(f"input must be a SparseTensor, got {type(input).__name__}")
+        child = getattr(self, self.child_name)
+        return _on_features(child, child, input)
+
+
+def takes_sparse(layer: Module) -> bool:
+    """Whether this is a sparse layer, or a block that holds one."""
+    if isinstance(layer, SparseModule):
+        return True
+    return bool(layer._modules) and any(isinstance(m, SparseModule) for m in layer.modules())
+
+
+def run_layer(layer: Module, input: Any) -> Any:
+    """`layer(input)`, but a plain torch layer sees just the features of a sparse tensor."""
+    if isinstance(input, SparseFeatures) and not takes_sparse(layer):
+        return _on_features(layer, layer, input)
+    return layer(input)
+
+
+def _on_features(layer: Any, forward: Callable[[Tensor], Tensor], x: X) -> X:
+    features = x._features
+    if x.status is not None:
+        refuse_training(layer)
+        if any(isinstance(m, _BATCH_NORMS) and _uses_batch(m) for m in layer.modules()):
+            raise ValueError(BATCH_STATISTICS)
+    if torch.compiler.is_compiling():
+        is_norm = isinstance(layer, _BATCH_NORMS)
+        known = type(layer).__module__.startswith(("torch.", "voxelops.")) and not (
+            layer._modules or layer._forward_hooks or layer._forward_pre_hooks
+        )
+        if known and is_norm and not _uses_batch(layer):
+            statistics = layer.running_mean, layer.running_var, layer.weight, layer.bias
+            return x.with_features(normalized(features, *statistics, layer.eps))
+        if is_norm or not known:
+            promise_rows(features, 1 + layer.training)
+    return x.with_features(forward(features))
+
+
+def _uses_batch(norm: Any) -> bool:
+    return bool(norm.training or norm.running_mean is None)
+
+
+def normalized(
+    features: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    """Batch normalization by given statistics, for graphs. Unlike torch's, it takes no rows too."""
+    wide = torch.promote_types(features.dtype, torch.float32)
+    scale = (variance.to(wide) + eps).rsqrt()
+    scale = scale if weight is None else scale * weight
+    shift = -mean * scale if bias is None else bias - mean * scale
+    return torch.addcmul(shift, features.to(wide), scale).to(features.dtype)
+
+
+BATCH_STATISTICS = (
+    "a tensor with a capacity needs batch norms in eval mode with running statistics, since its "
+    "padding would enter those of the batch"
+)
+
+
+def refuse_training(layer: Module) -> None:
+    """For a layer that was given a tensor with a capacity."""
+    if layer.training:
+        raise ValueError(
+            "a tensor with a capacity is for inference, since its padding would enter the batch "
+            f"statistics, but this {type(layer).__name__} is in training mode; call eval()"
+        )
+
+
+def checked_input(x: Any, kind: type[X], layer: Module) -> X:
+    if not isinstance(x, kind):
+        raise TypeError(f"the input must be a {kind.__name__}, got {type(x).__name__}")
+    if layer.training and x.status is not None:
+        refuse_training(layer)
+    return x
