@@ -173,7 +173,7 @@ def test_what_the_trace_assumed_is_checked_in_each_run(path):
             sessions.run(session, points)
 
 
-@pytest.mark.parametrize("counted", ["voxels"])
+@pytest.mark.parametrize("counted", ["points", "voxels"])
 def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted):
     def function(points, conv, pool):
         y = conv(sparse(points))
@@ -186,6 +186,14 @@ def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted):
     for points in [cloud(0)] + [cloud(9) + 99] * (counted == "voxels"):
         with pytest.raises(Exception, match=r"exported for (points.shape|.* active sites)"):
             sessions.run(session, points)
+
+
+def test_a_branch_for_one_empty_input_of_two_is_not_dropped(path):
+    model = Model(lambda points, other: points.sum(0) + (other.sum(0) if len(other) else 1))
+    session = exported(model, (cloud(5), cloud(7)), path)
+    assert_agree(session, model, cloud(0), cloud(1))
+    with pytest.raises(Exception, match=r"exported for other.shape\[0\] >= 1"):
+        sessions.run(session, cloud(3), cloud(0))
 
 
 def test_searches_take_one_point_of_a_wider_cloud(path):

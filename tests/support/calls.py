@@ -51,8 +51,9 @@ def voxelize(rng, n):
 
 def voxel_coords(rng, n):
     def call(points, size):
-        aligned = vx.VoxelGrid.around(np.zeros((1, 3)), 0.1)
-        return vx.voxel_coords(points, grid_of(size)), vx.voxel_coords(points, aligned)
+        grid = grid_of(size)
+        aligned = vx.VoxelGrid.around(np.zeros((1, grid.ndim)), [0.1] * grid.ndim)
+        return vx.voxel_coords(points, grid), vx.voxel_coords(points, aligned)
 
     return call, cloud(rng, n)
 

@@ -1,9 +1,14 @@
 """Every private name of torch that the package uses. Check these first on a new torch release."""
 
+from typing import Any
+
 import torch
 from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.jit._builtins import _register_builtin
+from torch.utils import _pytree
+
+pytree = _pytree
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
 check = torch._check
@@ -30,6 +35,10 @@ disable_dynamo = _disable_dynamo
 
 # Makes TorchScript call an operator in place of a function.
 register_builtin = _register_builtin
+
+
+def schema(overload: Any) -> Any:
+    return overload._schema
 
 
 def in_forward_mode() -> bool:

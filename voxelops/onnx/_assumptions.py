@@ -13,6 +13,7 @@ from torch.fx import Node
 
 from voxelops._runtime import checks
 from voxelops._runtime.operators import count
+from voxelops.onnx._empty import Axes
 from voxelops.onnx._operators import node, op
 
 aten = torch.ops.aten
@@ -47,17 +48,24 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def keep_assumptions(program: ExportedProgram, needs_sites: bool) -> None:
+def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list[Axes]) -> None:
     """Keeps assertions on values, and the branches that were taken on the inputs' sizes.
 
     Claims on counts that depend on the data only serve torch's tracing, and are left out unless the
-    model `needs_sites`.
+    model `needs_sites`. In each set of `nonempty`, some axis must have a length.
     """
     graph = program.graph
     with graph.inserting_before(next(step for step in graph.nodes if step.op != "placeholder")):
         for given in graph.find_nodes(op="placeholder"):
             for holds in _limits(given):
                 _keep(holds)
+        names = program.graph_signature.user_inputs
+        inputs = [given for given in graph.find_nodes(op="placeholder") if given.name in names]
+        for axes in nonempty:
+            total, *rest = (graph.call_function(aten.sym_size.int, (inputs[i], a)) for i, a in axes)
+            for length in rest:
+                total = graph.call_function(operator.add, (total, length))
+            _keep(graph.call_function(operator.ge, (total, 1)))
     for step in list(graph.nodes):
         with graph.inserting_before(step):
             if step.target in (aten._assert_async.default, aten._assert_async.msg):
@@ -127,7 +135,7 @@ def _text(value: Any, nested: bool = False, any_tensor: bool = False) -> str | N
         source: Any = value.args[0]
         known = any_tensor or source.op == "placeholder"
         return f"{source.name}.shape[{value.args[1]}]" if known else None
-    if isinstance(value.target, torch._ops.OpOverload) or value.op != "call_function":
+    if hasattr(value.target, "overloadpacket") or value.op != "call_function":
         return None
     parts = [text for arg in value.args if (text := _text(arg, True, any_tensor)) is not None]
     if len(parts) < len(value.args):

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, TensorArgument
-from torch.utils import _pytree
 
 try:
     import onnx_ir as ir
@@ -26,8 +25,10 @@ except ModuleNotFoundError as error:
     ) from None
 
 from voxelops import __version__, _kernels
+from voxelops._runtime.torch_private import pytree, schema
 from voxelops.onnx import _assumptions, _operators
 from voxelops.onnx._capture import capture, checked_axes
+from voxelops.onnx._empty import wrong_when_empty
 
 _OPSET = 18
 
@@ -49,16 +50,18 @@ def write(
         raise IsADirectoryError(f"path must name a file, got the folder {path}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"path must be in a folder that exists, got {path}")
-    converted = _convert(type(model).__name__, *capture(model, args, axes))
+    program, needs_sites = capture(model, args, axes)
+    _check_results(type(model).__name__, program)
+    nonempty = list(wrong_when_empty(model, program, args, axes))
+    _assumptions.keep_assumptions(program, needs_sites, nonempty)
+    converted = _convert(type(model).__name__, program)
     path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         ir.save(converted, draft := Path(folder, "draft.onnx"))
         draft.replace(path)
 
 
-def _convert(name: str, program: ExportedProgram, needs_sites: bool) -> ir.Model:
-    _check_results(name, program)
-    _assumptions.keep_assumptions(program, needs_sites)
+def _convert(name: str, program: ExportedProgram) -> ir.Model:
     try:
         with _quietly():
             exported = torch.onnx.export(
@@ -113,9 +116,9 @@ def _translations(name: str, program: ExportedProgram) -> dict[Any, Callable[...
     for op in _kernels.PUBLIC:
         packet = getattr(torch.ops.voxelops, op)
         for overload in (getattr(packet, kind) for kind in packet.overloads()):
-            table[overload] = _operators.translation(overload._schema)
+            table[overload] = _operators.translation(schema(overload))
     for step in program.graph.nodes:
-        if step.target in table and step.target._schema.is_mutable:
+        if step.target in table and schema(step.target).is_mutable:
             raise NotImplementedError(
                 f"{name} cannot be exported: {step.target.name()} changes its arguments, and the "
                 "values of an ONNX graph never change"
@@ -173,11 +176,11 @@ def _optimize(model: ir.Model) -> None:
 def _name_values(graph: ir.Graph, program: ExportedProgram) -> None:
     spec = program.call_spec.out_spec
     assert spec is not None
-    tree = _pytree.tree_unflatten(range(spec.num_leaves), spec)
+    tree = pytree.tree_unflatten(range(spec.num_leaves), spec)
     results = next(iter(program.graph.find_nodes(op="output"))).args[0]
     names = [
-        "_".join(re.findall(r"\w+", _pytree.keystr(keys)))
-        for (keys, _), result in zip(_pytree.tree_flatten_with_path(tree)[0], results, strict=True)
+        "_".join(re.findall(r"\w+", pytree.keystr(keys)))
+        for (keys, _), result in zip(pytree.tree_flatten_with_path(tree)[0], results, strict=True)
         if isinstance(result, torch.fx.Node)
     ]
     names = [name if name[:1].isalpha() else f"output_{name}".rstrip("_") for name in names]
