@@ -46,7 +46,7 @@ if importlib.util.find_spec("torch"):
     from voxelops._ops.splat import points_to_volumes
     from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
     from voxelops._runtime.info import __version__, build_info
-    from voxelops.nn._inference import freeze, quantize
+    from voxelops.inference import freeze, quantize
     from voxelops.sparse import SparseTensor, cat, collate
 
 __all__ = [

@@ -16,6 +16,7 @@ from voxelops import _kernels, sparse
 from voxelops._ops import boxes, conv, hash, lookup, maps, pool, scatter, sort, splat, voxels
 from voxelops._runtime import checks, info
 from voxelops._runtime.operators import count, library
+from voxelops.inference import blocks, classes, layers
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent
 from voxelops.sparse.grids import Frame
 from voxelops.sparse.status import Status
@@ -24,6 +25,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MOVED = {
     boxes: ("_boxes", "_nms"),
+    blocks: ("nn._inference.blocks",),
+    classes: ("nn._inference.classes",),
+    layers: ("nn._inference.layers",),
     checks: ("_tables",),
     conv: ("_conv",),
     hash: ("_hash",),

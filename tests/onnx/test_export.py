@@ -85,7 +85,7 @@ def test_frozen_models_keep_their_bits(path, kind):
     model = Model(lambda points, net: net(sparse(points)).features, layers)
     model = voxelops.freeze(model) if kind == "frozen" else voxelops.quantize(model, [cloud(900)])
     session = exported(model, (cloud(300),), path)
-    counts = [operators(path)[name] for name in ("frozen_conv", "int8_conv")]
+    counts = [operators(path)[name] for name in ("fused_conv", "fused_int8_conv")]
     assert counts == ([2, 0] if kind == "frozen" else [1, 1])
     assert not {"BatchNormalization", "Relu", "Add"} & set(operators(path))
     for points in (cloud(2000), cloud(0), cloud(40)):

@@ -15,6 +15,7 @@ from voxelops._runtime import cache, extensions, native
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
 from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
+from voxelops.inference import blocks, proxies
 from voxelops.sparse import coordinates
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
@@ -147,3 +148,11 @@ def tune(log, milliseconds):
     with mock.patch.object(_tune, "_milliseconds") as timer:
         timer.side_effect = lambda _: milliseconds(last_choice()[1])
         _tune.tune(_tune.logged_problems(log))
+
+
+def tracer_that_drops_relu():
+    return mock.patch.object(proxies, "_relu", lambda x: x)
+
+
+def without_the_check_of_traces():
+    return mock.patch.object(blocks.Plan, "check")

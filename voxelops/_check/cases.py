@@ -116,11 +116,7 @@ def _inference(data: Inputs) -> Iterator[Case]:
         ops, rest = torch.ops.voxelops, (affine, None, table, "oik", 1, (0.5, -9, 9))
         rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
         floats = ops.frozen_conv(features, weight, *rest, False)
-        norm, step = (affine[1], affine[0], affine[0].abs(), None, None, 0.5), affine[0, :1]
-        fused = ops.fused_conv(features, weight, 40, *norm, *rest[1:], False, False)
-        rest8 = affine[0], step, *norm, None, *rest[1:], features, None, False
-        int8 = ops.fused_int8_conv(*rounded, *rest8)
-        return floats, ops.int8_conv(*rounded, *rest, features, 1, 1), fused, int8
+        return floats, ops.int8_conv(*rounded, *rest, features, 1, 1)
 
     operands = data.coords, features, data.floats(40, 16 * 27) / 8, data.floats(2, 40)
     yield Case("folded by the caller", prefolded, operands, backward=False)

@@ -36,7 +36,7 @@ def sparse_conv(
     return convolve(features, weight, bias, map, "oik", second, first, groups)
 
 
-def _is_usual(features: Any, weight: Any, bias: Any, map: Any, in_channels: int) -> bool:
+def is_usual(features: Any, weight: Any, bias: Any, map: Any, in_channels: int) -> bool:
     """Whether nothing needs converting, and the kernel checks all else.
 
     The full checks take as long as a small convolution.
@@ -66,7 +66,7 @@ def convolve(
     groups: int,
 ) -> Tensor:
     """`sparse_conv` with a weight in any of the layouts of `codegen/conv`."""
-    if groups != 1 or not _is_usual(features, weight, bias, map, in_channels):
+    if groups != 1 or not is_usual(features, weight, bias, map, in_channels):
         features, weight, bias, groups = operands(
             checked_features(features, map), weight, bias, in_channels, out_channels, groups
         )
@@ -203,13 +203,19 @@ def _(call: Call, grad: Tensor) -> Tensors:
 linear(_kernels.column_sums, "values")
 
 _FROZEN = "a frozen model has no gradients; differentiate the model that it was made from"
-for _op in (
-    _kernels.fused_conv,
-    _kernels.fused_int8_conv,
-    _kernels.frozen_conv,
-    _kernels.int8_conv,
-):
-    no_gradient(_op, _FROZEN)
+no_gradient(_kernels.fused_conv, _FROZEN)
+no_gradient(_kernels.frozen_conv, _FROZEN)
+no_gradient(_kernels.int8_conv, _FROZEN)
+
+
+def _refuse_int8_result(call: Call) -> Tensors:
+    """It would end autograd's graph in silence. Only an exported program comes to this."""
+    if call.out.dtype == torch.int8:
+        raise NotImplementedError(_FROZEN)
+    return {}
+
+
+no_gradient(_kernels.fused_int8_conv, _FROZEN, _refuse_int8_result)
 
 
 def _flops(table: Tensor, entries: int) -> int:

@@ -59,8 +59,8 @@ def linear(op: Callable[..., Any], argument: str, **fixed: Any) -> None:
         return op(*(values[name] for name in _by_name[op.__name__].arguments))
 
 
-def no_gradient(op: Callable[..., Any], message: str) -> None:
-    @gradient(op)
+def no_gradient(op: Callable[..., Any], message: str, saves: Saves = ()) -> None:
+    @gradient(op, saves)
     def _(*_: Any) -> NoReturn:
         raise NotImplementedError(message)
 

@@ -45,6 +45,11 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def has_global_forward_hooks() -> bool:
+    module = torch.nn.modules.module
+    return bool(module._global_forward_hooks or module._global_forward_pre_hooks)
+
+
 def version(tensor: torch.Tensor) -> int:
     """The count of in-place changes. Writes through `.data` or NumPy do not move it."""
     return tensor._version

@@ -1,5 +1,7 @@
 """int8 layers against exact integer arithmetic, and against the float model."""
 
+import copy
+
 import pytest
 import torch
 from torch.nn.functional import conv3d
@@ -62,7 +64,7 @@ def test_close_to_the_float_model(device, library, dtype):
     out = int8(x).features
     assert out.dtype == dtype
     assert (out.cpu() - expected).norm() < 0.03 * expected.norm()
-    assert sum("to int8" in line for line in int8.extra_repr().splitlines()) == 3
+    assert sum("to int8" in line for line in int8.extra_repr().splitlines()) == 2
     assert int8[0].weight.dtype == dtype  # four channels are too few
 
 
@@ -108,14 +110,107 @@ def test_a_calibration_that_is_copied_in_is_followed():
     assert torch.equal(second(x).features, first(x).features)
 
 
-def test_weights_of_the_other_kind_are_refused():
-    x, conv = random_tensor("cpu", channels=8), nn.SubMConv3d(8, 8, 3).double()
-    frozen, int8 = voxelops.freeze(conv), voxelops.quantize(conv, [x])
-    for model, other in [(frozen, int8), (int8, frozen)]:
-        before = model(x).features
-        with pytest.raises(RuntimeError, match="weight must be torch"):
-            model.load_state_dict(other.state_dict(), strict=False)
-        assert torch.equal(model(x).features, before)
+def test_a_state_dict_decides_which_layers_are_int8():
+    x, model = random_tensor("cpu"), trained(residual_net(nn))
+    ends = [voxelops.quantize(model, [x], skip=skip) for skip in (["3"], ["4", "5.body"])]
+    for source, target in (ends, copy.deepcopy(ends[::-1])):
+        target.load_state_dict(source.state_dict())
+        assert torch.equal(target(x).features, source(x).features)
+
+
+def int8_layers(model):
+    return [name[:-7] for name, t in model.state_dict().items() if t.dtype == torch.int8]
+
+
+def test_skip():
+    x, model = random_tensor("cpu"), trained(residual_net(nn))
+    int8 = voxelops.quantize(model, [x], skip=["3", "5.body"])
+    assert int8_layers(int8) == ["4", "5.shortcut"]
+    assert "not int8: skipped" in repr(int8[3].conv2)
+    with pytest.raises(ValueError, match=r"skip must name layers.*'7'"):
+        voxelops.quantize(model, [x], skip=["7"])
+    with pytest.raises(TypeError, match="skip must be a list"):
+        voxelops.quantize(model, [x], skip="34")
+
+
+def error(model, int8, x):
+    expected = model(x).features.detach()
+    return (int8(x).features - expected).norm() / expected.norm()
+
+
+def scan(seed, channels=8):
+    return random_tensor("cpu", (30, 30, 30), channels, 2000, seed).to(torch.float32)
+
+
+@pytest.mark.parametrize("size", [30, 1e3, 1e6, torch.inf])
+@pytest.mark.parametrize("clean", [0, 1, 5])
+def test_a_stray_value_in_calibration(size, clean):
+    model = nn.SparseSequential(nn.SubMConv3d(8, 8, 3), torch.nn.ReLU(), nn.SubMConv3d(8, 8, 3))
+    stray = scan(0)
+    stray.features[0, 0] = size
+    int8 = voxelops.quantize(model, iter([stray, *map(scan, range(1, 1 + clean))]))
+    assert error(model, int8, scan(9)) < 0.04
+    assert not clean or int8_layers(int8) == ["0", "2"]
+
+
+def test_a_batch_of_larger_values_is_no_stray():
+    model, large = nn.SubMConv3d(8, 8, 3, bias=False), scan(0) * 100
+    int8 = voxelops.quantize(model, [scan(1), scan(2), large])
+    assert max(error(model, int8, x) for x in (large, scan(3))) < 0.04
+
+
+@pytest.mark.parametrize(("spread", "offset"), [([1] * 3 + [70] * 3 + [0.5] * 3, 0), (1, 300)])
+def test_a_layer_that_would_be_hurt_stays_in_floats(spread, offset):
+    """Metres and normals beside colours up to 255, or coordinates far from their origin."""
+    spread, first = torch.tensor(spread), nn.SubMConv3d(9, 8, 1)
+    first.weight.data /= spread.view(-1, 1, 1, 1)  # as training leaves it: every input matters
+    norm, x = torch.nn.BatchNorm1d(8, momentum=1), scan(0, 9) * spread + offset
+    model = nn.SparseSequential(first, norm, nn.SubMConv3d(8, 8, 3))
+    model(x)
+    int8 = voxelops.quantize(model.eval(), [x])
+    assert error(model, int8, x) < 0.03
+    assert int8_layers(int8) == ["2"]
+    assert "not int8: the error would be" in repr(int8[0])
+
+
+def test_a_model_may_change_its_batch():
+    class Popping(nn.SparseSequential):
+        def forward(self, batch):
+            return self[0](batch.pop("x"))
+
+    model = Popping(nn.SubMConv3d(8, 8, 3))
+    assert int8_layers(voxelops.quantize(model, [{"x": scan(0)}])) == ["0"]
+
+
+def chain_with_a_skip():
+    class Skipping(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.SparseSequential(*(nn.SubMConv3d(8, 8, 3) for _ in range(3)))
+
+        def forward(self, x):
+            return self.body(x).features * 2 + x.features
+
+    return voxelops.quantize(Skipping(), [x := scan(0)]), x
+
+
+def test_gradients_round_a_skip_raise():
+    int8, x = chain_with_a_skip()
+    assert "to int8" in repr(int8)
+    y = x.with_features(x.features.clone().requires_grad_())
+    with pytest.raises(NotImplementedError, match="has no gradients"):
+        int8(y).sum().backward()
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda f: int8(x.with_features(f)), (x.features,), (x.features,))
+
+
+@pytest.mark.integration
+def test_gradients_of_an_exported_program_raise():
+    int8, x = chain_with_a_skip()
+    program = torch.export.export(int8, (x,)).module()
+    x.features.requires_grad_()
+    with pytest.raises(NotImplementedError, match="has no gradients"):
+        program(x).sum().backward()
 
 
 def test_no_batches():

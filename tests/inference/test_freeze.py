@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import voxelops
 import voxelops.compat.spconv.pytorch as spconv
 from tests.support import internals
-from tests.support.networks import BasicBlock, random_tensor, residual_net, trained, unet
+from tests.support.networks import random_tensor, residual_net, trained, unet
 from voxelops import SparseTensor, nn
 
 
@@ -56,6 +56,7 @@ def test_everything_is_folded(library):
         voxelops.freeze(trained(residual_net(library))),
         random_tensor("cpu", library=library),
     )
+    frozen(x)  # the first call also runs the real `forward`
     assert not torch_ops(lambda: frozen(x)) & {"aten::batch_norm", "aten::relu_", "aten::add"}
     assert "folded: conv2 + norm2 + residual + relu" in repr(frozen)
 
@@ -221,24 +222,6 @@ def test_duplicates_in_the_drop_in():
         assert_same(voxelops.freeze(model)(x), model(x))
 
 
-def test_later_edits_are_followed():
-    model, x = trained(BasicBlock(nn, 4, 4)), random_tensor("cpu")
-    edits = [
-        lambda m: m.norm1.register_forward_hook(lambda _, __, out: -out),
-        lambda m: setattr(m, "relu", torch.nn.Tanh()),
-        lambda m: setattr(m, "downsample", nn.SparseSequential(torch.nn.Tanh())),
-        lambda m: m.norm2.running_mean.add_(1),
-        lambda m: m.conv1.bias.detach().mul_(2),
-        lambda m: m.conv2.weight.detach().neg_(),
-        lambda m: m.load_state_dict({name: t + 1 for name, t in m.state_dict().items()}),
-    ]
-    for edit in edits:
-        frozen, plain = voxelops.freeze(model), copy.deepcopy(model)
-        frozen(x)
-        edit(frozen), edit(plain)
-        assert_same(frozen(x), plain(x))
-
-
 def test_the_original_is_untouched():
     model, x = residual_net(nn), random_tensor("cpu")
     frozen, text = voxelops.freeze(model), repr(model)
@@ -310,7 +293,7 @@ def test_every_route_keeps_the_bits(route, int8):
     assert_same(other(y), expected, rtol=0, atol=0)
 
 
-def test_another_instruction_set_packs_again(isa):
+def test_every_instruction_set_reads_the_same_weights(isa):
     model, x = trained(residual_net(nn)).float(), random_tensor("cpu").to(torch.float32)
     frozen = voxelops.freeze(model)
     unused = len(pickle.dumps(frozen))

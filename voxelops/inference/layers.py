@@ -1,0 +1,198 @@
+"""Frozen convolutions. They derive nothing ahead: each call reads the layers' own tensors."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from voxelops import _kernels
+from voxelops._ops.conv import allows_tf32, check_width, is_usual, operands
+from voxelops._ops.maps import KernelMap, checked_features
+from voxelops._runtime import torch_private
+from voxelops.inference.classes import Frozen, is_ours
+from voxelops.sparse import SparseConvBase
+
+Activation = tuple[float, float, float]
+"""The slope below zero, then the least and the greatest result."""
+LINEAR: Activation = (1.0, -math.inf, math.inf)
+# The permutations between layouts, in which "k" stands for all but two axes.
+_AXES = {
+    (a, b, ndim): [i for c in b for i, d in enumerate(a.replace("k", "k" * (ndim - 2))) if c == d]
+    for a, b in itertools.product(("oik", "iok", "oki", "kio", "koi"), repeat=2)
+    for ndim in range(3, 7)
+}
+_STEPS = ("weight_steps", "input_step")
+_EDITED = (
+    "an int8 layer's weight counts multiples of weight_steps up to 127, and cannot follow this "
+    "edit; use load_state_dict, or edit the float model and quantize it again"
+)
+
+
+class Epilogue(NamedTuple):
+    """What a call does besides convolving. The steps are those of int8 tensors."""
+
+    norm: Any = None
+    activation: Activation = LINEAR
+    residual: Tensor | None = None
+    residual_step: Tensor | None = None
+    out_step: Tensor | None = None
+
+
+class FrozenConvolution(Frozen, SparseConvBase):
+    """In int8, the weight counts multiples of each output channel's `weight_steps`, and the input
+    is rounded to multiples of `input_step`.
+    """
+
+    _buffers: dict[str, Any]
+    _frozen_note = ""
+    """Its error in int8, or why it stayed in floats."""
+    _peak = -1
+    """Where the int8 weight reached 127, or on CUDA the version at which it did."""
+
+    @property
+    def is_int8(self) -> bool:
+        return "weight_steps" in self._buffers
+
+    def extra_repr(self) -> str:
+        kind = "int8" if self.is_int8 else "frozen"
+        return ", ".join(filter(None, [super().extra_repr(), kind, self._frozen_note]))
+
+    def out_dtype(self, kind: str) -> torch.dtype:
+        """On that kind of device. `_like` is empty, and follows `half` and `to`."""
+        dtype = (self._buffers["_like"] if self.is_int8 else self.weight_and_bias()[0]).dtype
+        if torch_private.is_any_autocast_enabled() and dtype != torch.float64 and kind != "meta":
+            return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
+        return dtype
+
+    def convolve(
+        self,
+        features: Tensor,
+        map: KernelMap,
+        epilogue: Epilogue = Epilogue(),  # noqa: B008
+        rounded: bool = False,
+    ) -> Tensor:
+        """`rounded` features are int8 multiples of `input_step` already."""
+        norm, activation, residual, residual_step, out_step = epilogue
+        (weight, bias), groups, buffers = self.weight_and_bias(), self.groups, self._buffers
+        statistics, eps = (None, None, None, None), 0.0
+        if norm is not None:  # as attributes, these are only found after a failed lookup
+            kept, learnt, eps = norm._buffers, norm._parameters, norm.eps
+            statistics = kept["running_mean"], kept["running_var"], learnt["weight"], learnt["bias"]
+        if "weight_steps" not in buffers:
+            sizes = self.in_channels, self.out_channels, groups
+            if groups != 1 or not is_usual(features, weight, None, map, self.in_channels):
+                features = checked_features(features, map)
+                features, weight, _, groups = operands(features, weight, None, *sizes)
+            weight, layout = self._as_stored(weight)
+            return _kernels.fused_conv(
+                features, weight, self.out_channels, bias, *statistics, eps, residual,
+                map._table, layout, groups, activation, allows_tf32(features), False,
+            )  # fmt: skip
+        if not rounded:
+            features = checked_features(features, map)
+        check_width(features, self.in_channels)
+        self._check_rounded(weight)
+        weight, layout = self._as_stored(weight)
+        like = buffers["_like"]
+        if out_step is not None and not _is_differentiated(features, bias, residual, *statistics):
+            like = weight
+        elif torch_private.is_any_autocast_enabled():
+            like = like.to(self.out_dtype(features.device.type))
+        return _kernels.fused_int8_conv(
+            features, weight, buffers["weight_steps"], buffers["input_step"], bias, *statistics,
+            eps, residual, residual_step, map._table, layout, groups, activation, like, out_step,
+            False,
+        )  # fmt: skip
+
+    def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
+        """The weight with its axes in the order of its memory or of `target`, and that layout."""
+        layout, ndim = self.layout, weight.ndim
+        if self.groups == 1 and 3 <= ndim <= 6 and (target or not weight.is_contiguous()):
+            *_, i, o = _AXES[layout, "kio", ndim]
+            shape = weight.shape
+            # Some libraries' pointwise weights have a shape that does not follow their layout.
+            if shape[i] == self.in_channels and shape[o] == self.out_channels:
+                target = target or ("koi" if weight.stride()[i] == 1 else "kio")
+                return weight.permute(_AXES[layout, target, ndim]), target
+        return weight, layout
+
+    def _frozen_prepare(self) -> None:
+        """Lays the weight out as the kernels read it. Its shape stays, as with `channels_last`."""
+        if self.weight_name in self._buffers:  # as it was once pickled
+            self._set_weight(self._buffers.pop(self.weight_name))
+            self._buffers["input_step"] = self._buffers["input_step"].view(1)
+        if (weight := self._parameters.get(self.weight_name)) is not None:
+            stored, target = self._as_stored(
+                weight, "koi" if self.is_int8 or weight.is_cuda else "kio"
+            )
+            if stored is not weight and not stored.is_contiguous():
+                weight.data = stored.contiguous().permute(_AXES[target, self.layout, weight.ndim])
+
+    def _check_rounded(self, weight: Tensor) -> None:
+        """Floats that were copied into the weight have been truncated, and no longer reach 127."""
+        if weight.dtype is not torch.int8:
+            raise ValueError(_EDITED)
+        is_traced = torch.compiler.is_compiling() or torch_private.is_transforming()
+        if is_traced or type(weight) is not Parameter or weight.is_meta:
+            return
+        if weight.is_cpu:
+            values = weight.numpy()
+            if abs(values.item(self._peak % values.size)) != 127:
+                self._peak = int(abs(values).argmax())
+                if abs(values.item(self._peak)) != 127:
+                    raise ValueError(_EDITED)
+        elif not weight.is_inference() and self._peak != torch_private.version(weight):
+            torch_private.assert_async((weight.abs() == 127).any(), _EDITED)
+            self._peak = torch_private.version(weight)
+
+    def _set_weight(self, weight: Tensor, *steps: Tensor) -> None:
+        """With steps the layer becomes int8. A parameter, so that torch refuses float updates."""
+        old = self._parameters.pop(self.weight_name, None)
+        self.register_parameter(self.weight_name, Parameter(weight, requires_grad=False))
+        if steps and old is not None:
+            self._buffers.update(zip(_STEPS, steps, strict=True))
+            self.register_buffer("_like", old.new_empty(0), persistent=False)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Takes on the stored kind, since another calibration may have chosen other layers."""
+        given, weight = state.get(prefix + self.weight_name), self.weight_and_bias()[0]
+        if isinstance(given, Tensor) and given.shape == weight.shape:
+            if given.is_floating_point() and self.is_int8:
+                like, *_ = [self._buffers.pop(name) for name in ("_like", *_STEPS)]
+                self._set_weight(weight.to(like.dtype))
+                self._frozen_note = ""
+            elif given.dtype is torch.int8 and not self.is_int8:
+                if not all(prefix + name in state for name in _STEPS):
+                    raise ValueError(f"the int8 {prefix}{self.weight_name} needs its {_STEPS}")
+                steps = weight.new_ones(self.out_channels).float(), weight.new_ones(1).float()
+                self._set_weight(weight.to(torch.int8), *steps)
+                self._frozen_note = ""
+            self._frozen_prepare()
+        if isinstance(step := state.get(prefix + "input_step"), Tensor):
+            state = {**state, prefix + "input_step": step.reshape(-1)}  # it once had no axis
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
+        """The steps follow to another device, but keep their precision."""
+        exact = [self._buffers[name] for name in _STEPS if self.is_int8]
+
+        def convert(t: Tensor) -> Any:
+            return fn(t.view(torch.int32)).view(t.dtype) if any(t is e for e in exact) else fn(t)
+
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        self._frozen_prepare()
+        return self
+
+
+def _is_differentiated(*tensors: Tensor | None) -> bool:
+    """An int8 result would end autograd's graph in silence, where a float one refuses."""
+    needed = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    return needed or torch_private.in_forward_mode()
+
+
+def is_freezable(module: Module) -> bool:
+    return isinstance(module, SparseConvBase) and is_ours(module, "forward", "convolve")

@@ -1,0 +1,101 @@
+"""The nodes that a block's `forward` comes down to. Each makes one value from earlier ones."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module, functional
+
+from voxelops.inference.classes import is_plain, original_class
+from voxelops.inference.layers import Activation
+from voxelops.sparse import OnFeatures, run_layer
+
+ACTIVATIONS = (torch.nn.ReLU, torch.nn.LeakyReLU, torch.nn.Hardtanh)
+
+
+class Node(NamedTuple):
+    run: Callable[..., Any]
+    inputs: tuple[int, ...]
+    """Value 0 is the block's input, and value i + 1 the result of node i."""
+
+
+@dataclass(eq=False)
+class Layer:
+    """A layer, run as `SparseSequential` would."""
+
+    module: Module
+
+    def __call__(self, x: Any) -> Any:
+        return run_layer(self.module, x)
+
+
+@dataclass(eq=False)
+class Whole:
+    """A layer that is handed its input as it is, and perhaps the tensor whose sites it takes."""
+
+    module: Module
+
+    def __call__(self, x: Any, sites: Any = None) -> Any:
+        return self.module(x) if sites is None else self.module(x, sites=sites)
+
+
+@dataclass(eq=False)
+class Rectify:
+    """A call of `relu` or `leaky_relu` on the features."""
+
+    slope: float | None
+    inplace: bool
+
+    def __call__(self, x: Any) -> Any:
+        if self.slope is None:
+            return x.with_features(functional.relu(x._features, self.inplace))
+        return x.with_features(functional.leaky_relu(x._features, self.slope, self.inplace))
+
+
+@dataclass(eq=False)
+class Add:
+    """The sum of two `whole` tensors, or of their features on the sites of the first."""
+
+    whole: bool
+    inplace: bool
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        a, b = (x, y) if self.whole else (x._features, y._features)
+        if self.inplace:
+            a += b
+        else:
+            a = a + b
+        return a if self.whole else x.with_features(a)
+
+
+def replace(x: Any, y: Any) -> Any:
+    """One value's sites with another's features."""
+    return x.with_features(y._features)
+
+
+def features(x: Any) -> Any:
+    return x._features
+
+
+def torch_class(module: Module) -> type[Module] | None:
+    """The layer of torch's that this one runs on features, if it does nothing else."""
+    for cls in original_class(module).__mro__ if is_plain(module) else ():
+        if "forward" in vars(cls) and cls is not OnFeatures:
+            homes = (
+                cls.__module__,
+                getattr(vars(cls)["forward"], "__globals__", {}).get("__name__", ""),
+            )
+            return cls if all(home.startswith("torch.nn.modules.") for home in homes) else None
+    return None
+
+
+def activation_of(run: Any) -> Activation:
+    """Of a `Rectify` or a layer among `ACTIVATIONS`, by its present settings."""
+    slope: Any = run.slope if type(run) is Rectify else None
+    if type(run) is Layer and not isinstance(module := run.module, torch.nn.ReLU):
+        if isinstance(module, torch.nn.Hardtanh):
+            return 1.0, float(module.min_val), float(module.max_val)
+        slope = module.negative_slope
+    return (1.0, 0.0, math.inf) if slope is None else (float(slope), -math.inf, math.inf)
