@@ -255,7 +255,7 @@ class Padded(Calibrated):
 @pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("route", ["graph", "reduce-overhead"])
 @torch.no_grad()
-def test_a_cuda_graph_reads_live_tensors(cuda, route, int8):
+def test_a_cuda_graph_reads_live_tensors(cuda, monkeypatch, route, int8):
     torch.compiler.reset()
     model, given = Padded().to(cuda), tuple(t.contiguous() for t in inputs(cuda))
     frozen = voxelops.quantize(model, [given]) if int8 else voxelops.freeze(model)
@@ -266,10 +266,13 @@ def test_a_cuda_graph_reads_live_tensors(cuda, route, int8):
         run = lambda _: graph.replay() or out  # noqa: E731
     else:
         run = torch.compile(frozen, fullgraph=True, mode="reduce-overhead")
-    results = []
+    assert ("to int8" in repr(frozen)) == int8
+    results, replays, replay = [], [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     for _ in range(4):  # a warm-up, the capture, and replays
         frozen.body[0].weight.data.neg_()
         frozen.body[1].running_mean.data.add_(0.1)
         results.append(run(given).clone())
         assert torch.equal(results[-1], frozen(given))
     assert not torch.equal(results[-1], results[-3])
+    assert len(replays) >= 2

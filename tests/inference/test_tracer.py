@@ -72,6 +72,10 @@ def names_a_type_in_a_message(self, x):
     return self.chain(x)
 
 
+def compares_its_own_class(self, x):
+    return self.chain(x) if type(self).__base__ is torch.nn.Module else x
+
+
 def doubles(self, x):
     return self.convs[0](x.with_features(x.features * 2))
 
@@ -88,6 +92,7 @@ def doubles(self, x):
         (compares_a_class, "asks for exact classes"),
         (compares_a_type_in_a_helper, "asks for exact classes"),
         (names_a_type_in_a_message, "folded: 0 + 1 + 2"),
+        (compares_its_own_class, "folded: 0 + 1 + 2"),
         (doubles, "at `return self.convs[0](x.with_features(x.features * 2))`"),
     ],
 )

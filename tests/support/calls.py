@@ -106,7 +106,7 @@ def frozen(rng, n, int8=False):
     model = vx.nn.SparseSequential(first, torch.nn.ReLU(), vx.nn.Residual(second)).to(dtype)
     for parameter in model.parameters():
         parameter.data = floats(rng, *parameter.shape, dtype=dtype)
-    sample = floats(rng, 2, 16, dtype=dtype), references.random_sites(rng, (2, 2), 2), (2, 2), 2
+    sample = floats(rng, 16, 16, dtype=dtype), references.random_sites(rng, (4, 4), 16), (4, 4), 2
     model = vx.quantize(model, [vx.SparseTensor(*sample)]) if int8 else vx.freeze(model)
     coords = references.random_sites(rng, shape, n)
     return call, {"features": floats(rng, n, 16, dtype=dtype), "coords": coords, "shape": shape}

@@ -68,9 +68,10 @@ def _asked(listed: list[dis.Instruction]) -> Iterator[str]:
             end = next((i for i, one in enumerate(rest) if one.opname.startswith("CALL")), 0)
             operands = [one for one in rest[:end] if one.opname != "PRECALL"]
             subject, rest = operands[-1] if operands else now, rest[end + 1 :]
-        elif now.argval != "__class__" or now.opname == "COPY_FREE_VARS":
+        elif now.argval != "__class__" or now.opname not in ("LOAD_ATTR", "LOAD_CONST"):
             continue
         ends = (one.opname for one in rest if one.opname.startswith(_ENDS))
         is_message = next(ends, "") == "RAISE_VARARGS" or rest[0].opname.startswith("FORMAT")
         if not is_message and rest[0].argval not in _NO_MODULE_CLASS:
-            yield "self" if subject.argval == "self" else "others"
+            # From Python 3.13 one instruction may load two names.
+            yield "self" if subject.argrepr.rpartition(" ")[2] == "self" else "others"
