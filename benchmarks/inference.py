@@ -21,7 +21,7 @@ def _wide_case(coords: Tensor, shape: Any, channels: int) -> Case:
     layer = voxelops.nn.SubMConv3d(channels, channels, 3, bias=False).eval()
     twin = peer.SubMConv3d(channels, channels, 3, bias=False, indice_key="kept").eval()
     twin.load_state_dict(channels_last(layer.state_dict()))
-    x = voxelops.SparseTensor(features, coords, shape, 1)
+    x = layer(voxelops.SparseTensor(features, coords, shape, 1)).with_features(features)
     y = twin(peer.SparseConvTensor(features, coords, list(shape), 1)).replace_feature(features)
     ours, theirs = partial(torch.no_grad()(layer), x), partial(torch.no_grad()(twin), y)
     assert_agree(ours(), theirs(), 1e-4)

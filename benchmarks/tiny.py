@@ -25,6 +25,7 @@ def _layer_case() -> Case:
     torch.testing.assert_close(layer(x).dense(), dense)
     for module in (layer, peer):
         module.requires_grad_(False)
+    x = layer(x).with_features(features)  # a result keeps its map
     line = features.t()[None].contiguous()
     floor = copy_floor(features, features, layer.weight)
     name = f"cached submanifold 16→16, {ROWS} rows"
