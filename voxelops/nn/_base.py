@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from voxelops.sparse import SparseFeatures, SparseModule, SparseTensor, run_layer, takes_sparse
-from voxelops.sparse.modules import checked_input
+from voxelops.sparse import SparseModule, SparseTensor, run_layer
+from voxelops.sparse.modules import checked_input, run_layers
 
 
 class SparseSequential(torch.nn.Sequential, SparseModule):
@@ -16,17 +16,7 @@ class SparseSequential(torch.nn.Sequential, SparseModule):
     """Whether a plain layer's result also replaces the features of the tensor that it got."""
 
     def forward(self, input: Any) -> Any:
-        for layer in self._modules.values():
-            output = run_layer(layer, input)
-            if (
-                self.writes_features
-                and isinstance(input, SparseFeatures)
-                and not takes_sparse(layer)
-            ):
-                input._features = output._features
-            else:
-                input = output
-        return input
+        return run_layers(self._modules.values(), input, self.writes_features)
 
 
 class Residual(SparseModule):

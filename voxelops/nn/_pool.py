@@ -13,8 +13,8 @@ from voxelops._runtime import checks
 from voxelops.nn._window import given_sites, input_sites, output, slide
 from voxelops.sparse import Coordinates, SparseModule, SparseTensor, grids
 from voxelops.sparse.coordinates import Parent
+from voxelops.sparse.features import checked_rows
 from voxelops.sparse.status import nan_after_fault
-from voxelops.sparse.tensor import checked_rows
 
 
 class _Pool(SparseModule):

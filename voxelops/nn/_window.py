@@ -13,13 +13,15 @@ from voxelops._runtime import checks, readback
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
 from voxelops.sparse.features import promise_rows
-from voxelops.sparse.modules import checked_input
+from voxelops.sparse.modules import checked_input, refuse_training
 
 _warned: weakref.WeakSet[Module] = weakref.WeakSet()
 
 
 def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
-    sites = checked_input(x, SparseTensor, layer).sites
+    sites = (x if isinstance(x, SparseTensor) else checked_input(x, SparseTensor, layer)).sites
+    if layer.training and sites.status is not None:
+        refuse_training(layer)
     if ndim is not None and len(sites.shape) != ndim:
         raise ValueError(f"the input must have {ndim} spatial axes, got {len(sites.shape)}")
     return sites
@@ -44,9 +46,10 @@ def slide(
         outputs = given_sites(inputs, window, sites)
         map = inputs.onto(window, outputs)
     else:
-        lost = _past_the_edge(inputs, window) if window.kind == "regular" else None
+        may_lose = window.kind == "regular" and inputs.will_sync(window) and layer not in _warned
+        lost = _past_the_edge(inputs, window) if may_lose else None
         map, outputs = inputs.slide(window)
-        if lost is not None and lost and layer not in _warned:
+        if lost is not None and lost:
             _warned.add(layer)
             warnings.warn(
                 f"{int(lost):,} of {len(inputs.cells):,} sites at the edge of spatial_shape "
@@ -63,20 +66,16 @@ def _past_the_edge(sites: Coordinates, window: Geometry) -> Tensor | None:
 
     The count is on its way to the host, and is there once the window's map has been built.
     """
-    if sites.origin is not None or sites.status is not None or not readback.has_values(sites.cells):
-        return None
     lost = None
-    for axis, sizes in enumerate(zip(sites.shape, *window[1:], strict=True), 1):
+    for axis, sizes in enumerate(zip(sites.bounds or (), *window[1:], strict=False), 1):
         extent, kernel, stride, padding, dilation, overhang = sizes
         span = dilation * (kernel - 1) + 1
         last, spare = divmod(extent + 2 * padding - span, stride)
-        first = last * stride - padding + max(span, stride)
+        first = last * stride - padding + (span if span > stride else stride)
         if spare and not overhang and first < extent:
             beyond = sites.cells[:, axis] >= first
             lost = beyond if lost is None else lost | beyond
-    if lost is None or sites.known_outputs(window) is not None:
-        return None
-    return readback.to_host_async(lost.count_nonzero())
+    return None if lost is None else readback.to_host_async(lost.count_nonzero())
 
 
 def given_sites(inputs: Coordinates, window: Geometry, y: SparseTensor) -> Coordinates:

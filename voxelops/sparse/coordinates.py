@@ -17,7 +17,8 @@ from voxelops.sparse import grids
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.status import Status, joined, raise_report
 
-_FIELDS = ("cells", "shape", "batch_size", "origin", "frame", "status", "parent", "checked")
+_BOX = ("cells", "shape", "batch_size", "origin")
+_FIELDS = (*_BOX, "frame", "status", "parent", "checked", "owns_maps")
 
 
 class Parent(NamedTuple):
@@ -81,6 +82,7 @@ class Coordinates:
         self.cells, self.shape, self.batch_size, self.origin = cells, shape, batch_size, origin
         self.frame, self.status, self.parent = frame, status, parent
         self.checked, self.owns_maps = checked, owns_maps
+        self.bounds = shape if origin is None else None
         self.merged: Merged | None = None
         """For libraries that tolerate duplicates, once some were found."""
         self._rows: Tensor | None = None
@@ -105,9 +107,8 @@ class Coordinates:
             origin, shape, batch_size = grids.box_around(rows, batch_size, padded)
             cells = grids.shifted(rows, [-low for low in origin], padded)
             # No op may fail on a stray row before the graph's check of it has run.
-            cells = cache.cacheable_copy(
-                (cells.clamp(min=-int(padded)) if compiling else cells).int()
-            )
+            cells = cells.clamp(min=-int(padded)) if compiling else cells
+            cells = cache.cacheable_copy(cells.int())
         elif rows.dtype == torch.int32:
             cells = copy
         else:
@@ -122,8 +123,7 @@ class Coordinates:
 
     def replace(self, **changes: Any) -> "Coordinates":
         """A copy with other fields. With the same cells, it shares the maps."""
-        fields = {name: changes.get(name, getattr(self, name)) for name in _FIELDS}
-        twin = Coordinates(**fields, owns_maps=changes.get("owns_maps", self.owns_maps))
+        twin = Coordinates(**{**{name: getattr(self, name) for name in _FIELDS}, **changes})
         if "cells" not in changes:
             twin.merged, twin._rows = self.merged, self._rows
             twin._maps = self._maps if self.owns_maps else {}
@@ -138,11 +138,6 @@ class Coordinates:
         """These sites as the outputs of a layer on `inputs`, whose capacities go on counting."""
         status = joined(inputs.status, self.status)
         return self if status is None else self.replace(status=status)
-
-    @property
-    def bounds(self) -> Ints | None:
-        """The spatial shape, if there is one."""
-        return self.shape if self.origin is None else None
 
     @property
     def is_readable(self) -> bool:
@@ -164,7 +159,7 @@ class Coordinates:
         """The cells, after a check."""
         if self.checked:
             return self.cells
-        map, _ = self._build(geometry(len(self.shape), "submanifold", 1), self.shape, None)
+        map, _ = self._build(geometry(len(self.shape), "submanifold", 1), self.shape)
         if not torch.compiler.is_compiling():
             return self.cells
         # A graph drops a check whose result it does not use.
@@ -177,13 +172,15 @@ class Coordinates:
     def _reported(self) -> "Coordinates":
         """Padded sites cannot raise, so a bad row becomes padding and goes into the status."""
         assert self.status is not None
-        map, report = self._build(geometry(len(self.shape), "submanifold", 1), self.shape, 0)
+        map, report = self._build(geometry(len(self.shape), "submanifold", 1), self.shape)
         cells = cache.cacheable_copy(gather(self.cells, map._table[:, 0], -1, check=False))
         return self.replace(cells=cells, status=self.status.including(report), checked=True)
 
     def _build(
-        self, window: Geometry, out_shape: Ints, capacity: int | None
+        self, window: Geometry, out_shape: Ints, capacity: int | None = None
     ) -> tuple[KernelMap, Tensor]:
+        if capacity is None and self.status is not None:
+            capacity = 0  # a submanifold map only needs to know of the padding
         sizes = self.shape, self.batch_size, window, not self.checked, capacity, out_shape
         try:
             built = build_map(self.cells, *sizes)
@@ -195,38 +192,37 @@ class Coordinates:
         return built
 
     def _key(self, window: Geometry) -> tuple[Any, ...]:
-        return window[:5], "graph" if torch.compiler.is_compiling() else cache.stream_key(
-            self.cells
-        )
+        scope = "graph" if torch.compiler.is_compiling() else cache.stream_key(self.cells)
+        return window[:5], scope
 
     def slide(self, window: Geometry) -> tuple[KernelMap, "Coordinates"]:
         """The window's map from these sites, and the sites of its outputs."""
         key, stays = self._key(window), window.kind == "submanifold"
         if stays and self.owns_maps:
             if (map := self._maps.get(key)) is None:
-                capacity = None if self.status is None else 0
-                map = self._maps[key] = self._build(window, self.shape, capacity)[0]
+                map = self._maps[key] = self._build(window, self.shape)[0]
             return map, self
-        if (outputs := self.known_outputs(window)) is not None:
+        in_graph, link = key[1] == "graph", (key, window.output_padding)
+        known = self._outputs.get(link)
+        if known is not None and (outputs := known if in_graph else known()) is not None:
             return self.onto(window, outputs), outputs
         if stays:
-            map, outputs = self.replace(owns_maps=True).slide(window)
-            self.checked = True
+            map, outputs = self._build(window, self.shape)[0], self.replace(owns_maps=True)
         else:
             map, outputs = self._strided(window)
-            outputs._maps[key] = map
-        if not torch.compiler.is_compiling():
-            self._outputs[key, window.output_padding] = weakref.ref(outputs)
+        outputs._maps[key] = map
+        if not in_graph:
+            self._outputs[link] = weakref.ref(outputs)
         elif self.owns_maps:  # not every version of the compiler can trace a weak reference
-            self._outputs[key, window.output_padding] = outputs
+            self._outputs[link] = outputs
         return map, outputs
 
-    def known_outputs(self, window: Geometry) -> "Coordinates | None":
-        """Those of an earlier `slide`, if some tensor still has them."""
-        known = (
-            self._outputs.get((self._key(window), window.output_padding)) if self._outputs else None
-        )
-        return known if known is None or torch.compiler.is_compiling() else known()
+    def will_sync(self, window: Geometry) -> bool:
+        """Whether `slide` will read the count of this strided window's outputs, in eager mode."""
+        if self.status is not None or not readback.has_values(self.cells):
+            return False
+        known = self._outputs and self._outputs.get((self._key(window), window.output_padding))
+        return not known or known() is None
 
     def _strided(self, window: Geometry) -> tuple[KernelMap, "Coordinates"]:
         origin, shape = self.box_after(window)
@@ -235,10 +231,9 @@ class Coordinates:
         map, report = self._build(local, shape, capacity)
         status = None if status is None else status.including(report)
         moves = max(window.kernel_size + window.stride) > 1 or any(window.padding)
-        lineage = self.frame.after(window), status, Parent(self, window) if moves else self.parent
-        return map, Coordinates(
-            map.out_coords, shape, self.batch_size, origin, *lineage, True, True
-        )
+        parent = Parent(self, window) if moves else self.parent
+        box = map.out_coords, shape, self.batch_size, origin
+        return map, Coordinates(*box, self.frame.after(window), status, parent, True, True)
 
     def box_after(self, window: Geometry) -> tuple[Ints | None, Ints]:
         """The origin and the shape of the window's outputs."""
@@ -362,7 +357,7 @@ class Coordinates:
         """Plain values, without the maps."""
         parent, merged = self.parent, self.merged
         return {
-            **{name: getattr(self, name) for name in _FIELDS[:4]},
+            **{name: getattr(self, name) for name in _BOX},
             "frame": tuple(self.frame),
             "status": self.status and tuple(self.status),
             "parent": parent and (parent.sites.__getstate__(), tuple(parent.window)),
@@ -373,7 +368,7 @@ class Coordinates:
         status, parent, merged = state["status"], state["parent"], state["merged"]
         Coordinates.__init__(
             self,
-            *(state[name] for name in _FIELDS[:4]),
+            *(state[name] for name in _BOX),
             frame=Frame(*state["frame"]),
             status=status and Status(*status),
             parent=parent and Parent(restored(parent[0]), Geometry(*parent[1])),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voxelops._ops.maps import KernelMap
-from voxelops._runtime import promises
+from voxelops._runtime import checks, promises
 from voxelops.sparse.status import Status
 
 Self = TypeVar("Self", bound="SparseFeatures")
@@ -76,3 +76,12 @@ def promise_rows(features: Tensor, least: int) -> None:
     """Wherever a batch norm may follow in a graph, unless the rows are known to be fewer."""
     if not is_known(features.shape[0] < least):
         promises.promise_rows(features, least)
+
+
+def checked_rows(features: Tensor, coords: Tensor) -> Tensor:
+    if type(features) is not Tensor or features.ndim != 2 or features.layout is not torch.strided:
+        features = checks.tensor("features", features, None, "N, C")
+    if features.device != coords.device:
+        checks.same_device(coords=coords, features=features)
+    checks.same_rows("features", features, coords.shape[0], "coords")
+    return features

@@ -39,6 +39,15 @@ class Frame(NamedTuple):
         center = tuple(at + step * ((span - 1) / 2 - pad) for at, step, span, pad in axes)
         return Frame(stride, self.voxel_size, center, self.double)
 
+    def positions(self, rows: Tensor) -> Tensor:
+        """In x, y, z order, of rows of batch index and position."""
+        if not self.voxel_size:
+            raise ValueError("centers needs a tensor that descends from SparseTensor.from_points")
+        cells = rows[:, 1:].double()
+        voxels = cells * vector(cells, self.stride) + vector(cells, self.center)
+        positions = (voxels * vector(cells, self.voxel_size)).flip(1)
+        return positions if self.double else positions.float()
+
     def without(self, axis: int) -> "Frame":
         stride, size, center = (part[:axis] + part[axis + 1 :] for part in self[:3])
         return Frame(stride, size, center, self.double)

@@ -1,6 +1,6 @@
 """How layers are handed a sparse tensor: whole, or as its features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -42,9 +42,9 @@ class OnChild(SparseModule):
 
 def takes_sparse(layer: Module) -> bool:
     """Whether this is a sparse layer, or a block that holds one."""
-    if isinstance(layer, SparseModule):
-        return True
-    return bool(layer._modules) and any(isinstance(m, SparseModule) for m in layer.modules())
+    if not layer._modules:
+        return isinstance(layer, SparseModule)
+    return any(isinstance(module, SparseModule) for module in layer.modules())
 
 
 def run_layer(layer: Module, input: Any) -> Any:
@@ -54,9 +54,38 @@ def run_layer(layer: Module, input: Any) -> Any:
     return layer(input)
 
 
-def _on_features(layer: Any, forward: Callable[[Tensor], Tensor], x: X) -> X:
-    features = x._features
-    if x.status is not None:
+def run_layers(layers: Iterable[Any], input: Any, in_place: bool = False) -> Any:
+    """`run_layer` for each in turn. `in_place` gives plain layers' results to their input."""
+    features, in_graph = None, torch.compiler.is_compiling()
+    for layer in layers:
+        if takes_sparse(layer) or not isinstance(input, SparseFeatures):
+            input, features = (
+                layer(input if features is None else input.with_features(features)),
+                None,
+            )
+            continue
+        # Plain layers in a row hand on the features alone.
+        if features is None:
+            features, is_padded = input._features, input.status is not None
+        features = (
+            _guarded(layer, layer, features, is_padded)
+            if in_graph or is_padded
+            else layer(features)
+        )
+        if in_place:
+            input._features, features = features, None
+    return input if features is None else input.with_features(features)
+
+
+def _on_features(layer: Module, forward: Callable[[Tensor], Tensor], x: X) -> X:
+    return x.with_features(_guarded(layer, forward, x._features, x.status is not None))
+
+
+def _guarded(
+    layer: Any, forward: Callable[[Tensor], Tensor], features: Tensor, is_padded: bool
+) -> Tensor:
+    """`forward(features)`, with what batch norms need on padded rows and in a graph."""
+    if is_padded:
         refuse_training(layer)
         if any(isinstance(m, _BATCH_NORMS) and _uses_batch(m) for m in layer.modules()):
             raise ValueError(BATCH_STATISTICS)
@@ -67,10 +96,10 @@ def _on_features(layer: Any, forward: Callable[[Tensor], Tensor], x: X) -> X:
         )
         if known and is_norm and not _uses_batch(layer):
             statistics = layer.running_mean, layer.running_var, layer.weight, layer.bias
-            return x.with_features(normalized(features, *statistics, layer.eps))
+            return normalized(features, *statistics, layer.eps)
         if is_norm or not known:
             promise_rows(features, 1 + layer.training)
-    return x.with_features(forward(features))
+    return forward(features)
 
 
 def _uses_batch(norm: Any) -> bool:

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops import lookup, maps
+from voxelops._ops import maps
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
 from voxelops._runtime.names import public
-from voxelops.sparse import grids
+from voxelops.sparse import arithmetic, grids
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, version_key
-from voxelops.sparse.features import SparseFeatures, promise_rows
+from voxelops.sparse.features import SparseFeatures, checked_rows, promise_rows
 from voxelops.sparse.functions import torch_function
 from voxelops.sparse.points import voxelized
+from voxelops.sparse.reading import densified, sampled, within
 from voxelops.sparse.status import Status, initial_status, nan_after_fault
-from voxelops.sparse.union import add_on_union, add_unseen, require_one_grid
 
 Self = TypeVar("Self", bound="SparseTensor")
 
@@ -95,8 +95,7 @@ class SparseTensor(_Fields, SparseFeatures):
         """What a layer makes of this tensor."""
         result = object.__new__(type(self))
         result._features, result._coords, result._sites = features, None, sites
-        result.spatial_shape = sites.shape if sites.origin is None else None
-        result.batch_size = sites.batch_size
+        result.spatial_shape, result.batch_size = sites.bounds, sites.batch_size
         return result
 
     @classmethod
@@ -165,20 +164,23 @@ class SparseTensor(_Fields, SparseFeatures):
     @property
     def sites(self) -> Coordinates:  # type: ignore[override]
         """The coordinates as layers see them, with their maps and the way back up."""
-        known = self._sites
-        if isinstance(known, Coordinates) and self._is_on(known):
-            return known
+        known, shape = self._sites, self.spatial_shape
+        if shape is not None and type(shape) is not tuple:
+            shape = tuple(shape) if type(shape) is list else maps.checked_shape(shape)
+        if type(known) is Coordinates:
+            if shape != known.bounds or self.batch_size != known.batch_size:
+                return self._new_sites(Lineage(known.frame, known.status))
+            if self._coords is None or self._holds(known):
+                return known
+        return self._new_sites(known)
+
+    def _new_sites(self, known: Coordinates | Lineage) -> Coordinates:
         shape = None if self.spatial_shape is None else maps.checked_shape(self.spatial_shape)
         coords = maps.checked_coords(self.coords, None if shape is None else len(shape))
         frame, status, parent = known.frame, known.status, known.parent
         if len(frame.stride) != coords.shape[1] - 1:
             frame, parent = grids.Frame((1,) * (coords.shape[1] - 1)), None
         batch_size = checks.integer("batch_size", self.batch_size)
-        if isinstance(known, Coordinates) and (known.bounds, known.batch_size) != (
-            shape,
-            batch_size,
-        ):
-            parent = None
         if parent is not None:
             parent = Parent(parent.sites.to(coords.device), parent.window)
         sites = Coordinates.of(coords, shape, batch_size, Lineage(frame, status, parent))
@@ -186,16 +188,9 @@ class SparseTensor(_Fields, SparseFeatures):
             self._sites, self._version = sites, version_key(coords)
         return sites
 
-    def _is_on(self, sites: Coordinates) -> bool:
-        shape, held = self.spatial_shape, self._coords
-        if shape is not None and type(shape) is not tuple:
-            shape = tuple(shape) if type(shape) is list else maps.checked_shape(shape)
-        if shape != (sites.shape if sites.origin is None else None):
-            return False
-        if self.batch_size != sites.batch_size:
-            return False
-        if held is None:
-            return True
+    def _holds(self, sites: Coordinates) -> bool:
+        """Whether the caller's `coords` are still these."""
+        held = self._coords
         if not sites.is_readable or not isinstance(held, Tensor):
             return False
         if self._version is not None and self._version == version_key(held):
@@ -250,13 +245,7 @@ class SparseTensor(_Fields, SparseFeatures):
         That is the middle of a voxel, and after a strided layer the middle of its window.
         """
         sites = self.sites
-        stride, size, center, double = sites.frame
-        if not size:
-            raise ValueError("centers needs a tensor that descends from SparseTensor.from_points")
-        rows = sites.rows()[:, 1:].double()
-        voxels = rows * grids.vector(rows, stride) + grids.vector(rows, center)
-        positions = (voxels * grids.vector(rows, size)).flip(1)
-        return positions if double else positions.float()
+        return sites.frame.positions(sites.rows())
 
     def dense(
         self, spatial_shape: Sequence[int] | None = None, origin: int | Sequence[int] = 0
@@ -267,18 +256,12 @@ class SparseTensor(_Fields, SparseFeatures):
         `origin` on. With a capacity, the result is NaN after an overflow or a bad coordinate.
         """
         features, sites = self._parts()
-        if spatial_shape is not None or origin != 0:
-            shape = maps.checked_shape(
-                self.spatial_shape if spatial_shape is None else spatial_shape
-            )
-            lows = checks.integers("origin", origin, len(shape), -checks.MAX_EXTENT)
-            rows = maps.checked_coords(sites.rows(), len(shape)).long()
-            rows = grids.shifted(rows, [-low for low in lows], sites.status is not None)
-            sites = Coordinates.of(rows, shape, sites.batch_size, sites)
-        elif sites.origin is not None:
+        if spatial_shape is None and sites.origin is not None:
             raise ValueError(
                 "a tensor without a spatial_shape has no bounds; call dense(spatial_shape, origin)"
             )
+        if spatial_shape is not None or origin != 0:
+            sites = within(sites, sites.shape if spatial_shape is None else spatial_shape, origin)
         return densified(features, sites)
 
     def _changed(
@@ -369,15 +352,7 @@ class SparseTensor(_Fields, SparseFeatures):
         coordinates give its features. Missing sites count as zeros.
         """
         features, sites = self._parts()
-        positions = checks.tensor("positions", positions, checks.FLOATS, "P, 1 + D")
-        checks.same_device(features=features, positions=positions)
-        if positions.shape[1] != 1 + len(sites.shape):
-            raise ValueError(
-                f"positions must have {1 + len(sites.shape)} columns, a batch index and one for "
-                f"each axis of the spatial shape, got {positions.shape[1]}"
-            )
-        features = checks.tensor("features", features, checks.FLOATS)
-        return nan_after_fault(lookup.blend_rows(features, *sites.corners(positions)), sites.status)
+        return nan_after_fault(sampled(features, sites, positions), sites.status)
 
     def unbind(self: Self) -> list[Self]:
         """Each batch element as a tensor of its own, with its rows in their order."""
@@ -398,49 +373,25 @@ class SparseTensor(_Fields, SparseFeatures):
         return tensors
 
     def _combined(self: Self, combine: Callable[[Tensor, Any], Tensor], other: Any) -> Self:
-        """With a scalar, [C] for the channels, or [batch_size, C] for each batch element."""
         if not isinstance(other, (numbers.Real, Tensor)):
             return NotImplemented  # type: ignore[no-any-return]
         features, sites = self._parts()
-        if isinstance(other, Tensor):
-            batch, channels = sites.batch_size, features.shape[1]
-            wanted = (batch, channels)[max(2 - other.ndim, 0) :]
-            if other.ndim > 2 or any(
-                size != 1 and size != full for size, full in zip(other.shape, wanted, strict=True)
-            ):
-                raise ValueError(
-                    f"the other operand must be a scalar, [{channels}] for the channels or "
-                    f"[{batch}, {channels}] for each batch element, got {list(other.shape)}"
-                )
-            if other.ndim:
-                checks.same_device(features=features, other=other)
-            if other.ndim == 2:
-                other = gather(other.expand(batch, -1), sites.batch(), check=False)
-        return self._at(combine(features, other), sites)
+        return self._at(combine(features, arithmetic.for_each_row(other, features, sites)), sites)
 
     def __add__(self: Self, other: "SparseTensor | Tensor | float") -> Self:
         """On equal sites the rows keep their order; otherwise they are the sorted union.
 
         A scalar, [C] for the channels or [batch_size, C] is added at the sites only.
         """
-        if not isinstance(other, SparseTensor):
-            return self._combined(operator.add, other)
-        (x, a), (y, b) = operands([self, other])
-        if (sites := _shared(a, b)) is not None:
-            return self._at(x + y, sites)
-        if a.is_readable:
-            return self._at(*add_on_union([x, y], [a, b])[:2])
-        return self._at(*add_unseen(x, a, y, b))
+        if isinstance(other, SparseTensor):
+            return self._at(*arithmetic.add(*self._parts(), *other._parts()))
+        return self._combined(operator.add, other)
 
     def __mul__(self: Self, other: "SparseTensor | Tensor | float") -> Self:
         """With the operands of `+`. Of two sparse tensors, the sites that both have stay."""
-        if not isinstance(other, SparseTensor):
-            return self._combined(operator.mul, other)
-        (x, a), (y, b) = operands([self, other])
-        if (sites := _shared(a, b)) is not None:
-            return self._at(x * y, sites)
-        rows = b.find(a.rows())
-        return self._at(x * gather(y, rows, check=False), a.joined(b)).prune(rows >= 0)
+        if isinstance(other, SparseTensor):
+            return self._at(*arithmetic.multiply(*self._parts(), *other._parts()))
+        return self._combined(operator.mul, other)
 
     def __sub__(self: Self, other: "SparseTensor | Tensor | float") -> Self:
         return self + -other
@@ -502,50 +453,3 @@ class SparseTensor(_Fields, SparseFeatures):
             f"{type(self).__name__}(features={list(self._features.shape)}, {self.dtype}, "
             f"spatial_shape={self.spatial_shape}, batch_size={self.batch_size})"
         )
-
-
-def densified(features: Tensor, sites: Coordinates) -> Tensor:
-    """[batch_size, C, *shape] of the sites' cells."""
-    cells, empty = sites.valid_cells().long(), features.new_zeros(())
-    shape = (sites.batch_size, features.shape[1], *sites.shape)
-    if sites.status is None:
-        out = features.new_zeros(shape)
-    else:
-        # Padding repeats the first row, or writes zeros to the first cell if there is none.
-        live = cells[:, :1] >= 0
-        cells = torch.where(live, cells, cells[:1]).clamp(min=0)
-        features = torch.where(live, features, features[:1].masked_fill(~live[:1], 0))
-        features = nan_after_fault(features, sites.status)
-        out = nan_after_fault(empty, sites.status).expand(shape).contiguous()
-    out.movedim(1, -1)[cells.unbind(1)] = features
-    return out
-
-
-def _shared(a: Coordinates, b: Coordinates) -> Coordinates | None:
-    """The sites of both, if the host can tell that they are equal."""
-    if a.cells is b.cells or (a.is_readable and readback.same_integers(a.rows(), b.rows())):
-        keeps_maps = b.owns_maps and not a.owns_maps and a.frame == b.frame
-        return (b.replace(parent=a.parent) if keeps_maps else a).following(a).joined(b)
-    return None
-
-
-def operands(tensors: Sequence[SparseTensor]) -> list[tuple[Tensor, Coordinates]]:
-    """The features and sites of tensors that can be added or multiplied."""
-    parts = [x._parts() for x in tensors]
-    shapes = [(s.batch_size, features.shape[1], *(s.bounds or ())) for features, s in parts]
-    for (features, sites), shape in zip(parts[1:], shapes[1:], strict=True):
-        checks.same_device(x=parts[0][0], y=features)
-        if shape != shapes[0]:
-            raise ValueError(f"sparse tensors to combine must have one dense shape, got {shapes}")
-        if (sites.status is None) != (parts[0][1].status is None):
-            raise ValueError("sparse tensors must all have a capacity, or none of them")
-    require_one_grid([sites for _, sites in parts])
-    return parts
-
-
-def checked_rows(features: Tensor, coords: Tensor) -> Tensor:
-    features = checks.tensor("features", features, None, "N, C")
-    if features.device != coords.device:
-        checks.same_device(coords=coords, features=features)
-    checks.same_rows("features", features, coords.shape[0], "coords")
-    return features

@@ -122,7 +122,7 @@ class SparseTensor(Rows, _SiteFields):
             self._aligned(X)
             rows = X.inverse_mapping
             return TensorField(
-                gather(self._F, rows), self.C[rows], coordinate_manager=self._manager
+                gather(self._F, rows), gather(self.C, rows, -1), coordinate_manager=self._manager
             )
         field = checked_rows(X, TensorField, "X")
         return field._like(gather(self._F, field._rows_in(self._sites), check=False))

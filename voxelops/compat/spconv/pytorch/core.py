@@ -16,8 +16,8 @@ from voxelops.sparse import Coordinates
 from voxelops.sparse.coordinates import Lineage
 from voxelops.sparse.grids import Frame
 from voxelops.sparse.pytree import register_tensor
+from voxelops.sparse.reading import densified
 from voxelops.sparse.status import initial_status
-from voxelops.sparse.tensor import densified
 
 
 class IndiceData(NamedTuple):

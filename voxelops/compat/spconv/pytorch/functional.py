@@ -4,7 +4,7 @@ import functools
 
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, distinct
 from voxelops.sparse import SparseTensor
-from voxelops.sparse.tensor import operands
+from voxelops.sparse.arithmetic import check_operands
 from voxelops.sparse.union import add_on_union
 
 
@@ -18,7 +18,9 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
         return functools.reduce(SparseTensor.__add__, tensors)
     tensors.sort(key=lambda x: -x._features.shape[0])
     largest, count = tensors[0], tensors[0]._features.shape[0]
-    features, sites, rows = add_on_union(*zip(*operands(tensors), strict=True))
+    operands = [x._features for x in tensors], [x.sites for x in tensors]
+    check_operands(*operands)
+    features, sites, rows = add_on_union(*operands)
     if features.shape[0] == count:
         return largest.replace_feature(features[rows[:count]])
     out = largest._at(features, sites)
