@@ -43,3 +43,7 @@ def test_it_still_takes_sparse_tensors(name, training):
         grads = torch.autograd.grad(y.features.sin().sum(), [x.features, *model.parameters()])
         results.append((y.features, y.indices, grads, model.state_dict()))
     assert_close(*results)
+
+
+def test_torchs_class_is_left_alone():
+    assert torch.nn.SyncBatchNorm.forward.__module__ == "torch.nn.modules.batchnorm"

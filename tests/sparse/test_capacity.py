@@ -234,3 +234,39 @@ def test_a_cuda_graph_replays_on_other_points():
         graph.replay()
         for ours, expected in zip(results, model(other), strict=True):
             assert torch.equal(ours, expected)
+
+
+FULL = torch.cartesian_prod(*[torch.arange(float(n)) for n in (12, 10, 6)])
+
+
+def from_voxels(points, max_voxels, capacity):
+    voxels = voxelops.voxelize(points, GRID, 2, max_voxels, reduce="mean", pad=True)
+    return SparseTensor(voxels.features, voxels.coords, GRID.shape, len(points), capacity=capacity)
+
+
+def test_voxels_that_do_not_fit_are_an_overflow(device):
+    layer, points = nn.SubMConv3d(3, 2, 3).to(device).eval(), FULL.to(device)
+    # Points outside the grid, and those past `max_points`, are none.
+    assert not layer(from_voxels([torch.cat([points] * 3 + [points + 99])], 720, 9)).overflow
+    y = layer(from_voxels([points[:5], points], 719, 9))
+    assert y.overflow
+    with pytest.raises(ValueError, match="more voxels than max_voxels"):
+        y.trimmed()
+
+
+def test_plain_tensors_are_nan_after_an_overflow(device):
+    down = nn.SparseConv3d(3, 2, 2, 2).to(device).eval()
+    for capacity, overflows in ((180, False), (179, True)):
+        y = down(from_voxels([FULL.to(device)] * 2, 720, capacity))
+        pooled = nn.SparseGlobalMaxPool().eval()(y)
+        for plain in (y.dense(), pooled, y.at(y.coords[:2]), y.sample(y.coords[:2].float())):
+            assert plain.isnan().unique().tolist() == [overflows]
+
+
+@pytest.mark.parametrize(
+    "container", [nn.SparseSequential, torch.nn.Sequential, nn.Residual, lambda norm: norm]
+)
+def test_padding_never_enters_the_statistics_of_a_batch(container):
+    model = container(torch.nn.BatchNorm1d(4, track_running_stats=False)).double().eval()
+    with pytest.raises(ValueError, match="running statistics"):
+        model(padded(random_tensor("cpu")))

@@ -256,3 +256,11 @@ def test_it_all_compiles_and_exports(capacity):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(random_tensor("cpu"))
+
+
+def test_upsampling_takes_memory_like_its_result():
+    x = random_tensor("cpu", channels=1, count=20).to(torch.float32)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        y = nn.SparseUpsample(8)(x)
+    largest = max(event.cpu_memory_usage for event in profile.events())
+    assert largest < 10 * (y.features.nbytes + y.coords.nbytes)

@@ -7,8 +7,12 @@ from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.jit._builtins import _register_builtin
 from torch.utils import _pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 pytree = _pytree
+
+# torch documents this table as the way to extend `default_collate`.
+collate_functions = default_collate_fn_map
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
 check = torch._check

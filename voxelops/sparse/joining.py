@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import torch
-from torch.utils.data._utils.collate import default_collate_fn_map
 
-from voxelops._runtime import cache, checks
+from voxelops._runtime import cache, checks, torch_private
 from voxelops.sparse import functions
 from voxelops.sparse.coordinates import Coordinates, require_same
 from voxelops.sparse.status import Capacity, Status, joined
@@ -86,5 +85,6 @@ def _torch_cat(tensors: Sequence[SparseTensor], dim: int = 0) -> SparseTensor:
 
 
 functions.WHOLE.update({torch.cat: _torch_cat, torch.concat: _torch_cat})
-# torch documents this table as the way to extend `default_collate`.
-default_collate_fn_map[SparseTensor] = lambda batch, *, collate_fn_map=None: collate(list(batch))
+torch_private.collate_functions[SparseTensor] = lambda batch, *, collate_fn_map=None: collate(
+    list(batch)
+)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
+from voxelops._runtime import torch_private
 from voxelops.sparse.coordinates import Lineage
 from voxelops.sparse.grids import Frame
 from voxelops.sparse.status import Status
@@ -58,9 +58,11 @@ def register(
 
     def with_keys(x: Any) -> tuple[list[tuple[Any, Any]], list[Any]]:
         leaves, values = flatten(x)
-        return list(zip(map(_pytree.GetAttrKey, attributes), leaves, strict=False)), values
+        return list(
+            zip(map(torch_private.pytree.GetAttrKey, attributes), leaves, strict=False)
+        ), values
 
-    _pytree.register_pytree_node(
+    torch_private.pytree.register_pytree_node(
         cls, flatten, unflatten, serialized_type_name=name, flatten_with_keys_fn=with_keys
     )
 
