@@ -89,23 +89,10 @@ def submanifold_table(
     "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, bool check) "
     "-> (Tensor, Tensor)"
 )
-def strided_table(
-    coords: Tensor, shape: Any, out_shape: Any, batch_size: Any, *window: Any
-) -> tuple[Tensor, Tensor]:
-    kernel, stride, padding, dilation, transposed, check = window
-    return _kernels.strided_map(
-        coords,
-        shape,
-        batch_size,
-        out_shape,
-        kernel,
-        stride,
-        padding,
-        dilation,
-        transposed,
-        check,
-        None,
-    )[:2]
+def strided_table(coords: Tensor, shape: Any, out_shape: Any, batch: Any, *rest: Any) -> Any:
+    kernel, stride, padding, dilation, transposed, check = rest
+    window = kernel, stride, padding, dilation, transposed
+    return _kernels.strided_map(coords, shape, batch, out_shape, *window, check, None)[:2]
 
 
 # Convolutions now derive their plans, and ignore this one. Stored graphs give its size a symbol.
@@ -125,12 +112,7 @@ torch.library.register_fake(
     "-> Tensor"
 )
 def convolve(
-    features: Tensor,
-    matrices: Tensor,
-    bias: Tensor | None,
-    table: Tensor,
-    _: Tensor,
-    mirrored: bool,
+    features: Tensor, matrices: Tensor, bias: Any, table: Tensor, _: Tensor, mirrored: bool
 ) -> Tensor:
     """`matrices` is [K, groups, Cin, Cout], and most often a view of a weight in torch's layout."""
     weight, tf32 = matrices.permute(1, 3, 2, 0), conv.allows_tf32(features)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels, kernel_map
-from voxelops._runtime import cache, extensions
+from voxelops._runtime import cache, extensions, torch_private
 
 # A problem as `conv/cuda_choice.h` names it, without its card.
 _PROBLEM = re.compile(
@@ -73,7 +73,7 @@ def _call(problem: str) -> Callable[[], Tensor]:
 def _milliseconds(call: Callable[[], Tensor], repeats: int = 8) -> float:
     """The median. The calls queue up behind a delay, so that the host's time does not count."""
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]  # type: ignore[no-untyped-call]
-    torch.cuda._sleep(5_000_000)  # type: ignore[no-untyped-call]
+    torch_private.cuda_sleep(5_000_000)
     marks[0].record()
     for mark in marks[1:]:
         call()

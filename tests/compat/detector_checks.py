@@ -98,7 +98,7 @@ def _every_op(ops):
 
 
 def ops_that_differ_through_mmcv():
-    """mmcv's own Python on the `_ext` stand-in, against `voxelops.compat.mmcv`."""
+    """mmcv's own Python on the `_ext` drop-in, against `voxelops.compat.mmcv`."""
     voxelops.compat.install()
     import mmcv.ops
 

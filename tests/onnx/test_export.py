@@ -283,6 +283,11 @@ def test_memory_is_flat_over_a_thousand_scans(path):
     assert memory.resident_bytes() - before < 4 << 20
 
 
+def test_the_operators_exist_if_the_onnx_module_is_imported_first():
+    code = "import voxelops.onnx, torch, voxelops; print(torch.ops.voxelops.fill_voxels)"
+    assert python("-c", code).stdout == "voxelops.fill_voxels\n"
+
+
 def test_the_library_is_found_without_torch():
     code = """
 import sys

@@ -40,3 +40,15 @@ def test_references_share_no_code_with_the_product(name):
 def test_the_folder_named_torch_is_no_package():
     """It would hide torch from a script in tests/, such as smoke.py."""
     assert not (TESTS / "torch" / "__init__.py").exists()
+
+
+def test_torchs_private_names_stay_in_their_files():
+    def is_user(path):
+        text = " ".join([*imported(path), path.read_text()])
+        return re.search(r"(?<![\w.])torch(\.\w+)*\._(?!_)", text)
+
+    package = ROOT / "voxelops"
+    users = {
+        path.relative_to(package).as_posix() for path in package.rglob("*.py") if is_user(path)
+    }
+    assert users == {"_runtime/torch_private.py", "compat/_hook/cpu.py"}

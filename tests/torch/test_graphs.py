@@ -63,6 +63,42 @@ def test_exported_backbone_is_right_on_another_scan(tmp_path):
     assert_close(torch.export.load(tmp_path / "model.pt2").module()(second), model(second))
 
 
+@pytest.mark.parametrize("how", ["export", "compile"])
+@pytest.mark.parametrize("parts", [(nn, SparseTensor), (spconv, spconv.SparseConvTensor)])
+def test_an_empty_scan_runs(how, parts):
+    layers, tensor = parts
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+            stages = layers.SubMConv3d(3, 4, 3), layers.SparseConv3d(4, 4, 2, 2)
+            self.net = layers.SparseSequential(*stages, torch.nn.BatchNorm1d(4), torch.nn.ReLU())
+
+        def forward(self, points):
+            voxels = voxelops.voxelize(points, self.grid, 5, reduce="mean")
+            return self.net(tensor(voxels.features, voxels.coords, self.grid.shape, 1)).dense()
+
+    model, points = Model().eval().requires_grad_(False), torch.rand(50, 3) * 8
+    torch.compiler.reset()
+    if how == "export":
+        graph = torch.export.export(model, (points,)).module()
+    else:
+        graph = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_close(graph(points), model(points))
+    assert torch.equal(graph(points + 100), torch.zeros(1, 4, 4, 4, 4))
+
+
+def test_grids_of_float64_cells_compile_and_export():
+    points = torch.rand(50, 3) * 8 + 5e6
+    far = voxelops.VoxelGrid((1, 1, 1), [5e6 + 0.2] * 3 + [5e6 + 7.2] * 3)
+    for grid in (far, voxelops.VoxelGrid.around(points, 0.3)):
+        layer = nn.Voxelize(grid, 2)
+        compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+        for graph in (compiled, torch.export.export(layer, (points,)).module()):
+            assert_close(graph(points), layer(points), rtol=0, atol=0)
+
+
 def test_sparse_tensors_cross_the_export_boundary():
     def tensor(count):
         coords = references.random_sites(np.random.default_rng(count), (9, 9), count)

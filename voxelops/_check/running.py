@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from voxelops._check.cases import Case
 from voxelops._runtime import extensions
+from voxelops._runtime.torch_private import cuda_sleep, pytree
 
 # Of a tensor's largest value. Sums run in another order on each device.
 _TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -26,7 +26,7 @@ def _run(case: Case, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The results, then the gradients of the float inputs."""
     inputs = [t.clone().requires_grad_(t.is_floating_point() and case.backward) for t in tensors]
     with torch.backends.cudnn.flags(allow_tf32=case.tf32), torch.set_grad_enabled(case.backward):
-        results = [t for t in tree_leaves(case.function(*inputs)) if t is not None]
+        results = [t for t in pytree.tree_leaves(case.function(*inputs)) if t is not None]
         if outputs := [t for t in results if t.requires_grad]:
             counted = (torch.arange(t.numel(), device=t.device).view(t.shape) for t in outputs)
             weights = [(n % 7 - 2).to(t.dtype) / 8 for n, t in zip(counted, outputs, strict=True)]
@@ -51,7 +51,7 @@ def reference(case: Case) -> list[Tensor]:
 def _busy_side_stream(place: torch.device) -> Iterator[None]:
     """Its inputs come late, so that a kernel on any other stream reads them unwritten."""
     with torch.cuda.device(place), torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(20_000_000)
+        cuda_sleep(20_000_000)
         yield
     torch.cuda.synchronize(place)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelops import _kernels
+from voxelops._ops.scatter import widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, no_gradient
 
@@ -153,16 +154,12 @@ def nms_rotated(
     return _suppress(boxes, scores, threshold, groups, max_keep)
 
 
-def _widened(values: Tensor) -> Tensor:
-    return values.detach() if values.dtype == torch.float64 else values.detach().float()
-
-
 def _boxes(value: Array, columns: tuple[int, ...]) -> Tensor:
     boxes = checks.tensor("boxes", value, checks.FLOATS)
     if boxes.ndim != 2 or boxes.shape[1] not in columns:
         widths = " or ".join(map(str, columns))
         raise ValueError(f"boxes must have shape [N, {widths}], got {list(boxes.shape)}")
-    return _widened(boxes)
+    return widened(boxes.detach())
 
 
 def _suppress(
@@ -185,4 +182,4 @@ def _suppress(
     limit = 2**63 - 1
     if max_keep is not None:
         limit = checks.integer("max_keep", max_keep, 0, limit)
-    return _kernels.nms(boxes, _widened(scores), float(threshold), groups, limit)
+    return _kernels.nms(boxes, widened(scores.detach()), float(threshold), groups, limit)

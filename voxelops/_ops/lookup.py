@@ -15,10 +15,8 @@ def map_onto(
     coords: Tensor, shape: Sequence[int], batch_size: int, targets: Tensor, window: Geometry
 ) -> Tensor:
     """The window's [M, K] table from int32 `coords` to int32 `targets`."""
-    kind, kernel, stride, padding, dilation, _ = window
-    if kind == "submanifold":
-        padding = tuple(k // 2 * d for k, d in zip(kernel, dilation, strict=True))
-    sizes = kernel, stride, padding, dilation
+    window = window.centered() if window.kind == "submanifold" else window
+    kind, sizes = window.kind, window[1:5]
     return _kernels.map_onto(coords, shape, batch_size, targets, *sizes, kind == "transposed")
 
 
@@ -34,9 +32,8 @@ def corners(
     coords: Tensor, shape: Sequence[int], batch_size: int, positions: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The rows of the 2 ** D sites around each position, last axis fastest, and their weights."""
-    positions = positions.to(torch.promote_types(positions.dtype, torch.float32))
     # What is not finite lands outside the grid. The bound is the last float32 below 2 ** 31.
-    bounded = positions.nan_to_num(-2, -2, -2).clamp(-2, 2**31 - 128)
+    bounded = widened(positions).nan_to_num(-2, -2, -2).clamp(-2, 2**31 - 128)
     lowest = bounded.detach().floor()
     table = map_onto(coords, shape, batch_size, lowest.int(), geometry(len(shape), "regular", 2))
     weights = torch.ones_like(bounded[:, :1])

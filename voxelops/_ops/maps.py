@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._runtime import cache, checks
+from voxelops._runtime import cache, checks, torch_private
 from voxelops._runtime.names import public
 
 Sizes = int | Sequence[int]
@@ -166,15 +166,17 @@ class KernelMap:
             return
         if torch.compiler.is_compiling():  # a graph cannot see edits
             self._mirrored = False
-        elif self._table._version != self._version:
+        elif torch_private.version(self._table) != self._version:
             _verified(self._table, self._inputs)
-            self._version, self._mirrored = self._table._version, False
+            self._version, self._mirrored = torch_private.version(self._table), False
 
     @property
     def neighbors(self) -> Tensor:
         """int32 [K, M]: the input row that offset k brings to output row m, or -1."""
         if self._version is None:
-            self._version = -1 if torch.compiler.is_compiling() else self._table._version
+            self._version = (
+                -1 if torch.compiler.is_compiling() else torch_private.version(self._table)
+            )
         return self._table.t()
 
     @property

@@ -1,10 +1,10 @@
 """Sparse pooling over a kernel map. Only active inputs take part."""
 
-import torch
 from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import KernelMap, checked_features
+from voxelops._ops.scatter import widened
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear, no_gradient
 
 
@@ -40,7 +40,7 @@ no_gradient(_kernels.pool_max_gradient, "sparse_max_pool has no second derivativ
 
 @gradient(_kernels.sum_pool, ("table",))
 def _(call: Call, grad: Tensor) -> Tensors:
-    shares = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    shares = widened(grad)
     if call.average:
         shares = shares / (call.table >= 0).sum(1, keepdim=True).clamp(min=1)
     reverse = _kernels.reverse_table(call.table, call.shapes["features"][0])

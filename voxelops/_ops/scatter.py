@@ -176,15 +176,14 @@ def _fill(fill: Any, dtype: torch.dtype) -> float:
 
 def widened(values: Tensor) -> Tensor:
     """Half types as float32."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
 @gradient(_kernels.gather, ("index", "keep"))
 def _(call: Call, grad: Tensor) -> Tensors:
     grad = grad if call.keep is None else torch.where(call.keep != 0, grad, 0)
-    return {
-        "src": _kernels.scatter(grad, call.index, call.shapes["src"][0], "sum", False, False)[0]
-    }
+    rows = call.shapes["src"][0]
+    return {"src": _kernels.scatter(grad, call.index, rows, "sum", False, False)[0]}
 
 
 linear(_kernels.gather, "src", fill=0, check=False)
@@ -193,14 +192,10 @@ linear(_kernels.gather, "src", fill=0, check=False)
 def _scatter_saved(call: Call) -> Tensors:
     won = call.won if call.track else None
     if won is None and call.reduce in ("max", "min"):  # a graph that was traced without gradients
-        won = _kernels.scatter(call.src.detach(), call.index, call.size, call.reduce, True, False)[
-            2
-        ]
-    return {
-        "index": call.index,
-        "counts": call.counts if call.reduce == "mean" else None,
-        "won": won,
-    }
+        src = call.src.detach()
+        won = _kernels.scatter(src, call.index, call.size, call.reduce, True, False)[2]
+    counts = call.counts if call.reduce == "mean" else None
+    return {"index": call.index, "counts": counts, "won": won}
 
 
 @gradient(_kernels.scatter, _scatter_saved)
@@ -247,13 +242,10 @@ def bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
     @tangent(op)
     def _(call: Call, tangents: Any) -> Tensor:
         values = vars(call) | {"check": False}
-        tail = [values[name] for name in rest]
-        pairs = (tangents["src"], values[second]), (call.src, tangents[second])
-        given = tangents["src"], tangents[second]
         terms = [
-            op(a, call.index, b, *tail)
-            for (a, b), moved in zip(pairs, given, strict=True)
-            if moved is not None
+            op(*(tangents[n] if n == moved else values[n] for n in ("src", "index", second, *rest)))
+            for moved in ("src", second)
+            if tangents[moved] is not None
         ]
         return sum(terms[1:], terms[0])
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.maps import mark_validated
-from voxelops._ops.scatter import ordered_sum
+from voxelops._ops.scatter import ordered_sum, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
 from voxelops._runtime.names import public
@@ -39,6 +39,7 @@ class VoxelGrid:
     shape: tuple[int, ...]
     origin: tuple[int, ...] | None = field(default=None, repr=False)
     """From `around`: a point's `floor(p / voxel_size)` is its cell `(z, y, x)` plus this."""
+    _suits_float32 = True
 
     def __init__(self, voxel_size: Sequence[float], point_range: Sequence[float]) -> None:
         sizes, limits = _voxel_size(voxel_size), _floats("point_range", point_range)
@@ -78,6 +79,10 @@ class VoxelGrid:
                 f"and the limit is {_KEY_BITS}"
             )
         vars(self).update(voxel_size=sizes, point_range=limits, shape=shape, origin=origin)
+        lows = np.array(limits[: len(sizes)])
+        with np.errstate(over="ignore"):
+            errors = abs(lows.astype(np.float32) - lows) / sizes
+        vars(self)["_suits_float32"] = bool(errors.max() <= _ROUNDING)
         return self
 
     @classmethod
@@ -103,7 +108,7 @@ class VoxelGrid:
                 f"points must have at least {len(sizes)} columns like voxel_size, got "
                 f"{joined.shape[1]}"
             )
-        lows, highs = _bounds(_widened(joined[:, : len(sizes)]))
+        lows, highs = _bounds(widened(joined[:, : len(sizes)]))
         # With the arithmetic of `voxelize`.
         with np.errstate(all="ignore"):
             if multiple is None:
@@ -302,17 +307,13 @@ def _ragged(
     return torch.cat(clouds), _kernels.ragged_offsets(first.new_empty(0), rows)
 
 
-def _widened(points: Tensor) -> Tensor:
-    return points if points.dtype in (torch.float32, torch.float64) else points.float()
-
-
 def _placed(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Sequence[float], Sequence[float]]:
     """The rows, lows and sizes for a kernel, which finds cells in the rows' own precision.
 
     Where that would be too rough, the cells are found first, and put in front of the columns.
     """
-    rows, low, size = _widened(points), grid.point_range[: grid.ndim], grid.voxel_size
-    if grid.origin is None and (rows.dtype == torch.float64 or _suits_float32(low, size)):
+    rows, low, size = widened(points), grid.point_range[: grid.ndim], grid.voxel_size
+    if grid.origin is None and (rows.dtype == torch.float64 or grid._suits_float32):
         return rows, low, size
     zeros, ones = [0.0] * grid.ndim, [1.0] * grid.ndim
     if grid.origin is None:
@@ -322,16 +323,6 @@ def _placed(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Sequence[float], S
     # float32 holds whole numbers up to 2 ** 24.
     dtype = rows.dtype if max(grid.shape) <= 2**24 else torch.float64
     return torch.cat([cells.to(dtype), rows.to(dtype)], 1), zeros, ones
-
-
-def _suits_float32(lows: Sequence[float], sizes: Sequence[float]) -> bool:
-    """Whether rounding to float32's 24 bits leaves each low in its place."""
-    for low, size in zip(lows, sizes, strict=True):
-        if abs(low) > _ROUNDING * size * 2**24:
-            step = 2.0 ** (math.floor(math.log2(abs(low))) - 23)
-            if abs(round(low / step) * step - low) > _ROUNDING * size:
-                return False
-    return True
 
 
 def _saved(call: Call) -> Tensors:

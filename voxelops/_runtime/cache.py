@@ -54,10 +54,6 @@ def mark_cacheable(tensor: Tensor) -> None:
     _caches[id(tensor)] = _Cache(tensor)
 
 
-def is_cacheable(tensor: Tensor) -> bool:
-    return id(tensor) in _caches
-
-
 def _find(tensor: Tensor) -> tuple[_Cache, Hashable] | None:
     if (cache := _caches.get(id(tensor))) is None:
         return None

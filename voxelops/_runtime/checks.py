@@ -98,8 +98,8 @@ def same_device(**tensors: Tensor | None) -> None:
 
 def integer(name: str, value: Any, least: int = 0, most: int = MAX_EXTENT) -> int:
     if torch.compiler.is_compiling() and isinstance(value, torch.SymInt):
-        torch_private.check_value(value >= least)  # it may be unknown until the graph runs
-        torch_private.check_value(most >= MAX_ROWS or value <= most)
+        torch_private.check(value >= least)  # it may be unknown until the graph runs
+        torch_private.check(most >= MAX_ROWS or value <= most)
         return value  # type: ignore[return-value]
     if not isinstance(value, (int, torch.SymInt)):
         try:

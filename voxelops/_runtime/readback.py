@@ -25,8 +25,3 @@ def same_integers(a: Tensor, b: Tensor) -> bool:
         same_bytes = extensions.cpu.same_bytes
         return a.shape == b.shape and same_bytes(a.data_ptr(), b.data_ptr(), a.nbytes)
     return a.device == b.device and torch.equal(a, b)
-
-
-def to_host_async(tensor: Tensor) -> Tensor:
-    """A copy on the host that costs no sync. It may be read once a later op has synced."""
-    return tensor.to("cpu", non_blocking=True)

@@ -1,5 +1,9 @@
-"""Every private name of torch that the package uses. Check these first on a new torch release."""
+"""The private names of torch that the package uses. Check these first on a new torch release.
 
+Only `compat/_hook/cpu.py` has others: it patches torch, and runs before the package is imported.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,8 +19,7 @@ pytree = _pytree
 collate_functions = default_collate_fn_map
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
-check = torch._check
-check_value = torch._check_value
+check = torch._check_value
 assert_async = torch._assert_async
 
 # Who else needs to see a call. torch has no public way to ask.
@@ -39,6 +42,16 @@ disable_dynamo = _disable_dynamo
 
 # Makes TorchScript call an operator in place of a function.
 register_builtin = _register_builtin
+
+# Keeps the current CUDA stream busy for a number of cycles.
+cuda_sleep: Callable[[int], None] = torch.cuda._sleep
+
+
+def size_oblivious() -> Any:
+    """A context in which a trace does not fix a size whose example is 0 or 1."""
+    from torch.fx.experimental import _config  # slow to import
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def schema(overload: Any) -> Any:

@@ -1,4 +1,4 @@
-"""For stand-ins of compiled modules, whose callers allocate the results and pass them in."""
+"""For drop-ins of compiled modules, whose callers allocate the results and pass them in."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar

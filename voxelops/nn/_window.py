@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from voxelops._ops.maps import Geometry
-from voxelops._runtime import checks, readback
+from voxelops._runtime import checks
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
 from voxelops.sparse.features import promise_rows
@@ -75,7 +75,8 @@ def _past_the_edge(sites: Coordinates, window: Geometry) -> Tensor | None:
         if spare and not overhang and first < extent:
             beyond = sites.cells[:, axis] >= first
             lost = beyond if lost is None else lost | beyond
-    return None if lost is None else readback.to_host_async(lost.count_nonzero())
+    # The copy is read after the sync of the map.
+    return None if lost is None else lost.count_nonzero().to("cpu", non_blocking=True)
 
 
 def given_sites(inputs: Coordinates, window: Geometry, y: SparseTensor) -> Coordinates:

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
-from voxelops._runtime import checks, promises
+from voxelops._runtime import checks, promises, torch_private
 
 
 def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> list[list[int]]:
@@ -54,8 +53,7 @@ def capture(
         strict=False,
         prefer_deferred_runtime_asserts_over_guards=True,
     )
-    # Or an example with one row would fix that number.
-    oblivious = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    oblivious = torch_private.size_oblivious()
     with _evaluating(model), _symbolic_len(model), oblivious, torch.no_grad(), _AnyRows():
         try:
             with contextlib.suppress(GuardOnDataDependentSymNode), promises.withheld():
@@ -123,6 +121,6 @@ class _AnyRows(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.nn.functional.batch_norm and not kwargs["training"]:
             x, mean, variance = args
-            rest = kwargs["weight"], kwargs["bias"], mean, variance, 0.0, kwargs["eps"]
-            return torch.ops.aten._native_batch_norm_legit_no_training(x, *rest)[0]
+            affine = kwargs["weight"], kwargs["bias"]
+            return torch.native_batch_norm(x, *affine, mean, variance, False, 0.0, kwargs["eps"])[0]
         return func(*args, **kwargs)

@@ -89,7 +89,7 @@ def _convert(name: str, program: ExportedProgram) -> ir.Model:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """torch warns that torchvision is missing, of a None, and about its own use of its classes."""
-    logger = logging.getLogger("torch.onnx._internal.exporter")
+    logger = logging.getLogger("torch.onnx")
     with contextlib.ExitStack() as stack, warnings.catch_warnings():
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)

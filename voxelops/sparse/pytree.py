@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops._runtime import torch_private
+from voxelops._runtime.torch_private import pytree
 from voxelops.sparse.coordinates import Lineage
 from voxelops.sparse.grids import Frame
 from voxelops.sparse.status import Status
@@ -58,11 +58,9 @@ def register(
 
     def with_keys(x: Any) -> tuple[list[tuple[Any, Any]], list[Any]]:
         leaves, values = flatten(x)
-        return list(
-            zip(map(torch_private.pytree.GetAttrKey, attributes), leaves, strict=False)
-        ), values
+        return list(zip(map(pytree.GetAttrKey, attributes), leaves, strict=False)), values
 
-    torch_private.pytree.register_pytree_node(
+    pytree.register_pytree_node(
         cls, flatten, unflatten, serialized_type_name=name, flatten_with_keys_fn=with_keys
     )
 

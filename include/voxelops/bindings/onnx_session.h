@@ -95,22 +95,22 @@ class Edge {
 // ONNX Runtime does not tell the size of its pool. So there is a task for each processor, and each
 // thread holds on to its first one until the others have had time to wake.
 inline int count_threads(const ort::KernelContext* context) {
-  struct Census {
+  struct Count {
     const size_t most = greater(std::thread::hardware_concurrency(), 1u);
     std::mutex mutex;
     std::condition_variable arrived;
     std::set<std::thread::id> seen;
-  } census;
+  } count;
   const auto attend = [](void* data, size_t) {
-    Census& census = *static_cast<Census*>(data);
-    std::unique_lock lock(census.mutex);
-    if (!census.seen.insert(std::this_thread::get_id()).second) return;
-    census.arrived.notify_all();
-    census.arrived.wait_for(lock, std::chrono::milliseconds(20),
-                            [&] { return census.seen.size() == census.most; });
+    Count& count = *static_cast<Count*>(data);
+    std::unique_lock lock(count.mutex);
+    if (!count.seen.insert(std::this_thread::get_id()).second) return;
+    count.arrived.notify_all();
+    count.arrived.wait_for(lock, std::chrono::milliseconds(20),
+                           [&] { return count.seen.size() == count.most; });
   };
-  ort::check(ort::KernelContext_ParallelFor(context, attend, census.most, 0, &census));
-  return int(census.seen.size());
+  ort::check(ort::KernelContext_ParallelFor(context, attend, count.most, 0, &count));
+  return int(count.seen.size());
 }
 
 class Session {

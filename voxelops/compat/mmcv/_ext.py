@@ -1,4 +1,4 @@
-"""The stand-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
+"""The drop-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
 
 import math
 from collections.abc import Callable

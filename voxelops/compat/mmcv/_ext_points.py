@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import voxelops
@@ -103,7 +102,8 @@ def assign_score_withk_backward(*tensors: Tensor, **_sizes: int) -> None:
     found = gradients(
         lambda p, c, s: mmcv.assign_score_withk(s, p, c, idx), grad, points, centres, scores
     )
-    torch._foreach_add_(totals, found)
+    for total, grad in zip(totals, found, strict=True):
+        total.add_(grad)
 
 
 @_op
@@ -120,7 +120,8 @@ def chamfer_distance_backward(
         ways = (a, b, ahead), (b, a, behind)
         return [(p - voxelops.group_points(q, at)).square().sum(-1) for p, q, at in ways]
 
-    torch._foreach_add_(rest[2:], gradients(squares, rest[:2], a, b))
+    for total, grad in zip(rest[2:], gradients(squares, rest[:2], a, b), strict=True):
+        total.add_(grad)
 
 
 @_op
