@@ -137,7 +137,7 @@ def _error(noise: Tensor, exact: Tensor, has_strays: bool) -> float:
         noise, exact = noise[kept], exact[kept]
     signal = exact - exact.median(0).values
     by_channel = (noise.norm(dim=0) / signal.norm(dim=0)).nan_to_num(0).clamp(max=1)
-    by_row = (noise.norm(dim=1).median() / signal.norm(dim=1).median()).nan_to_num(0)
+    by_row = (noise.norm(dim=1).median() / exact.norm(dim=1).median()).nan_to_num(0)
     return float(max(by_channel.square().mean().sqrt(), (by_row / 3).clamp(max=1)))
 
 
