@@ -29,47 +29,71 @@ struct Strip {
   __device__ bool finished() const { return !contest.groups && counts[1] >= contest.max_keep; }
   __device__ bool open(int64_t at) const { return at < contest.n && !suppressed[contest.rows[at]]; }
 
-  struct Rival {
-    Bounds<T> reach;
-    int64_t group, at;  // `at` is negative for an empty place
-  };
   struct Rivals {
-    Rival list[kTile];
+    alignas(16) Bounds<T> reach[kTile];
+    int32_t at[kTile];  // negative for an empty place
   };
 
-  __device__ Rival rival(int64_t at) const {
-    return at < 0 ? Rival{Bounds<T>::nowhere(), 0, -1} : Rival{reaches[at], contest.group(at), at};
+  __device__ void enter(Rivals& rivals, int64_t at) const {
+    rivals.reach[threadIdx.x] = at < 0 ? Bounds<T>::nowhere() : reaches[at];
+    rivals.at[threadIdx.x] = int32_t(at);
   }
 
-  // The rivals among `wanted` whose IoU with box `at` is above the threshold, or just the first.
-  // The cheap tests come first, so that a warp's lanes enter the geometry together.
-  __device__ Word conflicts(int64_t at, const Rivals& rivals, Word wanted, bool just_one) const {
-    const Rival own = rival(at);
-    Word near = 0, found = 0;
+  // The places whose reach meets that of box `at`. An endless reach meets empty places too.
+  __device__ Word near(int64_t at, const Rivals& rivals) const {
+    const Bounds<T> own = reaches[at];
+    uint32_t halves[2] = {};
+    VX_UNROLL
     for (int k = 0; k < kTile; ++k) {
-      const Rival& other = rivals.list[k];
-      near |= Word((other.at >= 0) & (other.group == own.group) & !own.reach.apart(other.reach))
-              << k;
+      if (!own.apart(rivals.reach[k])) halves[k / 32] |= 1u << k % 32;
     }
-    for (near &= wanted; near && !(just_one && found); near &= near - 1) {
-      const int k = __ffsll(near) - 1;
-      const Overlap<T, C> overlap(contest.box(at), contest.box(rivals.list[k].at),
-                                  Divisor<T>(Divisor<T>::kUnion));
-      found |= Word(overlap.value() > contest.threshold) << k;
-    }
-    return found;
+    return Word(halves[1]) << 32 | halves[0];
   }
 
+  __device__ bool conflict(int64_t at, int64_t rival) const {
+    if (rival < 0 || contest.group(at) != contest.group(rival)) return false;
+    const Overlap<T, C> overlap(contest.box(at), contest.box(rival),
+                                Divisor<T>(Divisor<T>::kUnion));
+    return overlap.value() > contest.threshold;
+  }
+
+  struct Pairs {
+    Rivals rivals;
+    uint32_t conflicts[2][kTile];
+    int32_t count;
+    uint16_t list[kTile * kTile];
+  };
+
+  // Few pairs are near, and some boxes have many more than others. So the block lists them, in any
+  // order, and then all lanes enter the geometry together.
   __device__ void compare() const {
-    const int down = blockIdx.x / tiles(), across = blockIdx.x % tiles(), lane = threadIdx.x;
+    const int down = blockIdx.x / tiles(), across = blockIdx.x % tiles(), own = threadIdx.x;
     if (across < down || finished()) return;
-    Rivals& rivals = shared<Rivals>();
-    const int64_t column = begin + across * kTile + lane, row = down * kTile + lane;
-    rivals.list[lane] = rival(open(column) ? column : -1);
+    const int64_t top = begin + down * kTile, left = begin + across * kTile;
+    Word& result = beats[(down * kTile + own) * kTiles + across];
+    if (across > down && contest.group(top + kTile - 1) != contest.group(left)) {
+      return void(result = 0);
+    }
+    Pairs& pairs = shared<Pairs>();
+    enter(pairs.rivals, open(left + own) ? left + own : -1);
+    pairs.conflicts[0][own] = pairs.conflicts[1][own] = 0;
+    if (own == 0) pairs.count = 0;
     __syncthreads();
-    const Word later = across == down ? ~Word(1) << lane : ~Word(0);
-    beats[row * kTiles + across] =
-        open(begin + row) ? conflicts(begin + row, rivals, later, false) : 0;
+    const Word later = across == down ? ~Word(1) << own : ~Word(0);
+    if (Word found = open(top + own) ? near(top + own, pairs.rivals) & later : 0) {
+      uint16_t* place = pairs.list + atomicAdd(&pairs.count, __popcll(found));
+      for (; found; found &= found - 1) *place++ = uint16_t(own * kTile + __ffsll(found) - 1);
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int place = own; place < pairs.count; place += kTile) {
+      const int row = pairs.list[place] / kTile, k = pairs.list[place] % kTile;
+      if (conflict(top + row, pairs.rivals.at[k])) {
+        atomicOr(&pairs.conflicts[k / 32][row], 1u << k % 32);
+      }
+    }
+    __syncthreads();
+    result = Word(pairs.conflicts[1][own]) << 32 | pairs.conflicts[0][own];
   }
 
   struct Ledger {
@@ -137,15 +161,18 @@ struct Strip {
   // the same flag; one that sees it late only does needless work.
   __device__ void sweep(int shares) const {
     const int64_t first = begin + kSize + int64_t(blockIdx.x / shares) * kSweepers;
-    if (finished() || contest.group(first) != contest.group(begin + kSize - 1)) return;
+    const int64_t at = first + threadIdx.x, group = contest.group(begin + kSize - 1);
+    if (finished() || contest.group(first) != group) return;
     Rivals& rivals = shared<Rivals>();
-    const int64_t at = first + threadIdx.x;
     const int count = counts[0];
     for (int base = blockIdx.x % shares * kTile; base < count; base += shares * kTile) {
-      const int place = base + threadIdx.x;
-      if (threadIdx.x < kTile) rivals.list[threadIdx.x] = rival(place < count ? kept[place] : -1);
+      if (const int place = base + threadIdx.x; threadIdx.x < kTile) {
+        enter(rivals, place < count && contest.group(kept[place]) == group ? kept[place] : -1);
+      }
       __syncthreads();
-      if (open(at) && conflicts(at, rivals, ~Word(0), true)) suppressed[contest.rows[at]] = 1;
+      Word left = open(at) && contest.group(at) == group ? near(at, rivals) : 0;
+      while (left && !conflict(at, rivals.at[__ffsll(left) - 1])) left &= left - 1;
+      if (left) suppressed[contest.rows[at]] = 1;
       __syncthreads();
     }
   }

@@ -19,36 +19,55 @@ struct Candidate {
   }
 };
 
-// The lane that has the warp's best candidate.
+// The first lane that has the warp's best candidate. `turn` is read only to break a tie.
 template <class T>
-__device__ __forceinline__ int best_lane(const Candidate<T>& mine) {
-  const bool widest = -mine.gap == warp_min(-mine.gap);
+__device__ __forceinline__ int best_lane(T gap, const int64_t& turn) {
+  const bool widest = -gap == warp_min(-gap);
   unsigned lanes = __ballot_sync(kAllLanes, widest);
   if (lanes & (lanes - 1)) {
-    const int64_t first = warp_min(widest ? mine.turn : INT64_MAX);
-    lanes = __ballot_sync(kAllLanes, widest && mine.turn == first);
+    const int64_t first = warp_min(widest ? turn : INT64_MAX);
+    lanes = __ballot_sync(kAllLanes, widest && turn == first);
   }
   return __ffs(lanes) - 1;
 }
+
+// Each warp's best candidate, as arrays that a warp reads without bank conflicts.
+template <int Warps, class T>
+struct Ballots {
+  Slot<T> slots[Warps];
+  int64_t turns[Warps];
+  T gaps[Warps];
+
+  __device__ void cast(const Candidate<T>& offer) {
+    const int warp = threadIdx.x / 32;
+    slots[warp] = {offer.point, offer.row()};
+    turns[warp] = offer.turn;
+    gaps[warp] = offer.gap;
+  }
+
+  // The best of them, with only its row for a turn. A whole warp calls this.
+  __device__ Candidate<T> winner() const {
+    const unsigned lane = threadIdx.x % 32;
+    const int warp = best_lane(lane < Warps ? gaps[lane] : kSpent<T>, turns[lane % Warps]);
+    const Slot<T> slot = slots[warp];
+    return {gaps[warp], slot.row, slot.point};
+  }
+};
 
 // Samples one cloud. A thread's `share.offer` is the best of its points. Its whole warp calls
 // `share.take(sample)`, which returns whether any offer in the warp may have changed.
 template <int Threads, class T, class Share>
 __device__ void sample_cloud(const Sampling<T>& job, Share& share) {
-  struct Ballots {
-    Candidate<T> of[2][Threads / 32];
-  };
-  Ballots& ballots = shared<Ballots>();
-  const int64_t cloud = blockIdx.x, first = job.places.begin(cloud);
+  auto& rounds = shared<Ballots<Threads / 32, T>[2]>();
+  const int32_t cloud = blockIdx.x, first = job.places.begin(cloud), end = job.places.end(cloud);
   const int32_t start = job.start(cloud);
-  bool changed = true;
-  int speaker = 0;
-  for (int64_t place = first; place < job.places.end(cloud); ++place) {
-    if (changed) speaker = best_lane(share.offer);
-    if (int(threadIdx.x % 32) == speaker) ballots.of[place % 2][threadIdx.x / 32] = share.offer;
+  bool changed = true, speaks = false;
+  for (int32_t place = first; place < end; ++place) {
+    auto& ballots = rounds[place & 1];
+    if (changed) speaks = best_lane(share.offer.gap, share.offer.turn) == int(threadIdx.x % 32);
+    if (speaks) ballots.cast(share.offer);
     __syncthreads();
-    Candidate<T> sample = ballots.of[place % 2][0];
-    for (int warp = 1; warp < Threads / 32; ++warp) sample.consider(ballots.of[place % 2][warp]);
+    Candidate<T> sample = ballots.winner();
     if (place == first && start >= 0) sample = {kInfinity<T>, start, job.clouds.point(start)};
     if (threadIdx.x == 0) job.store(cloud, place, sample.row(), sample.gap);
     changed = sample.gap > kSpent<T> && share.take(sample);
@@ -63,7 +82,7 @@ struct Bucket {
   const Sampling<T>& job;
   const Slot<T>* slots;
   T* gaps;
-  int64_t size, width;
+  uint32_t size, width;
   Extent<T> extent = Extent<T>::none();
   Candidate<T> offer = Candidate<T>::none();
 
@@ -72,9 +91,9 @@ struct Bucket {
         slots(all_slots + job.clouds.begin(blockIdx.x)),
         gaps(all_gaps + job.clouds.begin(blockIdx.x)),
         size(job.clouds.end(blockIdx.x) - job.clouds.begin(blockIdx.x)),
-        width(32 * ceil_div(size, 32 * Threads)) {
-    const int64_t begin = first_slot(threadIdx.x % 32);
-    for (int64_t at = begin; at < lesser(begin + width, size); ++at) {
+        width(32 * uint32_t(ceil_div(size, 32 * Threads))) {
+    const uint32_t begin = first_slot(threadIdx.x % 32);
+    for (uint32_t at = begin; at < lesser(begin + width, size); ++at) {
       const Slot<T> slot = slots[at];
       const bool usable = slot.point.x == slot.point.x;
       gaps[at] = usable ? kInfinity<T> : kSpent<T>;
@@ -84,7 +103,7 @@ struct Bucket {
     }
   }
 
-  __device__ int64_t first_slot(int lane) const {
+  __device__ uint32_t first_slot(int lane) const {
     return (lane * (Threads / 32) + threadIdx.x / 32) * width;
   }
 
@@ -95,15 +114,16 @@ struct Bucket {
     const unsigned owners = __ballot_sync(kAllLanes, reached);
     for (unsigned pending = owners; pending; pending &= pending - 1) {
       const int owner = __ffs(pending) - 1;
-      const int64_t begin = first_slot(owner);
+      const uint32_t begin = first_slot(owner);
       Candidate<T> best = Candidate<T>::none();
-      for (int64_t at = begin + lane; at < lesser(begin + width, size); at += 32) {
-        const Slot<T> slot = slots[at];
+#pragma unroll 2
+      for (uint32_t at = begin + lane; at < lesser(begin + width, size); at += 32) {
+        const Slot<T> slot = load_whole(slots + at);
         const T gap = narrowed(gaps[at], squared_length(slot.point - sample.point));
         gaps[at] = slot.row == sample.row() ? kSpent<T> : gap;
         best.consider({gaps[at], job.turn(slot.row), slot.point});
       }
-      const int from = best_lane(best);
+      const int from = best_lane(best.gap, best.turn);
       const auto fetch = [=](auto value) { return __shfl_sync(kAllLanes, value, from); };
       best = {fetch(best.gap),
               fetch(best.turn),

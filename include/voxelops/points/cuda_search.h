@@ -15,6 +15,30 @@ __device__ __forceinline__ Found<T> from_lane(const Found<T>& found, int lane) {
   return {__shfl_sync(kAllLanes, found.score, lane), __shfl_sync(kAllLanes, found.row, lane)};
 }
 
+// One step of a bitonic network: of two lanes that differ by `flip`, the one with `gap` clear keeps
+// the lesser.
+template <class T>
+__device__ __forceinline__ Found<T> exchanged(const Found<T>& own, int flip, int gap) {
+  const Found<T> other{__shfl_xor_sync(kAllLanes, own.score, flip),
+                       __shfl_xor_sync(kAllLanes, own.row, flip)};
+  return (other < own) == !(threadIdx.x & gap) ? other : own;
+}
+
+// Sorts each `span` lanes, whose entries rise and then fall, or the reverse.
+template <class T>
+__device__ __forceinline__ Found<T> merged(Found<T> own, int span = 32) {
+  VX_UNROLL
+  for (int gap = span / 2; gap > 0; gap /= 2) own = exchanged(own, gap, gap);
+  return own;
+}
+
+template <class T>
+__device__ __forceinline__ Found<T> sorted(Found<T> own) {
+  VX_UNROLL
+  for (int half = 1; half < 32; half *= 2) own = merged(exchanged(own, 2 * half - 1, half), half);
+  return own;
+}
+
 // The best k so far, in order. Entry j belongs to lane j % 32, and the last 32 are in registers.
 template <class T>
 struct WarpList {
@@ -35,8 +59,25 @@ struct WarpList {
     for (int j = lane; j < count; j += 32) stored[j] = held;
   }
 
-  // Each lane offers one.
+  // Each lane offers one. Where many would enter, sorting them costs less than their insertions.
   __device__ void offer(const Found<T>& mine) {
+    constexpr int kMany = 6;
+    const int better = __popc(__ballot_sync(kAllLanes, mine < worst));
+    if (better == 0) return;
+    if (better < kMany) return insert(mine);
+    Found<T> entering = sorted(mine < worst ? mine : Found<T>::none());
+#pragma unroll 1
+    for (int j = lane; j < count; j += 32) {
+      const Found<T> entry = stored[j], other = from_lane(entering, 31 - lane);
+      stored[j] = merged(lesser(entry, other));
+      entering = merged(greater(entry, other));
+    }
+    held = merged(lesser(held, from_lane(entering, 31 - lane)));
+    worst = from_lane(held, (k - 1) % 32);
+  }
+
+  // The same, one entry at a time.
+  __device__ void insert(const Found<T>& mine) {
     unsigned pending = kAllLanes;
     while ((pending &= __ballot_sync(kAllLanes, mine < worst)) != 0) {
       const Found<T> entering = from_lane(mine, __ffs(pending) - 1);
@@ -48,6 +89,7 @@ struct WarpList {
         carried = rotated;
         return lesser(entry, greater(before, entering));
       };
+#pragma unroll 1
       for (int j = lane; j < count; j += 32) stored[j] = shifted(stored[j]);
       held = shifted(held);
       worst = from_lane(held, (k - 1) % 32);
@@ -75,7 +117,8 @@ __device__ void walk(const Forest<T>& forest, int64_t cloud, const Probe& probe,
     const int shift = kFanBits * (level + 1);
     Found<T> best = Found<T>::none();
     if (begin >> shift <= node && node << shift < end) {
-      best = {probe.score(nodes[node].extent), nodes[node].least};
+      const Node<T> own = load_whole(nodes + node);
+      best = {probe.score(own.extent), own.least};
     }
     const uint32_t turn = (urgency(best, probe.by_row) & ~(kFan - 1u)) | lane;
     for (;;) {
@@ -96,7 +139,7 @@ __device__ void walk(const Forest<T>& forest, int64_t cloud, const Probe& probe,
       }
       Found<T> found = Found<T>::none();
       if (begin <= at && at < end) {
-        const Slot<T> slot = forest.slots[at];
+        const Slot<T> slot = load_whole(forest.slots + at);
         found = {probe.score(slot.point), slot.row};
       }
       list.offer(found);
@@ -200,8 +243,8 @@ void compare_all(Context& ctx, const Clouds<T> clouds, const Probes probes, Resu
           VX_UNROLL
           for (int j = 0; j < kEach; ++j) {
             const int64_t row = first + 32 * j + list.lane;
-            list.offer(row < end ? Found<T>{ball.score(totals[j]), int32_t(row)}
-                                 : Found<T>::none());
+            list.insert(row < end ? Found<T>{ball.score(totals[j]), int32_t(row)}
+                                  : Found<T>::none());
           }
         }
         list.store(results, query, clouds.base(cloud));

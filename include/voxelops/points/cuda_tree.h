@@ -15,20 +15,45 @@ struct alignas(16) Slot {
   int32_t row;
 };
 
-// `combine` over the warp, for every lane.
-template <class T, class F>
-__device__ __forceinline__ T across_warp(T value, F combine) {
+// A slot or a node that an earlier launch wrote. The compiler would load each member apart, so
+// those of floats, which have no padding, are read 16 bytes at a time.
+template <template <class> class S, class T>
+__device__ __forceinline__ S<T> load_whole(const S<T>* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int kPieces = sizeof(S<T>) / sizeof(uint4);
+    struct {
+      uint4 pieces[kPieces];
+    } whole;
+    VX_UNROLL
+    for (int j = 0; j < kPieces; ++j)
+      whole.pieces[j] = __ldg(reinterpret_cast<const uint4*>(from) + j);
+    return bit_cast<S<T>>(whole);
+  } else {
+    return *from;
+  }
+}
+
+// The least of the warp's values, for every lane. None is NaN.
+template <class T>
+__device__ __forceinline__ T warp_min(T value) {
   VX_UNROLL
   for (int flip = 16; flip > 0; flip /= 2) {
-    value = combine(value, __shfl_xor_sync(kAllLanes, value, flip));
+    value = lesser(value, __shfl_xor_sync(kAllLanes, value, flip));
   }
   return value;
 }
 
-template <class T>
-__device__ __forceinline__ T warp_min(T value) {
-  return across_warp(value, [](T a, T b) { return lesser(a, b); });
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ uint32_t warp_min(uint32_t value) {
+  return __reduce_min_sync(kAllLanes, value);
 }
+
+// With a negative number's other bits flipped, floats have the order of integers.
+__device__ __forceinline__ float warp_min(float value) {
+  const auto ordered = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
+  return __int_as_float(ordered(__reduce_min_sync(kAllLanes, ordered(__float_as_int(value)))));
+}
+#endif
 
 // The median of a few points of each cloud, for each axis.
 template <class T>
@@ -96,6 +121,7 @@ template <class T>
 struct alignas(16) Node {
   Extent<T> extent;
   int32_t least;  // the lowest row
+  int32_t unused;
 };
 
 // One tree for the whole batch: a search keeps to its cloud's slots. Node i of level 0 covers slots

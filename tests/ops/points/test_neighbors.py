@@ -39,6 +39,14 @@ def test_every_instruction_set_and_list_length(isa, k):
         check_searches("cpu", points, points[::9], k)
 
 
+@pytest.mark.parametrize("k", [1, 5, 31, 32, 33, 64, 100])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lists_around_a_warps_width(device, k, dtype):
+    """CUDA merges many candidates at once, and inserts few one by one. A lattice has ties."""
+    points = np.random.default_rng(k).integers(0, 12, (600, 3)).astype(dtype) / 4
+    check_searches(device, points, points[:12] + dtype(0.125), k)
+
+
 @pytest.mark.parametrize("p", [1, 2, np.inf])
 @pytest.mark.parametrize(("d", "dtype"), [(1, np.float32), (3, np.float64), (4, np.float32)])
 def test_norms(device, p, d, dtype):
