@@ -55,6 +55,8 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
     of its kernels have `functors`."""
     includes: ClassVar[Sequence[str]] = ()
     """Headers under `voxelops/`."""
+    context: ClassVar[str] = "const Context&"
+    """A launcher that allocates needs one that is not const."""
 
     on_cpu: bool = False
     """Whether the CPU has this variant too, as a loop behind the same `launch`."""
@@ -132,14 +134,17 @@ class Kernel(pccm.ParameterizedClass):  # type: ignore[misc]
         return "Blocks blocks", lines
 
     def add_launcher(self, leading: str, statements: list[str]) -> None:
-        code = self._function(f"const Context& ctx, {leading}", statements)
+        code = self._function(f"{self.context} ctx, {leading}", statements)
         meta = StaticMemberFunctionMeta(name="launch", header_only=True)
         self.add_func_decl(FunctionDecl(meta, code))
 
+    def resolved(self, text: str) -> str:
+        """With each constant's value in place of its name, for use outside the function."""
+        return re.sub(r"\w+", lambda word: _literal(self.variant.get(word[0], word[0])), text)
+
     def _parameters(self, leading: str) -> list[tuple[str, str]]:
         text = ", ".join(filter(None, [leading, " ".join(self.arguments.split())]))
-        resolved = re.sub(r"\w+", lambda word: _literal(self.variant.get(word[0], word[0])), text)
-        return _ARGUMENT.findall(resolved)
+        return _ARGUMENT.findall(self.resolved(text))
 
     def _function(self, leading: str, statements: list[str]) -> pccm.FunctionCode:
         code = pccm.FunctionCode("\n".join(statements))
@@ -196,7 +201,7 @@ def headers(family: str, kernels: Sequence[type[Kernel]], target: Target) -> dic
         for path in (f"{target.device}/runtime.h", *kind.includes):
             if (line := f"#include <voxelops/{path}>") not in section.includes:
                 section.includes.append(line)
-        origin = _line(inspect.getfile(kind), kind.body.__code__.co_firstlineno)
+        origin = _line(kind.body.__code__.co_filename, kind.body.__code__.co_firstlineno)
         for at, kernel in enumerate(emitted):
             generator = CodeGenerator([])
             kernel.namespace = namespace

@@ -3,9 +3,12 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import REALS, Constant
+from codegen.lookup.kernels import KERNELS
 
 
 class Lookup(Family):
+    kernels = KERNELS
+
     map_onto = op(
         """The table of a regular or transposed convolution whose outputs are `targets`.
 

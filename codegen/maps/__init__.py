@@ -2,10 +2,11 @@
 
 from codegen.core.family import Family
 from codegen.core.signature import op
-from codegen.core.types import INTEGERS, Constant
+from codegen.core.types import AXES, INTEGERS, Constant
+from codegen.maps.kernels import KERNELS
 
 _SITES = "I coords[n, d + 1], ints shape[d], int? batch_size"
-_AXES = Constant("d", (1, 2, 3, 4))
+_AXES = Constant("d", AXES)
 
 
 class Maps(Family):
@@ -16,6 +17,8 @@ class Maps(Family):
     INT32_MAX minus the first row out of range; the same for the first repeated row; and the number
     of outputs, if they exceed the capacity.
     """
+
+    kernels = KERNELS
 
     submanifold_map = op(
         "The table of a centred kernel whose outputs are its inputs.",

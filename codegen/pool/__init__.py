@@ -3,11 +3,14 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import FLOATS
+from codegen.pool.kernels import KERNELS
 
 _INPUTS = "T features[n, c], int32 table[m, k]"
 
 
 class Pool(Family):
+    kernels = KERNELS
+
     pool_max = op(
         """Each row's greatest neighbour, or with `from_zero` at least zero. NaN propagates.
 

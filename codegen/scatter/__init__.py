@@ -3,10 +3,13 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import FLOATS, INTEGERS, ITEMS, REALS, Choice
+from codegen.scatter import indices, rows, weighted
 
 
 class Scatter(Family):
     """With `check`, an index outside the rows raises. Without it, that index counts as none."""
+
+    kernels = (*indices.KERNELS, *rows.KERNELS, *weighted.KERNELS)
 
     gather = op(
         "`src[index]`, with `fill` where the index is -1 or `keep` is zero.",

@@ -3,11 +3,11 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import ELEMENTS, INTEGERS, Choice, Constant, as_bits
-from codegen.sort import primitives
+from codegen.sort import kernels, primitives
 
 
 class Sort(Family):
-    kernels = primitives.KERNELS
+    kernels = (*kernels.KERNELS, *primitives.KERNELS)
     cuda_units = ("cuda_primitives",)
 
     sort_keys = op(

@@ -3,12 +3,15 @@
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.types import INTEGERS, REALS
+from codegen.splat.kernels import KERNELS
 
 _INPUTS = "T points[b, n, 3], T features[b, n, c], bool? mask[b, n], I? grid_sizes[b, 3]"
 _RULE = "bool nearest, bool align_corners"
 
 
 class Splat(Family):
+    kernels = KERNELS
+
     splat = op(
         "A positive `floor` divides the volumes by the densities, or by itself where greater.",
         f"{_INPUTS}, ints shape[3], {_RULE}, float floor",

@@ -2,14 +2,17 @@
 
 from codegen.core.family import Family
 from codegen.core.signature import op
-from codegen.core.types import REALS, Constant
+from codegen.core.types import AXES, REALS, Constant
+from codegen.voxels.kernels import KERNELS
 
 _CLOUDS = "T points[n, c], int64? offsets[bounds]"
 _GRID = "floats low[d], floats size[d], ints shape[d]"
-_AXES = Constant("d", (1, 2, 3, 4))
+_AXES = Constant("d", AXES)
 
 
 class Voxels(Family):
+    kernels = KERNELS
+
     locate_voxels = op(
         "Each point's cloud and cell, or a row of -1. Without `offsets` there is one cloud.",
         f"{_CLOUDS}, {_GRID}",

@@ -17,72 +17,55 @@ struct Groups {
 template <class I>
 Groups group_by(Context& ctx, const I* index, int64_t items, int64_t count);
 
-// Calls `store(group, channel, total)` with the `combine` of `load(item, channel)` over each
-// group's items, left to right from `identity`. Runs of 256 and of 65,536 items within one group
-// are reduced first, in parallel, so a crowded group does not fall to one thread.
-template <class A, class Load, class Combine, class Store>
-struct GroupReduction {
-  static constexpr int kRunBits = 8, kLevels = 2;
-  Groups groups;
-  int64_t channels;
-  A identity;
-  Load load;
-  Combine combine;
-  Store store;
-  A* runs[kLevels];
-  int level;  // the level of runs being written; kLevels for the groups themselves
+// One launch of a `Reduction`, in `codegen/core/rows.py`. Its rows are the aligned runs of
+// `1 << bits` positions in the groups' order, or without `written` the groups themselves.
+template <class A>
+struct Runs {
+  static constexpr int kShortBits = 8, kLongBits = 16;
+  static constexpr uint32_t kShort = 1 << kShortBits, kLong = 1 << kLongBits;
+  const A *shorts, *longs;  // the totals of earlier launches, or null
+  A* written;
+  int bits;
 
-  __device__ A reduce(int64_t at, int64_t end, int64_t channel) const {
-    A total = identity;
-    while (at < end) {
-      int64_t step = 1;
-      const A* run = nullptr;
-      VX_UNROLL
-      for (int below = 0; below < kLevels; ++below) {
-        const int bits = kRunBits * (below + 1);
-        if (below < level && at % (1 << bits) == 0 && at + (1 << bits) <= end) {
-          step = 1 << bits;
-          run = runs[below] + (at >> bits) * channels + channel;
-        }
-      }
-      total = combine(total, run ? *run : A(load(int64_t(groups.order[at]), channel)));
-      at += step;
+  // The row's positions. False for a run that no single group holds.
+  __device__ bool span(const Groups& groups, uint32_t row, uint32_t& begin, uint32_t& end) const {
+    if (!written) {
+      begin = groups.starts[row];
+      end = groups.starts[row + 1];
+      return true;
     }
-    return total;
-  }
-
-  __device__ void operator()(int64_t i) const {
-    const int64_t row = i / channels, channel = i % channels;
-    if (level == kLevels) {
-      return store(row, channel, reduce(groups.starts[row], groups.starts[row + 1], channel));
-    }
-    const int bits = kRunBits * (level + 1);
-    const int64_t begin = row << bits, end = (row + 1) << bits;
+    begin = row << bits;
+    end = (row + 1) << bits;
     const int32_t group = groups.group_at[begin];
-    if (group < groups.count && group == groups.group_at[end - 1]) {
-      (level == 0 ? runs[0] : runs[1])[i] = reduce(begin, end, channel);
-    }
+    return group < groups.count && group == groups.group_at[end - 1];
+  }
+
+  // The totals of the longest run from `next` that ends by `end`, or null. It moves `next` past it.
+  __device__ const A* take(uint32_t& next, uint32_t end, uint64_t channels) const {
+    if (end - next < kShort || next % kShort || !shorts) return nullptr;
+    const bool is_long = longs && next % kLong == 0 && end - next >= kLong;
+    const int shift = is_long ? kLongBits : kShortBits;
+    const A* totals = (is_long ? longs : shorts) + (next >> shift) * channels;
+    next += 1 << shift;
+    return totals;
+  }
+
+  // Where the next run could begin.
+  __device__ uint32_t boundary(uint32_t next, uint32_t end) const {
+    return min(end, (next | (kShort - 1)) + 1);
   }
 };
 
-template <class A, class Load, class Combine, class Store>
-void reduce_groups(Context& ctx, const Groups& groups, int64_t channels, A identity,
-                   const Load& load, const Combine& combine, const Store& store) {
-  using Reduction = GroupReduction<A, Load, Combine, Store>;
-  Reduction pass{groups, channels, identity, load, combine, store, {}, 0};
-  for (; pass.level < Reduction::kLevels; ++pass.level) {
-    const int64_t size = (groups.items >> (Reduction::kRunBits * (pass.level + 1))) * channels;
-    pass.runs[pass.level] = ctx.scratch<A>(size);
-    for_each(ctx, size, pass);
-  }
-  for_each(ctx, groups.count * channels, pass);
+// Calls `launch(rows, runs)` for the short runs, the long runs and the groups.
+template <class A, class Launch>
+void for_each_level(Context& ctx, const Groups& groups, int64_t channels, const Launch& launch) {
+  const int64_t short_count = groups.items >> Runs<A>::kShortBits;
+  const int64_t long_count = groups.items >> Runs<A>::kLongBits;
+  A* shorts = ctx.scratch<A>((short_count + long_count) * channels);
+  A* longs = shorts + short_count * channels;
+  launch(short_count, Runs<A>{nullptr, nullptr, shorts, Runs<A>::kShortBits});
+  launch(long_count, Runs<A>{shorts, nullptr, longs, Runs<A>::kLongBits});
+  launch(groups.count, Runs<A>{shorts, longs, nullptr, 0});
 }
-
-struct Plus {
-  template <class A>
-  VX_FN A operator()(A a, A b) const {
-    return a + b;
-  }
-};
 
 }  // namespace vx::cuda

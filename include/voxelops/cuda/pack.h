@@ -34,4 +34,13 @@ bool has_packs(int64_t length, const Arrays&... arrays) {
   return length % Width == 0 && (aligned(arrays) && ...);
 }
 
+// The `launch` of a kernel's variant for four channels if these arrays allow it, or else for one.
+template <template <class, int> class Kernel, class T, class... Arrays>
+auto widest(int64_t channels, const Arrays&... arrays) {
+  if constexpr (sizeof(T) <= 4) {
+    if (has_packs<4>(channels, arrays...)) return &Kernel<T, 4>::launch;
+  }
+  return &Kernel<T, 1>::launch;
+}
+
 }  // namespace vx::cuda

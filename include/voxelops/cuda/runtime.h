@@ -71,22 +71,6 @@ __device__ inline void assert_offsets(bool sound) {
   assert(sound && "offsets must rise from 0 to the number of rows");
 }
 
-template <class F>
-struct EachRow {
-  Ragged batch;
-  F body;
-
-  __device__ void operator()(int64_t i) const {
-    if (i < batch.parts) assert_offsets(batch.sound(i));
-    if (i < batch.rows) body(i, int32_t(batch.part_of(i)));
-  }
-};
-
-template <class F>
-void for_each_row(const Context& ctx, const Ragged& batch, const char* /*name*/, const F& body) {
-  for_each(ctx, greater(batch.rows, batch.offsets ? batch.parts : 0), EachRow<F>{batch, body});
-}
-
 inline void fill_bytes(const Context& ctx, void* data, int value, int64_t bytes) {
   if (bytes > 0) platform::fill_bytes(ctx, data, value, bytes);
 }

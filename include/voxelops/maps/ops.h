@@ -3,6 +3,7 @@
 
 #include <voxelops/maps/reverse.h>
 #include <vx/maps/declared.h>
+#include <vx/maps/kernels.h>
 
 #ifdef VX_CUDA
 #include <voxelops/maps/cuda.h>
@@ -24,13 +25,9 @@ void validate_sites(const Op& op) {
 
 inline In<int32_t> narrowed(Context&, In<int32_t> coords) { return coords; }
 
-// Clamped, so that no stray value wraps into range or becomes padding.
 inline In<int32_t> narrowed(Context& ctx, In<int64_t> coords) {
   int32_t* narrow = ctx.scratch<int32_t>(coords.numel());
-  for_each(
-      ctx, coords.numel(), VX_LAMBDA(int64_t i) {
-        narrow[i] = int32_t(lesser<int64_t>(greater<int64_t>(coords[i], -2), INT32_MAX));
-      });
+  NarrowCoords::launch(ctx, coords.numel(), coords, narrow);
   return {narrow, {coords.dim(0), coords.dim(1), 1, 1, 1}};
 }
 

@@ -9,16 +9,12 @@ namespace vx::VX_DEVICE::maps {
 constexpr int64_t kMaxVolume = 1 << 15;
 
 // In a valid table no two entries have the same input and offset, so none collide.
+#ifdef VX_CUDA
+void reverse_links(Context& ctx, In<int32_t> table, int64_t n, int32_t* reverse);
+#else
 inline void reverse_links(Context& ctx, In<int32_t> table, int64_t n, int32_t* reverse) {
   const int64_t volume = table.dim(1);
   fill_bytes(ctx, reverse, 0xff, n * volume * sizeof(int32_t));
-#ifdef VX_CUDA
-  for_each(
-      ctx, table.numel(), VX_LAMBDA(int64_t at) {
-        const int64_t row = table[at], m = at / volume;
-        if (within(row, n)) reverse[row * volume + at - m * volume] = int32_t(m);
-      });
-#else
   for_each(
       ctx, table.dim(0),
       [=](int64_t m) {
@@ -28,7 +24,7 @@ inline void reverse_links(Context& ctx, In<int32_t> table, int64_t n, int32_t* r
             [=](int64_t k) { reverse[row[k] * volume + k] = int32_t(m); });
       },
       2048);
-#endif
 }
+#endif
 
 }  // namespace vx::VX_DEVICE::maps

@@ -21,7 +21,7 @@ VX_FN int32_t live_offsets(const int32_t* row, int64_t volume, int64_t inputs, i
 }
 
 template <class T, class A, class Step, class Finish>
-void fold_neighbors(Context& ctx, In<int32_t> table, In<T> source, A start, Step step,
+void fold_neighbors(const Context& ctx, In<int32_t> table, In<T> source, A start, Step step,
                     Finish finish) {
   const int64_t inputs = source.dim(0), channels = source.dim(1);
   constexpr int64_t kBlock = 32, kAhead = 8;

@@ -3,6 +3,7 @@
 
 #include <voxelops/scatter/index.h>
 #include <vx/scatter/declared.h>
+#include <vx/scatter/kernels.h>
 
 #ifdef VX_CUDA
 #include <voxelops/scatter/cuda.h>
@@ -11,6 +12,23 @@
 #endif
 
 namespace vx::VX_DEVICE::scatter {
+
+template <class I>
+In<int32_t> narrow_index(Context& ctx, In<I> index, int64_t least, int64_t size, bool check) {
+  const int64_t n = index.numel();
+  int32_t* rows = ctx.scratch<int32_t>(n + 1);
+  int32_t* stray = check ? rows + n : nullptr;
+  if (check) fill_bytes(ctx, stray, 0, sizeof(int32_t));
+  NarrowIndex<I>::launch(ctx, n, index, least, size, rows, stray);
+  if (const int64_t first = check ? INT32_MAX - read(ctx, stray, 1)[0] : n; first < n) {
+    fail(Fault::index, "index must be at least ", least, " and below ", size, ", got ",
+         read(ctx, index + first, 1)[0], " at position ", first);
+  }
+  return {rows, {n, 1, 1, 1, 1}};
+}
+
+template In<int32_t> narrow_index(Context&, In<int32_t>, int64_t, int64_t, bool);
+template In<int32_t> narrow_index(Context&, In<int64_t>, int64_t, int64_t, bool);
 
 inline int64_t bits_of(Scalar value, DType dtype) {
   switch (dtype) {
@@ -79,12 +97,6 @@ void sum_points(Context& ctx, const SumPointsOp<T, I>& op) {
   if (out.numel()) sum_columns(ctx, op.src, narrow_index(ctx, op.index, 0, op.size, false), out);
 }
 
-// As many offsets as a CUDA kernel's arguments have room for.
-struct OffsetRun {
-  static constexpr int kSize = 960;
-  int32_t values[kSize];
-};
-
 inline void write_offsets(Context& ctx, const HostInts& rows, int64_t* offsets) {
   const int64_t count = int64_t(rows.size()) + 1;
   for (int64_t first = 0, total = 0; first < count; first += OffsetRun::kSize) {
@@ -96,7 +108,7 @@ inline void write_offsets(Context& ctx, const HostInts& rows, int64_t* offsets) 
       require_range("rows", rows[first + j], 0, kMaxRows - total);
       total += rows[first + j];
     }
-    for_each(ctx, size, VX_LAMBDA(int64_t j) { offsets[first + j] = run.values[j]; });
+    CopyOffsets::launch(ctx, size, run, offsets + first);
   }
 }
 

@@ -3,15 +3,15 @@
 
 #include <voxelops/scatter/index.h>
 #include <vx/scatter/declared.h>
+#include <vx/scatter/segment_kernels.h>
+
+#ifdef VX_CUDA
+#include <voxelops/scatter/cuda_segments.h>
+#else
+#include <voxelops/scatter/cpu_segments.h>
+#endif
 
 namespace vx::VX_DEVICE::scatter {
-
-// The channels that one step of a loop takes.
-#ifdef VX_CUDA
-constexpr int kChannelRun = 1;
-#else
-constexpr int kChannelRun = 256;
-#endif
 
 template <class I>
 void validate(const WinningRowsOp<I>& op) {
@@ -21,34 +21,14 @@ void validate(const WinningRowsOp<I>& op) {
 template <class I>
 void winning_rows(Context& ctx, const WinningRowsOp<I>& op) {
   const Out<int64_t> rows = op.rows(ctx);
-  const uint8_t* won = op.won;
-  const I* index = op.index;
-  const int64_t channels = op.c, size = op.size;
   fill_bytes(ctx, rows, 0xff, rows.numel() * sizeof(int64_t));
-  const int64_t runs = ceil_div(channels, kChannelRun);
-  for_each(
-      ctx, op.n * runs, VX_LAMBDA(int64_t at) {
-        const int64_t i = at / runs, first = at % runs * kChannelRun;
-        if (!within(index[i], size)) return;
-        // The winners first, without a branch that could not be predicted.
-        const int width = int(lesser<int64_t>(kChannelRun, channels - first));
-        uint8_t winners[kChannelRun];
-        int count = 0;
-        for (int c = 0; c < width; ++c) {
-          winners[count] = uint8_t(c);
-          count += won[i * channels + first + c] != 0;
-        }
-        for (int j = 0; j < count; ++j) rows[index[i] * channels + first + winners[j]] = i;
-      });
+  list_winners<I>(ctx, op.won, op.index, op.size, rows);
 }
 
 inline void segment_index(Context& ctx, const SegmentIndexOp& op) {
   require_range("rows", op.rows, 0, kMaxRows);
   require(op.bounds > 1, "offsets must have at least 2 entries, got ", op.bounds);
-  int32_t* index = op.index(ctx);
-  for_each_row(
-      ctx, Ragged(op.offsets, op.rows), "offsets",
-      VX_LAMBDA(int64_t row, int32_t part) { index[row] = part; });
+  find_segments(ctx, Ragged(op.offsets, op.rows), op.index(ctx));
 }
 
 template <class I>
@@ -59,18 +39,7 @@ void validate(const CheckedIndexOp<I>& op) {
 
 template <class I>
 void checked_index(Context& ctx, const CheckedIndexOp<I>& op) {
-  int32_t* rows = op.rows(ctx);
-#ifdef VX_CUDA
-  for_each(
-      ctx, op.n, VX_LAMBDA(int64_t i) {
-        const int64_t row = op.index[i];
-        assert(op.least <= row && row < op.size && "index out of range");
-        rows[i] = int32_t(row);
-      });
-#else
-  const int32_t* narrow = narrow_index(ctx, op.index, op.least, op.size, true);
-  for_each(ctx, op.n, [=](int64_t i) { rows[i] = narrow[i]; });
-#endif
+  check_index(ctx, op.index, op.least, op.size, op.rows(ctx));
 }
 
 template <class I>
@@ -83,12 +52,7 @@ void validate(const BatchRowsOp<I>& op) {
 template <class I>
 void batch_rows(Context& ctx, const BatchRowsOp<I>& op) {
   const int32_t* local = narrow_index(ctx, op.index, -1, op.size, op.check);
-  int32_t* rows = op.rows(ctx);
-  const uint32_t m = uint32_t(op.m), size = uint32_t(op.size);
-  for_each(
-      ctx, op.b * op.m, VX_LAMBDA(int64_t i) {
-        rows[i] = local[i] < 0 ? -1 : local[i] + int32_t(uint32_t(i) / m * size);
-      });
+  AddBatchStarts::launch(ctx, op.b * op.m, local, uint32_t(op.m), uint32_t(op.size), op.rows(ctx));
 }
 
 }  // namespace vx::VX_DEVICE::scatter

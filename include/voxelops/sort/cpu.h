@@ -1,14 +1,9 @@
 // What sorting does on the CPU alone: it looks at the keys first, to skip the bits that they share.
 #pragma once
 
-#include <voxelops/cpu/primitives.h>
-#include <voxelops/sort/row_order.h>
+#include <voxelops/sort/words.h>
 
 namespace vx::cpu::sort {
-
-using Word = int32_t;
-constexpr int kWordBits = 31;
-constexpr int64_t kSurveyRows = 1024;
 
 template <class I>
 int bits_to_sort(const PackedRows<I>& rows, int low) {
@@ -35,6 +30,10 @@ K varying_bits(Context&, const K* keys, int64_t n) {
   return varying;
 }
 
-VX_FN int ones(uint64_t word) { return __builtin_popcountll(word); }
+// `rank[at]` counts the runs of equal rows that begin before `at`, from 0 to n.
+template <class I>
+void number_runs(Context& ctx, SortedRows<I> sorted, int64_t n, int32_t* rank) {
+  exclusive_scan(ctx, n, [=](int64_t at) -> int32_t { return sorted.begins_run(at); }, rank);
+}
 
 }  // namespace vx::cpu::sort

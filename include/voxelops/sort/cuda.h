@@ -1,14 +1,9 @@
 // `cpu.h`'s functions on CUDA.
 #pragma once
 
-#include <voxelops/cuda/primitives.h>
-#include <voxelops/sort/row_order.h>
+#include <vx/sort/kernels.h>
 
 namespace vx::cuda::sort {
-
-using Word = int64_t;
-constexpr int kWordBits = 63;
-constexpr int64_t kSurveyRows = 32;
 
 // Learning which bits are in use would cost a wait for the device, so all are sorted.
 template <class I>
@@ -23,9 +18,13 @@ K varying_bits(Context&, const K*, int64_t) {
 
 template <class I>
 void lowest_words(Context& ctx, PackedRows<I> rows, int64_t n, int bits, Word* words) {
-  for_each(ctx, n, VX_LAMBDA(int64_t i) { words[i] = Word(rows.word(i, 0, bits)); });
+  PackWords<I>::launch(ctx, n, rows, 0, bits, nullptr, nullptr, words);
 }
 
-__device__ inline int ones(uint64_t word) { return __popcll(word); }
+template <class I>
+void number_runs(Context& ctx, SortedRows<I> sorted, int64_t n, int32_t* rank) {
+  MarkRuns<I>::launch(ctx, n + 1, sorted, rank);
+  exclusive_sum(ctx, rank, n + 1);
+}
 
 }  // namespace vx::cuda::sort

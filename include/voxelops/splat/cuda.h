@@ -1,8 +1,8 @@
 // Splatting on CUDA: sort the points' corners by voxel, and sum each voxel that has any.
 #pragma once
 
-#include <voxelops/cuda/groups.h>
 #include <voxelops/splat/footprint.h>
+#include <vx/splat/kernels.h>
 
 namespace vx::cuda::splat {
 
@@ -51,18 +51,8 @@ void spread(Context& ctx, Splat<T> splat, In<T> features, double floor, Out<T> v
         starts[g] = int32_t(lower_bound<int32_t>(group_at, items, int32_t(g)));
       });
 
-  reduce_groups(
-      ctx, Groups{items, most, order, group_at, starts}, channels + 1, T(0),
-      VX_LAMBDA(int64_t item, int64_t c)->T {
-        return weights[item] * (c < channels ? features[(item >> corner_bits) * channels + c] : 1);
-      },
-      Plus(),
-      VX_LAMBDA(int64_t g, int64_t c, T sum) {
-        if (g >= rank[items]) return;
-        const int64_t key = sorted[starts[g]];
-        (c < channels ? volumes[(key / voxels * channels + c) * voxels + key % voxels]
-                      : densities[key]) = sum;
-      });
+  SumCorners<T>::launch(ctx, {items, most, order, group_at, starts}, channels + 1, features,
+                        weights, corner_bits, sorted, voxels, volumes, densities);
   if (floor == 0) return;
   for_each(
       ctx, most * channels, VX_LAMBDA(int64_t i) {

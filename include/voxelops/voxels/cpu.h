@@ -6,6 +6,15 @@
 
 namespace vx::cpu::voxels {
 
+template <class T, int D>
+void locate(Context& ctx, Grid<T, D> grid, In<T> points, Ragged clouds, int32_t* coords) {
+  const T* rows = points;
+  const int64_t columns = points.dim(1);
+  for_each_row(ctx, clouds, "offsets", [=](int64_t i, int32_t cloud) {
+    grid.write_row(rows + i * columns, cloud, coords + i * (D + 1));
+  });
+}
+
 template <class T, class K, int D>
 void quantize(Context& ctx, Quantizer<T, K, D> quantizer, K cloud, const T* points, int64_t columns,
               int64_t n, K* keys) {

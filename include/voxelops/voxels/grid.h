@@ -30,6 +30,13 @@ struct Grid {
     }
     return inside;
   }
+
+  // The cloud and the cell, or a row of -1.
+  VX_FN void write_row(const T* point, int32_t cloud, int32_t* out) const {
+    int32_t row[D + 1] = {cloud};
+    const bool inside = locate(point, row + 1);
+    for (int axis = 0; axis <= D; ++axis) out[axis] = inside ? row[axis] : -1;
+  }
 };
 
 // A point's key within its cloud, or the absent key outside the grid.

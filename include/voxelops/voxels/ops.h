@@ -27,16 +27,7 @@ void validate(const LocateVoxelsOp<T, D>& op) {
 template <class T, int D>
 void locate_voxels(Context& ctx, const LocateVoxelsOp<T, D>& op) {
   const Grid<T, D> grid(op.low, op.size, op.shape);
-  const Ragged clouds(op.offsets, op.n);
-  const T* points = op.points;
-  const int64_t columns = op.c;
-  int32_t* coords = op.coords(ctx);
-  const auto locate = VX_LAMBDA(int64_t i, int32_t cloud) {
-    int32_t row[D + 1] = {cloud};
-    const bool inside = grid.locate(points + i * columns, row + 1);
-    for (int axis = 0; axis <= D; ++axis) coords[i * (D + 1) + axis] = inside ? row[axis] : -1;
-  };
-  for_each_row(ctx, clouds, "offsets", locate);
+  locate(ctx, grid, op.points, Ragged(op.offsets, op.n), op.coords(ctx));
 }
 
 template <class T, int D>

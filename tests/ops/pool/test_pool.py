@@ -56,6 +56,27 @@ def test_mean_matches_torch(device, seed):
     check(sparse_avg_pool, dense_mean, device, seed, seed // 3 + 1)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("channels", "start"), [(3, 0), (8, 0), (8, 1)])
+def test_every_dtype_and_vector_width(device, dtype, channels, start):
+    """A view that begins off a multiple of 16 bytes cannot be read in vectors."""
+    mapped = kernel_map(torch.tensor([[0, x] for x in range(41)], device=device), (41,), 3, 2)
+    flat = torch.randint(-3, 3, (start + 41 * channels,)).to(device, dtype)
+    x = flat[start:].view(41, channels).requires_grad_()
+    plain = x.detach().cpu().double().requires_grad_()
+    windows = plain.unfold(0, 3, 2)
+    grad = torch.randint(1, 5, (20, channels)).double()
+    ties = windows == windows.amax(2, keepdim=True)
+    first = ties & (ties.cumsum(2) == 1)
+    assert_close(sparse_avg_pool(x, mapped).cpu(), windows.mean(2).to(dtype))
+    for all_ties, winners in [(False, first), (True, ties)]:
+        out = sparse_max_pool(x, mapped, all_ties=all_ties)
+        assert torch.equal(out.cpu().double(), windows.amax(2))
+        (actual,) = torch.autograd.grad(out, x, grad.to(out))
+        (wanted,) = torch.autograd.grad(windows, plain, winners * grad[..., None])
+        assert torch.equal(actual.cpu().double(), wanted)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_every_instruction_set(isa, seed):
     check(sparse_max_pool, dense_max, "cpu", seed, 2)

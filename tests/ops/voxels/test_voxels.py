@@ -56,6 +56,27 @@ def test_matches_numpy(device, seed):
     assert_close(actual.features.cpu(), expected.features, rtol=1e-12, atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("wide", [False, True], ids=["32-bit keys", "64-bit keys"])
+@pytest.mark.parametrize("ndim", [1, 2, 3, 4])
+def test_every_dtype_key_width_and_number_of_axes(device, dtype, wide, ndim):
+    rng = np.random.default_rng(ndim)
+    side = 2 ** (30 if ndim == 1 else 12 if ndim > 2 else 20) if wide else 4
+    grid = VoxelGrid([1] * ndim, [0] * ndim + [side] * ndim)
+    clouds = [rng.integers(-2, 9, (90, ndim)).astype(dtype) / 2 for _ in range(3)]
+    # Views that begin off a multiple of 16 bytes cannot be read in vectors.
+    shifted = torch.tensor(np.append(dtype(0), clouds[0]), device=device)[1:].view(-1, ndim)
+    assert_same(voxelize(shifted, grid, 3), expected_voxels(clouds[:1], grid, 3))
+    given = [torch.tensor(cloud, device=device) for cloud in clouds]
+    for max_points, options in [(3, {}), (3, {"fill": "mean"}), (70, {}), (70, {"reduce": "mean"})]:
+        expected = expected_voxels(clouds, grid, max_points, **options)
+        assert_same(voxelize(given, grid, max_points, **options), expected)
+    cells = voxel_coords(given, grid).cpu()
+    kept = expected.point_voxel >= 0
+    assert torch.equal(cells[kept], expected.coords[expected.point_voxel[kept]])
+    assert (cells[~kept] == -1).all()
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_scans_match_spconv_bit_for_bit(device, name):
     utils = pytest.importorskip("spconv.pytorch.utils")
