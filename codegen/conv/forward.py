@@ -29,7 +29,7 @@ class Forward(Tiled):
         self.pieces = tile.columns // self.across // 8
         """A warp's columns, in eights."""
         self.a_rounds = BAND * self.width // (32 * self.across)
-        self.b_rounds = max(tile.columns * self.width // self.threads, 1)
+        self.b_rounds = tile.columns * self.width // self.threads
         self.stage_bytes = (tile.rows + tile.columns) * tile.depth
         self.narrow = tile.depth == 32
         """Whether an offset is always one step."""
@@ -61,9 +61,10 @@ class Forward(Tiled):
             gemm::Sum<T> sums[2][kPieces][4] = {};
             uint32_t stage = 0, vacant = (kStages - 1) * kStageBytes;
         """
-        yield "for (int word = 0; word < plan.words; ++word) {"
+        yield "int word = 0;"
+        yield "do {"
         yield from self._walk()
-        yield "}"
+        yield "} while (++word < plan.words);"
         yield """
             auto* affines = reinterpret_cast<Affine<Wide<T>>*>(stages);
             problem.finish.share(affine, affines, columns);
@@ -81,7 +82,8 @@ class Forward(Tiled):
             const uint32_t a_to = ptx::pinned(shared + Tile::at(a_line, chunk));
             const uint32_t b_to = ptx::pinned(shared + Tile::at(ROWS + line, chunk));
             const char* features = problem.features.at(group, chunk);
-            const int row_bytes = problem.features.group_bytes, skipped = 16 * chunk;
+            const int row_bytes = problem.features.group_bytes;
+            const int own_bytes = ptx::pinned(row_bytes - 16 * chunk);
         """
         for r in range(self.b_rounds):
             # Past the last column it copies that one again, and nobody stores those sums.
@@ -116,20 +118,21 @@ class Forward(Tiled):
             lines = ptx::indexed(lines, ptx::pinned(copier % 8 * 4 + first_round), 4u);
             const char* matrices = problem.weight.at(word * 32, group, chunk);
 
-            // `pending` has the bits of each step in flight, the oldest lowest.
+            // `pending` has the bits of each step in flight, the oldest as bits 1 and 2.
             uint32_t pending = 0, newest;
             Pack<uint32_t, kRounds> inputs;
             const char *a_part, *b_part;
-            int bytes, turns = __popc(offsets) * {parts} + kStages - 1;
+            [[maybe_unused]] int at;
+            int turns = __popc(offsets) * {parts} + kStages - 1;
         """
         yield "const auto next_offset = [&] {"
         yield """
             const int k = ptx::top_bit(offsets);
             offsets ^= 1u << k;
-            newest = __shfl_sync(kAllLanes, halves << 2 * (kStages - 1), k);
+            newest = __shfl_sync(kAllLanes, halves << 2 * kStages - 1, k);
             if (newest) inputs = read_links<kRounds>(ptx::indexed(lines, k, 128));
             a_part = features, b_part = ptx::indexed(matrices, k, problem.weight.by_offset);
-            bytes = row_bytes;
+            at = 0;
         """
         yield "};"
         yield "next_offset();"
@@ -144,7 +147,7 @@ class Forward(Tiled):
         yield from self._copies()
         yield "}"
         yield "ptx::commit_copies();"
-        yield "if (pending & 3) {"
+        yield "if (pending & 6) {"
         yield from self.either(self._tensor_products, self._plain_products)
         yield "}"
         yield """
@@ -155,12 +158,10 @@ class Forward(Tiled):
         yield "} while (--turns);"
 
     def _copies(self) -> Iterator[str]:
-        yield "const bool inside = skipped < bytes;"
-        idle = self.tile.columns * self.width < self.threads
+        yield f"const bool inside = {0 if self.narrow else 'at'} < own_bytes;"
         for r in range(self.b_rounds):
             source = f"ptx::indexed(b_part, column{r}, problem.weight.by_column)"
-            copy = f"ptx::copy_async<{r * self.threads * 16}>(b_to + vacant, {source}, inside);"
-            yield "if (line < COLUMNS) " * idle + copy
+            yield f"ptx::copy_async<{r * self.threads * 16}>(b_to + vacant, {source}, inside);"
         yield "if (newest) {"
         yield "const uint32_t count = inside ? problem.features.count : 0;"
         for r in range(self.a_rounds):
@@ -173,8 +174,8 @@ class Forward(Tiled):
             yield "if (offsets) next_offset();"
         else:
             yield """
-                a_part += DEPTH, b_part += DEPTH, bytes -= DEPTH;
-                if (bytes <= 0 && offsets) next_offset();
+                a_part += DEPTH, b_part += DEPTH, at += DEPTH;
+                if (at >= row_bytes && offsets) next_offset();
             """
 
     def _tensor_products(self) -> Iterator[str]:
@@ -187,7 +188,8 @@ class Forward(Tiled):
             if self.engine is TF32:
                 yield "if (!problem.weight.rounded) gemm::round_to_tf32(b);"
             for half in range(2):
-                yield f"if (pending & {1 << half}) gemm::multiply<T>(sums[{half}], a[{half}], b);"
+                yield f"if (pending & {2 << half}) gemm::multiply<T>(sums[{half}], a[{half}], b);"
 
     def _plain_products(self) -> Iterator[str]:
-        yield "gemm::multiply_rows<T, Tile>(sums, stages, a_from + stage, b_from + stage, pending);"
+        operands = "stages, a_from + stage, b_from + stage"
+        yield f"gemm::multiply_rows<T, Tile>(sums, {operands}, pending >> 1);"

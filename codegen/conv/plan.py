@@ -2,41 +2,49 @@
 
 from collections.abc import Iterator
 
-from codegen.core.kernel import Kernel, every
+from codegen.core.kernel import Kernel, Variant, every
 
-_RUN = 128
-_FAN_IN = 16
+_RUNS = (64, 128)
+"""Short runs give a short table enough blocks."""
+_SPANS = (2048, 32768)
 
 
 class ConvSortRuns(Kernel):
-    """A block sorts 128 rows by their masks of offsets. Offsets 31 apart share a bit.
+    """A block sorts a run of rows by their masks of offsets. Offsets 31 apart share a bit.
 
-    The rarest offsets in a sample of the run's `span` of rows are the top bits.
+    The rarest offsets among 128 samples of the run's `span` of rows are the top bits.
     """
 
+    variants = every(RUN=_RUNS)
     header = "plan_kernels"
     includes = ("conv/cuda_plan.h",)
     arguments = "Table table, int span, Sorted sorted"
-    threads = _RUN
+    RUN: int
+
+    def __init__(self, variant: Variant) -> None:
+        super().__init__(variant)
+        self.threads = self.RUN
 
     def body(self) -> Iterator[str]:
         yield """
             __shared__ int32_t counts[4][32], ranked[32];
-            __shared__ alignas(16) uint32_t keys[128];
+            __shared__ alignas(16) uint32_t keys[RUN];
             const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-            const int64_t top = int64_t(blockIdx.x) * 128, begin = top & -int64_t(span);
+            const int64_t top = int64_t(blockIdx.x) * RUN, begin = top & -int64_t(span);
             const int stride = greater(int(lesser<int64_t>(table.rows - begin, span)) / 128, 1);
-            uint32_t sampled = 0, own = 0;
+            uint32_t own = 0;
+            // Four bands are samples. Then each warp takes its own.
             VX_ROLLED
-            for (int turn = 0; turn < 2; ++turn) {
-              const int64_t first = turn ? top + warp * 32 : begin + warp * 32 * stride;
+            for (int band = warp; band < 4 + RUN / 32; band += RUN / 32) {
+              const bool samples = band < 4;
+              const int64_t first = samples ? begin + band * 32 * stride : top + warp * 32;
               const int count = int(lesser<int64_t>(table.rows - first, 32));
-              sampled = own, own = 0;
+              own = 0;
               for (int k = lane; k < table.volume && lane < 31; k += 31) {
-                own |= table.holders(first, turn ? 1 : stride, count, k);
+                own |= table.holders(first, samples ? stride : 1, count, k);
               }
+              if (samples) counts[band][lane] = __popc(own);
             }
-            counts[warp][lane] = __popc(sampled);
             __syncthreads();
         """
         yield from self._rank_offsets()
@@ -78,7 +86,7 @@ class ConvSortRuns(Kernel):
         yield """
             int place = __popc(__match_any_sync(kAllLanes, key) & (1u << lane) - 1);
             VX_UNROLL
-            for (int other = 0; other < 128; other += 4) {
+            for (int other = 0; other < RUN; other += 4) {
               const uint32_t bound = key + (other / 32 < warp);
               const uint4 four = *reinterpret_cast<const uint4*>(keys + other);
               place += (four.x - bound >> 31) + (four.y - bound >> 31);
@@ -90,23 +98,23 @@ class ConvSortRuns(Kernel):
 
 
 class ConvMergeRuns(Kernel):
-    """Each key finds its place among 16 sorted runs by a search of each. Ties keep their order.
+    """Each key searches every sorted run of its span for its place. Ties keep their order.
 
     With no `to.keys`, it writes the plan's order.
     """
 
-    variants = every(RUN=(_RUN, _RUN * _FAN_IN))
+    variants = every(RUN=(*_RUNS, _SPANS[0]))
     header = "plan_kernels"
     includes = ("conv/cuda_plan.h",)
     arguments = "Sorted from, Sorted to, uint32_t rows, Plan plan"
-    threads = _RUN
+    threads = 64
     RUN: int
 
     def body(self) -> Iterator[str]:
         yield f"""
-            constexpr uint32_t kSpan = {_FAN_IN} * RUN;
-            const uint32_t i = blockIdx.x * 128 + threadIdx.x, begin = i / kSpan * kSpan;
-            const uint32_t own = i / RUN * RUN, end = lesser(begin + kSpan, gridDim.x * 128);
+            constexpr uint32_t kSpan = {_SPANS[self.RUN in _SPANS]};
+            const uint32_t i = blockIdx.x * 64 + threadIdx.x, begin = i / kSpan * kSpan;
+            const uint32_t own = i / RUN * RUN, end = lesser(begin + kSpan, gridDim.x * 64);
             const uint32_t key = from.keys[i], row = from.rows[i];
             uint32_t place = begin + i % RUN;
         """

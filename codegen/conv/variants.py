@@ -58,6 +58,15 @@ class Tile:
     def threads(self) -> int:
         return 32 * self.warps[0] * self.warps[1]
 
+    def cost(self, engine: Engine) -> float:
+        """About how many instructions a warp issues for each unit of `depth`."""
+        deep = self.depth * (engine.size if self.kind == "gradient" else 1)
+        rows, columns = self.rows // self.warps[0], self.columns // self.warps[1]
+        copies = (self.rows + self.columns) * deep / 16 / self.threads
+        loads = (rows + columns) * deep / (512 if engine.tensor else 64)
+        products = rows * columns * deep / (4096 if engine.tensor else 32 * engine.size)
+        return (40 + 4 * copies + loads + products) / self.depth
+
     def kernel(self, engine: Engine) -> str:
         """The name of the `__global__` function."""
         return f"conv_{self.name}_{engine.name}"
@@ -68,7 +77,7 @@ _TENSOR = (*_HALVES, TF32, I8)
 
 FORWARD = [
     # Steps of 32 bytes are for input rows no longer than that.
-    Tile("forward", 64, 16, 32, (2, 1), 4, _TENSOR),
+    Tile("forward", 32, 16, 32, (1, 1), 4, _TENSOR),
     Tile("forward", 64, 32, 32, (2, 1), 4, (*_TENSOR, F32, F64)),
     # With few rows a multiprocessor has one block, so only a long pipeline hides the latency.
     Tile("forward", 32, 32, 64, (1, 2), 8, (*_HALVES, TF32, F32)),
@@ -120,7 +129,8 @@ def _listing(tiles: Sequence[Tile], kernel: str, problem: str) -> Iterator[str]:
                 tensor, shape = str(engine.tensor).lower(), (tile.rows, tile.columns, tile.depth)
                 values = ", ".join([tensor, *map(str, shape)])
                 launch = f"{kernel}<{element}, {values}>::launch"
-                yield f'    {{"{tile.name}", "{engine.name}", {values}, {launch}}},'
+                load = f"{tile.threads // 32}, {tile.cost(engine):.3f}"
+                yield f'    {{"{tile.name}", "{engine.name}", {values}, {load}, {launch}}},'
         yield from ("  };", f"  return {kind};", "}")
 
 

@@ -21,7 +21,7 @@ struct Shape {
 struct Candidate {
   const char* name;
   int index;  // in the caller's list
-  int64_t blocks, work;
+  double cost;
 };
 
 struct Choice {
@@ -87,7 +87,8 @@ class Chooser {
     };
     const std::lock_guard lock(mutex_);
     const char* reason = "rule";
-    choice.chosen = by_rule(choice);
+    choice.chosen = *std::min_element(choice.candidates.begin(), choice.candidates.end(),
+                                      [](const auto& a, const auto& b) { return a.cost < b.cost; });
     const auto tuned = tuned_.empty() ? tuned_.end() : tuned_.find(choice.key());
     if (tuned != tuned_.end() && take(tuned->second)) reason = "tuned";
     if (!forced_.empty() && take(forced_)) reason = "forced";
@@ -115,16 +116,6 @@ class Chooser {
     std::fclose(file);
   }
 
-  // The least work for each multiprocessor that gets a block.
-  static Candidate by_rule(const Choice& choice) {
-    const auto cost = [&](const Candidate& candidate) {
-      return double(candidate.work) *
-             double(greater<int64_t>(candidate.blocks, choice.multiprocessors));
-    };
-    return *std::min_element(choice.candidates.begin(), choice.candidates.end(),
-                             [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
-  }
-
   const bool logs_;
   std::mutex mutex_;
   std::string forced_;
@@ -140,10 +131,11 @@ const Variant& choose_variant(int device, const Shape& shape, const std::vector<
   cudaDeviceGetAttribute(&choice.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   for (const Variant& variant : variants) {
     if (blocks(variant) == 0) continue;
-    // A block's step multiplies its tile, and copies and loads a line for each row and column.
-    const int work = variant.rows * variant.columns + 64 * (variant.rows + variant.columns);
+    // The rule: the fewest instructions for the busiest of the card's schedulers.
+    const int64_t turns =
+        ceil_div(blocks(variant) * variant.warps, 4 * greater(choice.multiprocessors, 1));
     choice.candidates.append(
-        Candidate{variant.name, int(&variant - variants.data()), blocks(variant), work});
+        Candidate{variant.name, int(&variant - variants.data()), double(turns) * variant.cost});
     choice.engine = variant.engine;
   }
   Chooser::instance().settle(choice);

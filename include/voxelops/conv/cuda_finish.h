@@ -7,6 +7,38 @@
 
 namespace vx::cuda::conv {
 
+// With `__stwb`, since the compiler would store the values one by one.
+template <int N, class T>
+__device__ __forceinline__ void store_whole(const Pack<T, N>& run, T* to) {
+  constexpr int kBytes = sizeof(run);
+  using Words =
+      std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>;
+  constexpr int kCount = kBytes / sizeof(Words);
+  const auto words = bit_cast<Pack<Words, kCount>>(run);
+  VX_UNROLL
+  for (int i = 0; i < kCount; ++i) __stwb(reinterpret_cast<Words*>(to) + i, words[i]);
+}
+
+// Two 16-bit floats take one instruction.
+template <class T, int N, class W>
+__device__ __forceinline__ Pack<T, N> encoded_run(const Pack<W, N>& values, float gain) {
+  if constexpr (sizeof(T) == 2) {
+    Pack<uint32_t, N / 2> pairs;
+    VX_UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      const float low = values[2 * i], high = values[2 * i + 1];
+      pairs[i] = std::is_same_v<T, Half> ? bit_cast<uint32_t>(__floats2half2_rn(low, high))
+                                         : bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
+    }
+    return bit_cast<Pack<T, N>>(pairs);
+  } else {
+    Pack<T, N> run;
+    VX_UNROLL
+    for (int i = 0; i < N; ++i) run[i] = encoded<T>(values[i], gain);
+    return run;
+  }
+}
+
 // Only the first `count` values exist. They move as a `whole` where that is all, and they are
 // aligned.
 template <int N, class T>
@@ -20,7 +52,7 @@ __device__ __forceinline__ Pack<T, N> load_run(const T* from, int count, bool wh
 
 template <int N, class T>
 __device__ __forceinline__ void store_run(const Pack<T, N>& run, T* to, int count, bool whole) {
-  if (whole) return run.store(to);
+  if (whole) return store_whole(run, to);
   VX_UNROLL
   for (int i = 0; i < N; ++i) {
     if (i < count) to[i] = run[i];
@@ -43,11 +75,13 @@ template <class T>
 struct Finish {
   using W = Wide<T>;
   Epilogue<W> epilogue;
+  uint32_t channels;
   bool is_affine;
   bool is_plain;  // whether the sums are only converted
   bool whole;     // whether every run of eight is whole and aligned
 
-  Finish(const Epilogue<W>& e, int64_t columns) : epilogue(e), is_affine(e.is_affine()) {
+  Finish(const Epilogue<W>& e, int64_t columns)
+      : epilogue(e), channels(uint32_t(e.channels)), is_affine(e.is_affine()) {
     const Activation<W>& a = e.activation;
     constexpr W kInfinity = std::numeric_limits<W>::infinity();
     const bool activates = a.slope != 1 || a.low != -kInfinity || a.high != kInfinity;
@@ -79,19 +113,18 @@ struct Finish {
     const int own = threadIdx.x % 4 * kRun;
     auto rows = load_pack<4>(order + threadIdx.x % 32 / 4 * 4);
     const auto sum = [&](int r, int c) -> auto& { return sums[r / 2][c / 2][r % 2 * 2 + c % 2]; };
-    const auto start = [&](int32_t row) {
-      return channel + own + int64_t(uint64_t(uint32_t(row)) * uint32_t(epilogue.channels));
-    };
+    const auto start = [&](int32_t row) { return uint64_t(uint32_t(row)) * channels; };
     if constexpr (!std::is_same_v<T, int8_t>) {
       if (is_plain) {
+        T* out = static_cast<T*>(epilogue.out) + channel + own;
         VX_UNROLL
         for (int i = 0; i < 4 * kRuns; ++i) {
           const int r = i / kRuns, left = i % kRuns * 4 * kRun;
           if (rows.values[r] < 0 || own + left >= columns) continue;
-          Pack<T, kRun> run;
+          Pack<W, kRun> run;
           VX_UNROLL
-          for (int c = 0; c < kRun; ++c) run.values[c] = T(sum(r, i % kRuns * kRun + c));
-          run.store(static_cast<T*>(epilogue.out) + start(rows.values[r]) + left);
+          for (int c = 0; c < kRun; ++c) run[c] = sum(r, i % kRuns * kRun + c);
+          store_whole(encoded_run<T>(run, 1), out + start(rows[r]) + left);
         }
         return;
       }
@@ -116,7 +149,10 @@ struct Finish {
             if (r < 3) sum(r, c) = sum(r + 1, c);
           }
         }
-        if (row >= 0) store(values, affine, start(row) + left, columns - own - left, step, gain);
+        if (row >= 0) {
+          store(values, affine, channel + own + left + start(row), columns - own - left, step,
+                gain);
+        }
       }
       VX_UNROLL
       for (int i = 4 * kRun; i < 8 * Pieces; ++i) sum(i % 4, i / 4 - kRun) = sum(i % 4, i / 4);
@@ -147,10 +183,7 @@ struct Finish {
     for (int i = 0; i < N; ++i) values[i] = e.activation(values[i]);
     with_stored(e.out_dtype, [&](auto element) {
       using Element = decltype(element);
-      Pack<Element, N> result;
-      VX_UNROLL
-      for (int i = 0; i < N; ++i) result.values[i] = encoded<Element>(values[i], gain);
-      store_run(result, static_cast<Element*>(e.out) + at, count, whole);
+      store_run(encoded_run<Element>(run, gain), static_cast<Element*>(e.out) + at, count, whole);
     });
   }
 

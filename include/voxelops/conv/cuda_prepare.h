@@ -79,20 +79,23 @@ void align(const Context& ctx, int size, const Copy& first, const Copy& second) 
 // Rows are sorted within spans. Longer spans skip more work, which repays a second merge only in a
 // long table.
 inline void write_plan(Context& ctx, const Table& table, const Plan& plan) {
-  constexpr int kRun = 128, kShortSpan = 2048, kLongSpan = 32768;
+  constexpr int kShortSpan = 2048, kLongSpan = 32768;
   const bool is_long = table.rows > kLongSpan;
-  const int64_t unit = is_long ? kShortSpan : kRun, length = ceil_div(table.rows, unit) * unit;
-  const int64_t blocks = length / kRun;
+  const int64_t unit = is_long ? kShortSpan : 128, length = ceil_div(table.rows, unit) * unit;
   uint32_t* memory = ctx.scratch<uint32_t>((is_long ? 4 : 2) * length);
   const Sorted runs{memory, memory + length};
   const uint32_t rows = uint32_t(table.rows);
-  ConvSortRuns::launch(ctx, blocks, table, is_long ? kLongSpan : kShortSpan, runs);
   if (is_long) {
     const Sorted merged{memory + 2 * length, memory + 3 * length};
-    ConvMergeRuns<kRun>::launch(ctx, blocks, runs, merged, rows, plan);
-    ConvMergeRuns<kShortSpan>::launch(ctx, blocks, merged, {}, rows, plan);
+    ConvSortRuns<128>::launch(ctx, length / 128, table, kLongSpan, runs);
+    ConvMergeRuns<128>::launch(ctx, length / 64, runs, merged, rows, plan);
+    ConvMergeRuns<kShortSpan>::launch(ctx, length / 64, merged, {}, rows, plan);
+  } else if (length >= 64 * 128) {
+    ConvSortRuns<128>::launch(ctx, length / 128, table, kShortSpan, runs);
+    ConvMergeRuns<128>::launch(ctx, length / 64, runs, {}, rows, plan);
   } else {
-    ConvMergeRuns<kRun>::launch(ctx, blocks, runs, {}, rows, plan);
+    ConvSortRuns<64>::launch(ctx, length / 64, table, kShortSpan, runs);
+    ConvMergeRuns<64>::launch(ctx, length / 64, runs, {}, rows, plan);
   }
   ConvWriteLinks::launch(ctx, plan.bands / 2, table, plan);
 }

@@ -12,7 +12,8 @@ template <class Problem>
 struct Variant {
   const char *name, *engine;
   bool tensor;
-  int rows, columns, depth;
+  int rows, columns, depth, warps;
+  double cost;
   void (*launch)(const Context&, Blocks, Problem);
 };
 

@@ -23,16 +23,22 @@ __device__ __forceinline__ uint32_t pinned(uint32_t value) {
   return __shfl_sync(kAllLanes, value, threadIdx.x);
 }
 
-// `base` plus `index` times `stride` bytes, in one instruction that the compiler cannot take apart.
+// `base` plus `index` times `stride` bytes. ptxas makes one instruction of this form, but three of
+// `mad.wide`, and more of C++, which the compiler rearranges.
 template <class T, class Index>
 __device__ __forceinline__ const T* indexed(const T* base, Index index, Index stride) {
   static_assert(sizeof(Index) == 4);
   const T* sum;
+#define VX_INDEX(type)                                                               \
+  asm("{ .reg .b64 bytes; mul.wide." type " bytes, %1, %2; add.s64 %0, %3, bytes; }" \
+      : "=l"(sum)                                                                    \
+      : "r"(index), "r"(stride), "l"(base))
   if constexpr (std::is_signed_v<Index>) {
-    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(sum) : "r"(index), "r"(stride), "l"(base));
+    VX_INDEX("s32");
   } else {
-    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(sum) : "r"(index), "r"(stride), "l"(base));
+    VX_INDEX("u32");
   }
+#undef VX_INDEX
   return sum;
 }
 

@@ -78,3 +78,13 @@ def test_a_tile_skips_the_offsets_that_its_rows_lack(simulator):
     with simulator.counted() as work:
         convolve("cuda", neighbors, features, weight)
     assert work.tensor_products == 2 * 512 * 32 * 32
+
+
+@pytest.mark.parametrize("rows", [1, 129, 8064, 8065, 32_769])
+def test_every_kind_of_plan_has_each_row_once(device, rows):
+    neighbors = links(rows, 3)
+    features = torch.randint(-99, 100, (rows, 1)).half()
+    expected = torch.cat([features, features[:1] * 0])[neighbors.long()].sum(0)
+    assert torch.equal(
+        convolve(device, neighbors, features, torch.ones(1, 1, 3).half())[0], expected
+    )

@@ -123,7 +123,7 @@ def test_every_layout_has_the_cpus_integers(cuda, layout, groups, depth, columns
 
 
 def test_an_unknown_variant_is_refused(cuda):
-    refused = pytest.raises(RuntimeError, match=r'forward_64x16x32, .*got "fast"')
+    refused = pytest.raises(RuntimeError, match=r'forward_32x16x32, .*got "fast"')
     with refused, internals.forced_variant("gradient_16x16x64,fast"):
         pass
 
