@@ -33,6 +33,8 @@ class Forward(Tiled):
         self.stage_bytes = (tile.rows + tile.columns) * tile.depth
         self.narrow = tile.depth == 32
         """Whether an offset is always one step."""
+        self.gathers = "newest" if self.bands > 1 else "true"
+        """Whether a warp's band has the block's newest offset."""
 
     def body(self) -> Iterator[str]:
         yield f"""
@@ -126,11 +128,10 @@ class Forward(Tiled):
             int turns = __popc(offsets) * {parts} + kStages - 1;
         """
         yield "const auto next_offset = [&] {"
-        yield """
-            const int k = ptx::top_bit(offsets);
-            offsets ^= 1u << k;
+        yield f"""
+            const int k = ptx::take_top_bit(offsets);
             newest = __shfl_sync(kAllLanes, halves << 2 * kStages - 1, k);
-            if (newest) inputs = read_links<kRounds>(ptx::indexed(lines, k, 128));
+            if ({self.gathers}) inputs = read_links<kRounds>(ptx::indexed(lines, k, 128));
             a_part = features, b_part = ptx::indexed(matrices, k, problem.weight.by_offset);
             at = 0;
         """
@@ -162,7 +163,7 @@ class Forward(Tiled):
         for r in range(self.b_rounds):
             source = f"ptx::indexed(b_part, column{r}, problem.weight.by_column)"
             yield f"ptx::copy_async<{r * self.threads * 16}>(b_to + vacant, {source}, inside);"
-        yield "if (newest) {"
+        yield f"if ({self.gathers}) {{"
         yield "const uint32_t count = inside ? problem.features.count : 0;"
         for r in range(self.a_rounds):
             source = f"ptx::indexed(a_part, inputs[{r}], problem.features.stride)"

@@ -71,10 +71,10 @@ __device__ __forceinline__ void await_copies() {
 #endif
 }
 
-// The place of the highest bit that is set.
-__device__ __forceinline__ int top_bit(uint32_t bits) {
+// Clears the highest bit that is set, and returns its place.
+__device__ __forceinline__ int take_top_bit(uint32_t& bits) {
   int place;
-  asm("bfind.u32 %0, %1;" : "=r"(place) : "r"(bits));
+  asm("bfind.u32 %0, %1; bfe.u32 %1, %1, 0, %0;" : "=r"(place), "+r"(bits));
   return place;
 }
 
