@@ -258,7 +258,7 @@ def test_cpu_copies_and_keeps_types_apart_as_cuda_does(python):
             assert moved.equal(x) and not shared(moved, x)
             assert moved.cuda() is moved and moved.to("cuda") is moved
             assert not shared(moved.cpu(), moved) and not shared(moved.to("cpu"), moved)
-        assert x.to(x.device) is x
+        assert x.to(x.device) is x and not shared(x.to(torch.device(0)), x)
         assert x.to_sparse().cuda().is_sparse and torch.vmap(lambda v: v.cuda())(x).equal(x)
 
         weight = torch.nn.Parameter(torch.ones(2, device="cuda"))

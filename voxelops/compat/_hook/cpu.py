@@ -75,7 +75,7 @@ class _CudaIsCpu(TorchFunctionMode):
             place, kwargs[key] = kwargs[key], _on_cpu(kwargs[key])
         elif (func is Tensor.to or func is Tensor.type) and len(args) > 1:
             place, args = args[1], (args[0], _on_cpu(args[1]), *args[2:])
-        elif func is torch._C._nn._parse_to and args and type(args[0]) is int:
+        elif func in (torch.device, torch._C._nn._parse_to) and args and type(args[0]) is int:
             args = (f"cuda:{args[0]}", *args[1:])
         result = func(*args, **kwargs)
         if place is None or not isinstance(result, Tensor):
