@@ -36,8 +36,6 @@ def build(name: str, crop: bool) -> Subject:
     from pointcept.utils.config import Config
 
     config = Config.fromfile(f"configs/{MODELS[name]}.py").model
-    if "enable_flash" in config.backbone:
-        config.backbone.enable_flash = False
     model = build_model(config)
     indoor = MODELS[name].startswith("scannet")
     shown = scenes(config.backbone.in_channels, crop, scale=0.15 if indoor else 1)

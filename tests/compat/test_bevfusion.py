@@ -28,6 +28,8 @@ def test_voxels_are_in_x_y_z_order(device):
 
     voxels = np.float32([cloud[[0, 3]], [cloud[2], [0, 0, 0]]])
     filled(device, hard, voxels, cells[[0, 2]], np.int32([2, 1]))
+    layer = drop_in("pointpillars.ops.voxel_op")  # the same, in z, y, x order
+    filled(device, hard, voxels, cells[[0, 2], ::-1].copy(), np.int32([2, 1]))
 
 
 def test_overlaps_turn_clockwise(device):

@@ -32,6 +32,7 @@ def test_sampling_settles_ties_as_the_peers_do(device, size, block, count):
             partial(EXT.furthest_point_sampling_forward, xyz, None, **sizes),
             partial(EXT.furthest_point_sampling_with_dist_forward, distances, None, **sizes),
             partial(PCDET.farthest_point_sampling_wrapper, 2, size, count, xyz, None),
+            partial(PCDET.furthest_point_sampling_with_dist_wrapper, count, distances, None),
         ):
             filled(device, function, expected)
 
@@ -46,6 +47,16 @@ def test_ball_query(device, inner):
     filled(device, partial(EXT.ball_query_forward, centres, xyz, **options), expected)
     if not inner:
         filled(device, partial(PCDET.ball_query_wrapper, 2, 40, 9, 1, 4, centres, xyz), expected)
+
+
+@pytest.mark.parametrize(
+    ("inner", "rows"), [(0, [[0, 1, 1, 3], [2, 2, 2, 2]]), (0.5, [[1, 3, 4, 1], [2, 2, 2, 2]])]
+)
+def test_the_dilated_ball_query_of_ia_ssd(device, inner, rows):
+    xyz = np.float32([[[0.2, 0, 0], [0, 0, 0], [5, 0, 0], [0, 0.6, 0], [0, 0, 0.7]]])
+    xyz, centres = on(device, xyz, xyz[:, 1:3].copy())
+    query = partial(PCDET.ball_query_dilated_wrapper, 1, 5, 2, 1.0, inner, 4, centres, xyz)
+    filled(device, query, np.int32([rows]))
 
 
 @pytest.mark.parametrize("size", [2, 40])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from voxelops.compat import _pointnet
@@ -24,6 +25,25 @@ def farthest_point_sampling_wrapper(*arguments: Any) -> None:
 def ball_query_wrapper(*arguments: Any) -> None:
     *_, radius, k, centres, xyz, idx = arguments
     idx.copy_(_pointnet.ball(xyz, centres, radius, k))
+
+
+@FUNCTIONS.add
+def furthest_point_sampling_with_dist_wrapper(*arguments: Any) -> None:
+    """Of forks such as IA-SSD, like the next."""
+    *_, count, distances, _temp, idx = arguments
+    idx.copy_(_pointnet.sample(distances, count, precomputed=True))
+
+
+@FUNCTIONS.add
+def ball_query_dilated_wrapper(*arguments: Any) -> None:
+    """Without an inner radius, the peer lists a point at the centre twice."""
+    *_, outer, inner, k, centres, xyz, idx = arguments
+    rows = _pointnet.ball(xyz, centres, outer, k, inner)
+    if inner == 0:
+        central = (_pointnet.group(xyz.mT, rows) == centres.mT[..., None]).all(1)
+        slots = torch.arange(k, device=rows.device).expand_as(rows).contiguous()
+        rows = rows.gather(2, torch.searchsorted((1 + central).cumsum(2), slots, right=True))
+    idx.copy_(rows)
 
 
 @FUNCTIONS.add
