@@ -183,9 +183,9 @@ def test_the_zoos_extensions_are_supported(python):
         assert pointops.knn_query is ours.pointops.knn_query
         from pcdet.ops.ingroup_inds import ingroup_inds_cuda
         from pcdet.version import __version__
-        from pcdet.models.backbones_2d.base_bev_backbone import stride
-        import numpy
-        assert stride(0.5) == 2 and not hasattr(numpy, "int")
+        import numpy as np
+        assert np.round(1 / 0.5).astype(np.int) == 2
+        assert np.in1d([[1, 2]], [2], invert=True).tolist() == [True, False]
         from mmcv.ops.roi_align import roi_align
         from torch_cluster import graclus_cluster
         from torch_scatter.composite import scatter_std
@@ -197,9 +197,6 @@ def test_the_zoos_extensions_are_supported(python):
         "torch_scatter/__init__.py": "segment_csr = cuda_version = 'theirs'",
         "torch_cluster/__init__.py": "raise OSError('no such symbol')",
         "pcdet/ops/ingroup_inds/__init__.py": "",
-        "pcdet/models/backbones_2d/base_bev_backbone.py": (
-            "import numpy as np; stride = lambda step: np.round(1 / step).astype(np.int)"
-        ),
         "mmcv/__init__.py": "",
         "mmcv/_ext.py": "",
         "mmcv/ops/roi_align.py": "roi_align = 'compiled'",
@@ -304,6 +301,7 @@ def test_checkpoints_may_hold_numpy_values_and_nothing_more(python):
                 with pytest.raises(pickle.UnpicklingError):
                     reloaded(value)
             assert reloaded(Call(np.ndarray, ((1,), "O"))).dtype != object
+        assert np.float is float
         print("read", flush=True)
         if len(sys.argv) == 1:
             subprocess.run([sys.executable, __file__, "child"], check=True)

@@ -12,6 +12,7 @@ from voxelops.compat._hook import checkpoints as _checkpoints
 from voxelops.compat._hook import cpu as _cpu
 from voxelops.compat._hook import finder as _finder
 from voxelops.compat._hook import imports as _imports
+from voxelops.compat._hook import numpy_names as _numpy_names
 
 __all__ = ["install"]
 
@@ -19,7 +20,8 @@ __all__ = ["install"]
 def install(*, cpu: bool = False) -> None:
     """Lead the peers' import paths to voxelops, here and in Python processes started from now on.
 
-    `torch.load` then also takes NumPy's numbers and arrays, as in the zoos' checkpoints.
+    `torch.load` then also takes NumPy's numbers and arrays, as in the zoos' checkpoints, and NumPy
+    gets back `np.int`, `np.in1d` and a few other names that it has removed.
     With `cpu`, `.cuda()`, `device="cuda"` and `torch.cuda.FloatTensor` mean the CPU from now on.
     Raises `RuntimeError` if a peer is imported already, since its users would keep their copy.
     """
@@ -32,6 +34,7 @@ def install(*, cpu: bool = False) -> None:
             )
         _finder.activate()
     _checkpoints.activate()
+    _numpy_names.activate()
     if cpu:
         if os.environ.get(_hook.CPU_VARIABLE) != "1":
             print("voxelops: code that asks for CUDA runs on the CPU", file=sys.stderr)

@@ -143,7 +143,8 @@ def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoRe
 def _set_up(_torch: ModuleType) -> None:
     """In a child process, whose environment may be another."""
     if importlib.util.find_spec("voxelops"):
-        importlib.import_module(".checkpoints", __package__).activate()
+        for name in (".checkpoints", ".numpy_names"):
+            importlib.import_module(name, __package__).activate()
     if os.environ.get(CPU_VARIABLE) == "1":
         importlib.import_module(".cpu", __package__).activate()
 

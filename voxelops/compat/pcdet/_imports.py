@@ -36,7 +36,3 @@ OVERLAYS = {
     "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": ("._roiaware", ["RoIAwarePool3dFunction"]),
     "pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils": ("._roipoint", ["RoIPointPool3dFunction"]),
 }
-PATCHES = {
-    "pcdet.datasets.augmentor.database_sampler": "._patches:numpy_aliases",
-    "pcdet.models.backbones_2d.base_bev_backbone": "._patches:numpy_aliases",
-}
