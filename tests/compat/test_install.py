@@ -8,6 +8,7 @@ import textwrap
 
 import pytest
 
+from tests.compat.detectors import needs_detectors
 from tests.support import ROOT
 
 pytestmark = pytest.mark.integration
@@ -307,6 +308,28 @@ def test_checkpoints_may_hold_numpy_values_and_nothing_more(python):
             subprocess.run([sys.executable, __file__, "child"], check=True)
     """
     assert python({"main.py": script}, *LAUNCH, "main.py") == ["read", "read"]
+
+
+@needs_detectors
+def test_a_checkpoints_getattr_reaches_only_mmengines_statistics(python):
+    script = """
+        import io, pickle, pytest, torch
+        from mmengine.logging import HistoryBuffer
+
+        class Attribute:
+            def __init__(self, *arguments):
+                self.__reduce_ex__ = lambda _: (getattr, arguments)
+
+        def reloaded(value):
+            torch.save(value, file := io.BytesIO())
+            return torch.load(io.BytesIO(file.getvalue()))
+
+        for value in (Attribute(HistoryBuffer, "update"), Attribute(torch.ones(1), "max")):
+            with pytest.raises(pickle.UnpicklingError):
+                reloaded(value)
+        print(reloaded(HistoryBuffer([1.0, 4.0], [1, 1])).statistics("mean"))
+    """
+    assert python({"main.py": script}, *LAUNCH, "main.py") == ["2.5"]
 
 
 def test_flash_attn_is_imported_but_not_advertised(python):

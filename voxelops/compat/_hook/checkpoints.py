@@ -1,4 +1,4 @@
-"""Lets `torch.load` read the NumPy values and arguments that training scripts save beside weights.
+"""Lets `torch.load` read the NumPy numbers and arrays that training scripts save beside weights.
 
 Since 2.6 torch refuses them, and `weights_only=False` would run whatever a file asks for. NumPy's
 own constructors can make arrays of Python objects from raw bytes, so a file gets those below.
@@ -40,8 +40,8 @@ def allow(types: dict[str, Any]) -> None:
 
 
 def activate() -> None:
-    allow({"argparse.Namespace": argparse.Namespace, "builtins.bytes": bytes})
-    allow({"numpy.dtype": _dtype, "numpy.ndarray": _empty_array})
+    allow({"builtins.bytes": bytes, "numpy.dtype": _dtype, "numpy.ndarray": _empty_array})
+    allow({"argparse.Namespace": argparse.Namespace})  # a script's options: attributes, no code
     for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
         allow({f"{module}.scalar": _scalar, f"{module}._reconstruct": _empty_array})
     # torch sets the state of listed types only. A name in a file ends at a line break, so no file
