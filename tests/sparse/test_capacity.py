@@ -1,4 +1,4 @@
-"""Fixed capacity: the ordinary mode's bits, with no wait and no size that depends on the data."""
+"""Fixed capacity: the ordinary mode's bits, with no sync and no size that depends on the data."""
 
 import io
 import pickle

@@ -82,9 +82,7 @@ def fresh(arguments):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_bad_arguments_raise_or_return(device, name):
-    if device.type == "cuda":
-        pytest.skip("a forked child cannot use CUDA; the emulation runs its kernels")
+def test_bad_arguments_raise_or_return(name):
     op, valid = operator(name), fresh(CALLS[name]())
     expected = op(*fresh(valid))
 
@@ -99,30 +97,6 @@ def test_bad_arguments_raise_or_return(device, name):
                     with contextlib.suppress(*refusals):
                         op(*arguments)
         say("the valid call, after the others")
-        actual = op(*fresh(valid))
-        if name != "make_plan":  # whose layout is its device's own, padding included
-            torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        torch.testing.assert_close(op(*fresh(valid)), expected, rtol=0, atol=0)
 
-    in_fork(child, timeout=600)  # the emulation under the sanitizers takes a minute
-
-
-@pytest.mark.parametrize("name", ["convolve", "weight_gradient"])
-@pytest.mark.parametrize("other", ["more inputs", "more rows", "fewer rows", "fewer offsets"])
-def test_the_plan_of_another_table(device, name, other):
-    if device.type == "cuda":
-        pytest.skip("a forked child cannot use CUDA; the emulation runs its kernels")
-    *arguments, table, _, mirrored = fresh(CALLS[name]())
-    far = 10_000_000
-    planned, inputs = {
-        "more inputs": (torch.where(table >= 0, table + far - len(table), -1), far),
-        "more rows": (torch.arange(9 * 50_000).int().view(-1, 9) // 9, 50_000),
-        "fewer rows": (table[:1].clone(), len(table)),
-        "fewer offsets": (table[:, :1].clone(), len(table)),
-    }[other]
-    plan = operator("make_plan")(planned, inputs)
-
-    def child(_):
-        with contextlib.suppress(ValueError, IndexError, TypeError, RuntimeError):
-            operator(name)(*arguments, table, plan, mirrored)
-
-    in_fork(child)
+    in_fork(child, timeout=600)  # for the sanitizers

@@ -1,7 +1,4 @@
-"""Pickles and state dicts of every release open, and give that release's results.
-
-They hold CPU tensors, so `device` only chooses between the CPU's kernels and the emulated ones.
-"""
+"""Pickles and state dicts of every release open, and give that release's results."""
 
 import copy
 import pickle
@@ -25,7 +22,7 @@ def assert_works(value, release, name):
 
 
 @every("objects", "pickles")
-def test_a_pickle_works_as_it_did(device, release, name):
+def test_a_pickle_works_as_it_did(release, name):
     value, settings = (
         load(release, name),
         tensors(release, "objects", f"results/{name}")["settings"],

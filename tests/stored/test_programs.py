@@ -36,7 +36,7 @@ def load(release, name):
 
 
 @every("programs", "programs")
-def test_a_program_works_as_it_did(device, release, name):
+def test_a_program_works_as_it_did(release, name):
     stored = tensors(release, "programs", f"results/{name}")
     module = load(release, name).module()
     results = programs.run(name.removesuffix(".pt2"), module, stored["inputs"])

@@ -85,7 +85,7 @@ def main():
     for name, files in archives.items():
         write_archive(folder / name, files)
     versions = {"voxelops": voxelops.__version__, "torch": torch.__version__.partition("+")[0]}
-    text = json.dumps(versions | interface.describe(), indent=1)
+    text = json.dumps(versions | {"schemas": interface.schemas()}, indent=1)
     (folder / "interface.json").write_text(text + "\n")
 
 

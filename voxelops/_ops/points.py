@@ -332,15 +332,15 @@ def chamfer_distance(
 def _slopes(call: Call) -> Tensor:
     """The derivative of each distance by its query, [B, M, k, D]. It is 0 where there is none."""
     near = group_points(call.points, call.rows, check=False)
-    steps = torch.where(call.rows[..., None] < 0, 0, call.queries[:, :, None] - near)
+    deltas = torch.where(call.rows[..., None] < 0, 0, call.queries[:, :, None] - near)
     if call.norm == 2 and call.squared:
-        return 2 * steps
+        return 2 * deltas
     if call.norm == 2:
-        return steps / torch.where(call.distances > 0, call.distances, 1)[..., None]
+        return deltas / torch.where(call.distances > 0, call.distances, 1)[..., None]
     if call.norm == 1:
-        return steps.sign()
-    axes = torch.arange(steps.shape[-1], device=steps.device)
-    return steps.sign() * (axes == steps.abs().argmax(-1, keepdim=True))
+        return deltas.sign()
+    axes = torch.arange(deltas.shape[-1], device=deltas.device)
+    return deltas.sign() * (axes == deltas.abs().argmax(-1, keepdim=True))
 
 
 @gradient(_kernels.knn, ("points", "queries", "distances", "rows"))

@@ -19,7 +19,7 @@ pytree = _pytree
 collate_functions = default_collate_fn_map
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
-check = torch._check_value
+check: Callable[..., None] = torch._check_value
 assert_async = torch._assert_async
 
 # Who else needs to see a call. torch has no public way to ask.

@@ -14,7 +14,7 @@ from torch.fx import Node
 from voxelops._runtime import checks
 from voxelops._runtime.operators import count
 from voxelops.onnx._empty import Axes
-from voxelops.onnx._operators import node, op
+from voxelops.onnx._operators import custom_node, op
 
 aten = torch.ops.aten
 _SIGNS = {
@@ -38,13 +38,13 @@ _require, _carry, _length = (
 
 def _translate(holds: Any, message: str) -> Any:
     scalar = op.Squeeze(op.Cast(op.Cast(holds, to=ir.DataType.BOOL), to=ir.DataType.INT64))
-    return node("require", [scalar], {"message": message}, 1)
+    return custom_node("require", [scalar], {"message": message}, 1)
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     _require: _translate,
     _length: lambda given, axis: op.Squeeze(op.Shape(given, start=axis, end=axis + 1)),
-    _carry: lambda output, checks: node("carry", [output, *checks], {}, 1),
+    _carry: lambda output, checks: custom_node("carry", [output, *checks], {}, 1),
 }
 
 
@@ -55,7 +55,7 @@ def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list
     model `needs_sites`. In each set of `nonempty`, some axis must have a length.
     """
     graph = program.graph
-    with graph.inserting_before(next(step for step in graph.nodes if step.op != "placeholder")):
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         for given in graph.find_nodes(op="placeholder"):
             for holds in _limits(given):
                 _keep(holds)
@@ -66,12 +66,12 @@ def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list
             for length in rest:
                 total = graph.call_function(operator.add, (total, length))
             _keep(graph.call_function(operator.ge, (total, 1)))
-    for step in list(graph.nodes):
-        with graph.inserting_before(step):
-            if step.target in (aten._assert_async.default, aten._assert_async.msg):
-                graph.call_function(_require, (*step.args, "an assertion of the model failed")[:2])
-            elif step.target is aten._assert_scalar.default and isinstance(step.args[0], Node):
-                _keep(step.args[0], needs_sites)
+    for node in list(graph.nodes):
+        with graph.inserting_before(node):
+            if node.target in (aten._assert_async.default, aten._assert_async.msg):
+                graph.call_function(_require, (*node.args, "an assertion of the model failed")[:2])
+            elif node.target is aten._assert_scalar.default and isinstance(node.args[0], Node):
+                _keep(node.args[0], needs_sites)
     if checked := graph.find_nodes(op="call_function", target=_require):
         (end,) = graph.find_nodes(op="output")
         results, specs = list(end.args[0]), program.graph_signature.output_specs
@@ -88,7 +88,7 @@ def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list
 def checks_as_outputs(graph: ir.Graph) -> Iterator[None]:
     """For the last passes. ONNX Runtime runs a node whether or not an output needs it."""
     given = len(graph.outputs)
-    for carrier in [step for step in graph if step.op_type == "carry"]:
+    for carrier in [node for node in graph if node.op_type == "carry"]:
         graph.outputs.extend(value for value in carrier.inputs[1:] if value is not None)
         carrier.resize_inputs(1)
         carrier.attributes.clear()

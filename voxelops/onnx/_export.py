@@ -117,10 +117,10 @@ def _translations(name: str, program: ExportedProgram) -> dict[Any, Callable[...
         packet = getattr(torch.ops.voxelops, op)
         for overload in (getattr(packet, kind) for kind in packet.overloads()):
             table[overload] = _operators.translation(schema(overload))
-    for step in program.graph.nodes:
-        if step.target in table and schema(step.target).is_mutable:
+    for node in program.graph.nodes:
+        if node.target in table and schema(node.target).is_mutable:
             raise NotImplementedError(
-                f"{name} cannot be exported: {step.target.name()} changes its arguments, and the "
+                f"{name} cannot be exported: {node.target.name()} changes its arguments, and the "
                 "values of an ONNX graph never change"
             )
     return table

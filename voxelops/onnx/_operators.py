@@ -25,12 +25,14 @@ def translation(schema: Any) -> Callable[..., Any]:
                 attributes[argument.name] = value if kind == "str" else int(value)
             else:
                 inputs.append(value if value is None or "Tensor" in kind else _numbers(value, kind))
-        return node(schema.name.partition("::")[2], inputs, attributes, len(schema.returns))
+        return custom_node(schema.name.partition("::")[2], inputs, attributes, len(schema.returns))
 
     return translate
 
 
-def node(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], results: int) -> Any:
+def custom_node(
+    name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], results: int
+) -> Any:
     settings = ir.convenience.convert_attributes({**attributes, "version": VERSION})
     made = ir.Node(DOMAIN, name, inputs, settings, num_outputs=results, version=VERSION)
     evaluator.default().nodes.append(made)  # type: ignore[attr-defined]
