@@ -366,14 +366,10 @@ class Coordinates:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         status, parent, merged = state["status"], state["parent"], state["merged"]
-        Coordinates.__init__(
-            self,
-            *(state[name] for name in _BOX),
-            frame=Frame(*state["frame"]),
-            status=status and Status(*status),
-            parent=parent and Parent(restored(parent[0]), Geometry(*parent[1])),
-            checked=status is not None,
-        )
+        fields = {name: state[name] for name in _BOX}
+        fields.update(frame=Frame(*state["frame"]), status=status and Status(*status))
+        fields.update(parent=parent and Parent(restored(parent[0]), Geometry(*parent[1])))
+        Coordinates.__init__(self, **fields, checked=status is not None)
         self.merged = merged and Merged(self.replace(cells=merged[0]), *merged[1:])
 
 

@@ -75,7 +75,8 @@ def _flatten(x: SparseTensor) -> tuple[list[Any], list[Any]]:
 
 def _unflatten(cls: type[SparseTensor], leaves: Iterable[Any], values: list[Any]) -> SparseTensor:
     features, coords, *reports = leaves
-    shape, batch_size, capacity, frame = (*_nested(tuple, values), None, None)[:4]
+    # Older programs store fewer values.
+    shape, batch_size, capacity, frame = _nested(tuple, [*values, None, None][:4])
     status = Status(capacity, tuple(reports[0])) if reports else None
     x = object.__new__(cls)
     if (rest := rest_of(values, coords)) is None:

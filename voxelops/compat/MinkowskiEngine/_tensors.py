@@ -45,7 +45,7 @@ class _PositionFields(_Fields):
 
 
 @named
-class SparseTensor(Rows, _SiteFields):
+class SparseTensor(Rows, _SiteFields):  # type: ignore[override]
     """Features at rows of batch index and position, which may be negative.
 
     Rows keep their order. Duplicates merge into the first of them, as `quantization_mode` says.
@@ -97,7 +97,7 @@ class SparseTensor(Rows, _SiteFields):
         return out._holding(self._F[: out._sites.cells.shape[0]].clone())
 
     @property
-    def coordinate_map_key(self) -> CoordinateMapKey:
+    def coordinate_map_key(self) -> CoordinateMapKey:  # type: ignore[override]
         return self._key
 
     def _stored_coordinates(self) -> Tensor:
@@ -190,7 +190,7 @@ def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]
 
 
 @named
-class TensorField(Rows, _PositionFields):
+class TensorField(Rows, _PositionFields):  # type: ignore[override]
     """Features at real positions, which `sparse` gathers into sites and `slice` returns to."""
 
     def __init__(
@@ -218,7 +218,7 @@ class TensorField(Rows, _PositionFields):
             self._F.requires_grad_(requires_grad)
 
     @property
-    def coordinate_field_map_key(self) -> CoordinateMapKey:
+    def coordinate_field_map_key(self) -> CoordinateMapKey:  # type: ignore[override]
         return self._key
 
     def _stored_coordinates(self) -> Tensor:

@@ -34,7 +34,7 @@ class SparseTensor(_Fields, SparseFeatures):
 
     feature_names = ("feats", "F")
     batch_size: int | None = None
-    status: Status | None = None  # type: ignore[assignment]
+    status: Status | None = None
 
     def __init__(
         self,
