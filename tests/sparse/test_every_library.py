@@ -54,7 +54,8 @@ def torchsparse_net():
 
 def on_grid(cls):
     def make(features, coords, **options):
-        moved = torch.where(coords[:, :1] < 0, coords, coords + coords.new_tensor([0, 3, 3, 3]))
+        moved = torch.where(coords[:, :1] < 0, coords, coords + 3)
+        moved[:, 0] = coords[:, 0]
         return cls(features, moved, (7, 7, 7), 2, **options)
 
     return make
