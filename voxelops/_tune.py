@@ -72,7 +72,7 @@ def _call(problem: str) -> Callable[[], Tensor]:
 
 def _milliseconds(call: Callable[[], Tensor], repeats: int = 8) -> float:
     """The median. The calls queue up behind a delay, so that the host's time does not count."""
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]  # type: ignore[no-untyped-call]
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
     torch_private.cuda_sleep(5_000_000)
     marks[0].record()
     for mark in marks[1:]:

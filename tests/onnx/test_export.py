@@ -174,7 +174,7 @@ def test_what_the_trace_assumed_is_checked_in_each_run(path):
 
 
 @pytest.mark.parametrize("counted", ["points", "voxels"])
-def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted):
+def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted, capsys):
     def function(points, conv, pool):
         y = conv(sparse(points))
         rows = points if counted == "points" else y.features
@@ -182,6 +182,7 @@ def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted):
 
     model = Model(function, nn.SubMConv3d(4, 4, 3), nn.SparseGlobalMaxPool())
     session = exported(model, (cloud(50),), path)
+    assert "def forward" not in capsys.readouterr().err
     assert_agree(session, model, torch.ones(1, 4))
     for points in [cloud(0)] + [cloud(9) + 99] * (counted == "voxels"):
         with pytest.raises(Exception, match=r"exported for (points.shape|.* active sites)"):

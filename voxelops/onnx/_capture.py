@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import sys
 import traceback
 from collections.abc import Iterator, Sequence, Sized
@@ -57,7 +58,11 @@ def capture(
     with _evaluating(model), _symbolic_len(model), oblivious, torch.no_grad(), _AnyRows():
         try:
             with contextlib.suppress(GuardOnDataDependentSymNode), promises.withheld():
-                return trace(model, args), False
+                # At such a branch torch prints its graph so far, though no harm is done yet.
+                with contextlib.redirect_stderr(io.StringIO()) as printed:
+                    program = trace(model, args)
+                sys.stderr.write(printed.getvalue())
+                return program, False
             return trace(model, args), True
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
