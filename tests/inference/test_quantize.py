@@ -77,11 +77,15 @@ def test_every_device_gives_the_same_bits(cuda, isa):
 
 
 @pytest.mark.filterwarnings("ignore:the indices hold duplicates")
-def test_duplicates_in_the_drop_in():
+@pytest.mark.parametrize("pointwise", [False, True])
+def test_duplicates_in_the_drop_in(pointwise):
     x, model = random_tensor("cpu", library=spconv), trained(residual_net(spconv))
+    if pointwise:
+        layers = [spconv.SubMConv3d(*sizes) for sizes in ((4, 8, 1), (8, 8, 1), (8, 8, 3))]
+        model = trained(spconv.SparseSequential(*layers))
     x.indices[1] = x.indices[0]
-    expected = model(x).features
-    assert (voxelops.quantize(model, [x])(x).features - expected).norm() < 0.03 * expected.norm()
+    fresh, expected = copy.deepcopy(x), model(x).features
+    assert (voxelops.quantize(model, [x])(fresh).features - expected).norm() < 0.03 * expected.norm()
 
 
 def test_padding_does_not_enter_the_calibration():

@@ -223,7 +223,7 @@ EDITS = [
     "m.norms[{i}].running_mean.data.add_(1)",
     "m.norms[{i}].eps = 0.5",
     "m.norms[{i}].train()",
-    "m.norms[{i}] = torch.nn.Identity()",
+    "m.norms[{i}] = torch.nn.BatchNorm1d(4, affine=False).double().eval()",
     "m.norms[{i}].register_forward_hook(lambda _, __, out: out * 2)",
     "m.convs[{i}].register_forward_pre_hook(lambda _, given: given[0] * 2)",
     "m.act.negative_slope = 2.0",

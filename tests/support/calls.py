@@ -119,22 +119,23 @@ def quantized(rng, n):
 def epilogues(rng, n):
     """The ops as C programs and stored graphs call them."""
 
-    def call(features, weight, affine, table):
-        features, weight, affine = features.detach(), weight.detach(), affine.detach()
-        ops, reading = torch.ops.voxelops, (None, table, "oik", 1, (0.5, -9, 9))
-        rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
+    def call(features, weight):
+        affine, table = (t.to(features.device) for t in constants)
+        features, weight, ops = features.detach(), weight.detach(), internals.kernels
+        reading = None, table, "oik", 1, (0.5, -9, 9)
         norm, step = (affine[1], affine[0], affine[0].abs(), None, None, 0.5), affine[0, :1]
-        steps = affine[0], step
+        fused = ops.fused_conv(features, weight, 40, *norm, *reading, False, True)
+        rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
         return (
-            ops.fused_conv(features, weight, 40, *norm, *reading, False, True),
-            ops.fused_int8_conv(*rounded, *steps, *norm, None, *reading, features, step, True),
+            fused,
+            ops.fused_int8_conv(*rounded, affine[0], step, *norm, None, *reading, step, step, True),
             ops.frozen_conv(features, weight, affine, *reading, False),
             ops.int8_conv(*rounded, affine, *reading, features, 1, 1),
         )
 
-    shapes = {"features": (n, 9), "weight": (40, 27), "affine": (2, 40)}
-    tensors = {name: floats(rng, *shape, dtype=torch.float32) for name, shape in shapes.items()}
-    return call, tensors | {"table": torch.from_numpy(rng.integers(-1, n, (n, 3))).int()}
+    table = torch.from_numpy(rng.integers(-1, n, (n, 3))).int()
+    constants = floats(rng, 2, 40), table
+    return call, {"features": floats(rng, n, 9), "weight": floats(rng, 40, 27)}
 
 
 def sparse_pool(rng, n):

@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 
-from voxelops import _check, _tune
+from voxelops import _check, _kernels, _tune
 from voxelops._ops import stacked as stacked
 from voxelops._ops.scatter import checked_index as checked_index
 from voxelops._runtime import cache, extensions, native
@@ -19,6 +19,7 @@ from voxelops.inference import blocks, proxies
 from voxelops.sparse import coordinates
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
+kernels = _kernels
 
 
 def has_cuda():

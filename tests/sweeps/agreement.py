@@ -42,7 +42,7 @@ def assert_agree(cpu, cuda, maker=None, arguments=None):
     if maker is calls.points_to_volumes and arguments["normalize"]:
         terms[2] = _splat_terms(arguments, cpu[1])  # the gradient of the points
     # On CUDA such a weight also reaches outputs with no input at its offset, as 0 × weight.
-    convolves = maker in (calls.sparse_conv, calls.hand_made_map)
+    convolves = maker in (calls.sparse_conv, calls.hand_made_map, calls.epilogues)
     spreads = convolves and not arguments["weight"].isfinite().all()
     for a, b, size in zip(cpu, cuda, terms, strict=True):
         assert_close(a, torch.where(b.isnan(), a, b) if spreads else b, size)

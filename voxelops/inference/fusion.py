@@ -56,7 +56,9 @@ class Fused:
                 apart.append(True)
                 return conv.convolve(features, map, Epilogue(self.norm), rounded)
             residual = None if other is None else other._features
-            steps = _step(self.other_reader), _step(self.result_reader)
+            # A pointwise layer may pass on duplicates unseen, which the next one has to add up.
+            reader = self.result_reader if rounded or map._table.shape[1] > 1 else None
+            steps = _step(self.other_reader), _step(reader)
             epilogue = Epilogue(self.norm, activation, residual, *steps)
             return conv.convolve(features, map, epilogue, rounded)
 
