@@ -85,7 +85,8 @@ def test_duplicates_in_the_drop_in(pointwise):
         model = trained(spconv.SparseSequential(*layers))
     x.indices[1] = x.indices[0]
     fresh, expected = copy.deepcopy(x), model(x).features
-    assert (voxelops.quantize(model, [x])(fresh).features - expected).norm() < 0.03 * expected.norm()
+    int8 = voxelops.quantize(model, [x])
+    assert (int8(fresh).features - expected).norm() < 0.03 * expected.norm()
 
 
 def test_padding_does_not_enter_the_calibration():

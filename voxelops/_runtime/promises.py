@@ -13,7 +13,9 @@ _enabled = True
 def promise_rows(features: Tensor, least: int) -> None:
     """Let a trace assume this many rows. The graph then raises if a run has fewer."""
     if _enabled:
-        torch_private.check(features.shape[0] >= least, lambda: "the graph needs more active sites")
+        torch_private.promise(
+            features.shape[0] >= least, lambda: "the graph needs more active sites"
+        )
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ collate_functions = default_collate_fn_map
 
 # Assertions that a graph keeps: on sizes, and on a tensor's value without a sync.
 check: Callable[..., None] = torch._check_value
+promise: Callable[..., None] = torch._check  # the only one whose message torch 2.10 compiles
 assert_async = torch._assert_async
 
 # Who else needs to see a call. torch has no public way to ask.

@@ -393,7 +393,7 @@ def require_same(a: Coordinates, b: Coordinates, message: str) -> None:
         if not readback.same_integers(a.rows(), b.rows()):
             raise ValueError(message)
         return
-    torch_private.check(a.cells.shape[0] == b.cells.shape[0], lambda: message)
+    torch_private.promise(a.cells.shape[0] == b.cells.shape[0], lambda: message)
     torch_private.assert_async((a.rows() == b.rows()).all(), message)
 
 
