@@ -37,6 +37,7 @@ nav:
       - voxels.md
       - convolution.md
       - networks.md
+      - files.md
       - capacity.md
       - inference.md
       - tables.md

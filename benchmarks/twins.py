@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Linear, Module, ReLU, Sequential
+from torch.nn import BatchNorm1d, Module, ReLU, Sequential
 
 import voxelops.compat.MinkowskiEngine as me
 import voxelops.compat.torchsparse as ts
 import voxelops.compat.torchsparse.nn as ts_nn
-from examples.minkunet import Level
 from voxelops import nn
+from voxelops.models import MinkUNet
 
 
 class Joined(Module):
@@ -29,9 +29,16 @@ class Library:
 
     def twin(self, layer: Any, depth: int = 0) -> Module:
         """`depth` counts the levels that the layer is inside."""
-        if isinstance(layer, Level):
-            skip = Joined(self.cat, self.twin(layer.inner, depth + 1), Sequential())
-            return Sequential(skip, self.twin(layer.merge, depth))
+        if isinstance(layer, MinkUNet):
+            inner: Module = Sequential()
+            for level, up, merge in zip(
+                reversed(range(len(layer.down))), layer.up, layer.merge, strict=True
+            ):
+                path = Sequential(
+                    self.twin(layer.down[level], level + 1), inner, self.twin(up, level + 1)
+                )
+                inner = Sequential(Joined(self.cat, path, Sequential()), self.twin(merge, level))
+            return Sequential(self.twin(layer.stem), inner, self.twin(layer.head))
         if isinstance(layer, nn.Residual):
             shortcut = layer.shortcut or Sequential()
             return Joined(self.add, self.twin(layer.body, depth), self.twin(shortcut, depth))
@@ -69,13 +76,13 @@ class Spconv(Library):
             return self.layers.SparseSequential(copy.deepcopy(layer)), _state(layer)
         conv: Any = layer
         sizes, weight = (conv.in_channels, conv.out_channels, conv.kernel_size), conv.weight
-        options = {"bias": False, "indice_key": f"{conv.kernel_size} at {depth}"}
+        options = {"bias": conv.bias is not None, "indice_key": f"{conv.kernel_size} at {depth}"}
         if isinstance(layer, nn.SparseInverseConv3d):
             weight = weight.transpose(0, 1)
         else:
             options["stride"] = conv.stride
         twin = getattr(self.layers, type(layer).__name__)(*sizes, **options)
-        return twin, [weight.movedim(1, -1)]
+        return twin, [weight.movedim(1, -1), *_state(layer)[1:]]
 
     def tensor(self, features: Tensor, coords: Tensor, shape: Any, batch_size: int) -> Any:
         return self.layers.SparseConvTensor(features, coords, list(shape), batch_size)
@@ -132,8 +139,6 @@ def _state(layer: Module) -> list[Tensor]:
 def _as_convolution(layer: Any) -> tuple[tuple[int, int, int, int], bool, bool, list[Tensor]]:
     """Channels, kernel size and stride; bias; transposed; the state, as [z, y, x, Cin, Cout]."""
     weight, *rest = _state(layer)
-    if isinstance(layer, Linear):
-        return (layer.in_features, layer.out_features, 1, 1), bool(rest), False, [weight.T, *rest]
     back, size = isinstance(layer, nn.SparseInverseConv3d), layer.kernel_size[0]
     sizes = layer.in_channels, layer.out_channels, size, 2 if back else layer.stride[0]
     weight = weight.permute(2, 3, 4, 0, 1) if back else weight.permute(2, 3, 4, 1, 0)

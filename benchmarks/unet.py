@@ -15,7 +15,7 @@ import voxelops
 from benchmarks import twins
 from benchmarks.conv import peer_layers
 from benchmarks.harness import Case, sgemm_floor
-from examples.minkunet import minkunet
+from voxelops.models import MinkUNet
 
 VOXELS, CLASSES = 150_000, 20
 
@@ -60,7 +60,7 @@ def networks(device: torch.device, count: int = VOXELS) -> dict[str, Network]:
     voxels = voxelops.voxelize(points.to(device), grid, None, count, reduce="mean")
     assert len(voxels.coords) == count
     inputs = voxels.features[:, 3:].contiguous(), voxels.coords, grid.shape, 1
-    model = minkunet(3, CLASSES).to(device)
+    model = MinkUNet(3, CLASSES, up=(256, 128, 96, 96), stem_kernel=5).to(device)
     libraries = {
         "spconv": twins.Spconv(peer_layers(device)),
         "MinkowskiEngine": twins.Minkowski(),

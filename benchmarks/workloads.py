@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 import voxelops
-from examples.scans import read_scan, simulate_scan
+from examples.files import read_scan
+from voxelops.scans import simulate_scan
 
 DATA = os.environ.get("VOXELOPS_DATA")
 
@@ -18,7 +19,7 @@ DATA = os.environ.get("VOXELOPS_DATA")
 def scan(name: str) -> Tensor:
     """`kitti.bin`, `nuscenes.pcd.bin` or `street.npy`. Callers must not change it."""
     if DATA:
-        return torch.from_numpy(read_scan(Path(DATA, name)))
+        return read_scan(Path(DATA, name))
     steps, columns = {"kitti.bin": (560, 4), "nuscenes.pcd.bin": (560, 5)}.get(name, (3200, 3))
     points = torch.from_numpy(simulate_scan(steps=steps)[0])
     return torch.nn.functional.pad(points, (0, columns - 4)).contiguous()

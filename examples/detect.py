@@ -14,7 +14,7 @@ from torch import Tensor
 
 import voxelops.compat
 from examples.files import add_columns, read_scan
-from examples.scans import simulate_scan
+from voxelops.scans import simulate_scan
 
 # The shipped config, and the columns of its points.
 MODELS = {
@@ -71,8 +71,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         scan = read_scan(args.scan, args.columns) if args.scan else simulate_scan()[0]
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    points = torch.from_numpy(scan)
-    if points.dtype == torch.float64:
+    points = torch.as_tensor(scan).float()
+    if points[:, :3].abs().nanmedian() > 10_000:
         parser.error(f"{args.scan} has map coordinates; a detector needs metres from the sensor")
     if args.scan and args.scan.suffix.lower() not in (".bin", ".npy"):
         points = points[:, :4]  # colours would be taken for the time of the sweep

@@ -9,15 +9,15 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from examples.segment import sample, unet
+from examples.segment import simulated, street_model
 
 
 def shared_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """This rank's part of the mean over all ranks' voxels, which holds for an empty batch too."""
-    voxels = labels.new_tensor(len(labels))
-    dist.all_reduce(voxels)
+    """This rank's part of the mean over all ranks' points, which holds for an empty batch too."""
+    points = labels.new_tensor(len(labels))
+    dist.all_reduce(points)
     total = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
-    return total * dist.get_world_size() / voxels.clamp(min=1)  # DDP divides by the world's size
+    return total * dist.get_world_size() / points.clamp(min=1)  # DDP divides by the world's size
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if "LOCAL_RANK" not in os.environ:
         parser.error("start this with: torchrun --nproc-per-node 2 -m examples.distributed")
 
-    model: torch.nn.Module = unet()
+    model: torch.nn.Module = street_model()
     if args.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)  # torch has it for GPUs only
@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     model = DistributedDataParallel(model.to(args.device))
     optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
     for step in range(args.steps):
-        scan = sample(step * dist.get_world_size() + dist.get_rank())
-        logits = model(scan.tensor().to(args.device)).features
+        scan = simulated(step * dist.get_world_size() + dist.get_rank())
+        logits = model(scan.xyz.to(args.device), scan.features.to(args.device))
         loss = shared_loss(logits, scan.labels.to(args.device))
         optimizer.zero_grad()
         loss.backward()

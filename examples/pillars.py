@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import voxelops
 from examples.files import add_columns, read_scan
-from examples.scans import grid_for, simulate_scan, unit_of
+from voxelops.scans import grid_for, simulate_scan, unit_of
 
 GRID = voxelops.VoxelGrid(
     (0.32, 0.32, 6), (-51.2, -51.2, -3, 51.2, 51.2, 3)
@@ -88,9 +88,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.steps < 1:
         parser.error(f"--steps must be at least 1, got {args.steps}")
     try:
-        scan = read_scan(args.scan, args.columns) if args.scan else simulate_scan(steps=1024)[0]
-        points = torch.from_numpy(scan).to(args.device)
-        points, grid = on_its_grid(points) if args.scan else (points, GRID)
+        if args.scan:
+            points, grid = on_its_grid(read_scan(args.scan, args.columns).to(args.device))
+        else:
+            points, grid = torch.from_numpy(simulate_scan(steps=1024)[0]).to(args.device), GRID
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

@@ -7,7 +7,7 @@ from voxelops import onnx as onnx
 # `voxelops.onnx.library_path` also serves machines that run exported files and have no torch.
 if importlib.util.find_spec("torch"):
     from voxelops import _legacy as _legacy
-    from voxelops import nn
+    from voxelops import io, models, nn, tiling
     from voxelops._ops.boxes import (
         box_iou,
         box_iou_3d,
@@ -48,6 +48,7 @@ if importlib.util.find_spec("torch"):
     from voxelops._runtime.info import __version__, build_info
     from voxelops.inference import freeze, quantize
     from voxelops.sparse import SparseTensor, cat, collate
+    from voxelops.tiling import tiled
 
 __all__ = [
     "HashTable",
@@ -73,8 +74,10 @@ __all__ = [
     "gather_points",
     "group_points",
     "interpolate",
+    "io",
     "kernel_map",
     "knn",
+    "models",
     "nms",
     "nms_rotated",
     "nn",
@@ -92,6 +95,8 @@ __all__ = [
     "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
+    "tiled",
+    "tiling",
     "unique_coords",
     "voxel_coords",
     "voxel_labels",

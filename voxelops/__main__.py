@@ -1,4 +1,4 @@
-"""Print what this build holds, check every op on this machine's devices, or tune for its card."""
+"""Print what this build holds, voxelize a scan, check this machine, or tune for its card."""
 
 import argparse
 import sys
@@ -6,12 +6,14 @@ from pathlib import Path
 
 import torch
 
-from voxelops import _check, _tune, build_info
+from voxelops import _check, _scan, _tune, build_info
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m voxelops", description=__doc__)
     commands = parser.add_subparsers(dest="command")
+    scan = commands.add_parser("scan", help=_scan.__doc__)
+    _scan.add_arguments(scan)
     check = commands.add_parser("check", help=_check.__doc__)
     check.add_argument("--rows", type=int, default=20_000, help="of each input; by default 20,000")
     tune = commands.add_parser("tune", help=_tune.__doc__)
@@ -21,6 +23,12 @@ def main() -> int:
     args = parser.parse_args()
     if args.command is None:
         print(_check.listed(build_info()))
+        return 0
+    if args.command == "scan":
+        try:
+            _scan.report(args)
+        except (OSError, ValueError, ModuleNotFoundError) as error:
+            parser.exit(1, f"error: {error}\n")
         return 0
     if args.command == "check":
         if args.rows < 1:

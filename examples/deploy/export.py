@@ -17,14 +17,14 @@ import voxelops
 from examples import pointnet
 from examples.deploy import models
 from examples.files import read_scan
-from examples.scans import simulate_scan
+from voxelops.scans import simulate_scan
 
 TOLERANCE = 1e-4
 
 
 def inputs(name: str, paths: Sequence[Path]) -> Iterator[tuple[str, Tensor]]:
     """The example to export with, then the others, and last an empty one."""
-    scans = {path.name: torch.from_numpy(read_scan(path)).float() for path in paths}
+    scans = {path.name: read_scan(path).float() for path in paths}
     if name == "pointnet":
         yield "two scenes", pointnet.scenes(2)[0]
         yield from ((title, points[None, :, :3].contiguous()) for title, points in scans.items())

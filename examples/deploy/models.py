@@ -55,16 +55,14 @@ class Detector(nn.Module):
 
 
 class Segmenter(nn.Module):
-    """The U-Net of `examples.segment`: class scores for each of [N, 4] points, zero outside."""
+    """The U-Net of `examples.segment`: class scores for each of [N, 4] points."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.unet = segment.unet()
+        self.unet = segment.street_model()
 
     def forward(self, points: Tensor) -> dict[str, Tensor]:
-        voxels = voxelops.voxelize(points, segment.GRID, max_points=None, reduce="mean")
-        x = segment.Sample(voxels.features, voxels.coords, voxels.counts).tensor()
-        return {"logits": voxelops.gather(self.unet(x).features, voxels.point_voxel)}
+        return {"logits": self.unet(points[:, :3], points[:, 3:])}
 
 
 class PointNet(nn.Module):

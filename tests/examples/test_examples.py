@@ -35,7 +35,7 @@ def test_scan(tmp_path, picture, name):
             elif name != "empty.bin":
                 file.write(POINTS[:, : 5 if ".pcd" in name else 4].tobytes())
     counts = {None: r"[\d,]{6} voxels", "empty.bin": " 0 voxels"}.get(name, " 2 voxels keep 3 ")
-    assert re.search(counts, python("-m", "examples.scan", *arguments).stdout)
+    assert re.search(counts, python("-m", "voxelops", "scan", *arguments).stdout)
     assert is_png(picture)
 
 
@@ -45,7 +45,7 @@ def test_scan(tmp_path, picture, name):
 )
 def test_scan_refuses_bad_files(tmp_path, picture, name, message):
     (tmp_path / name).write_bytes(b"12345")
-    done = python("-m", "examples.scan", tmp_path / name, "--out", picture, status=1)
+    done = python("-m", "voxelops", "scan", tmp_path / name, "--out", picture, status=1)
     assert message in done.stderr
     assert not picture.exists()
 
@@ -56,6 +56,14 @@ def test_segmentation_learns(picture):
     assert floats > 0.5
     assert int8 > floats - 0.01
     assert is_png(picture)
+
+
+def test_boxes_are_found(tmp_path, picture):
+    options = "--steps=100", "--streets=8", "--onnx", tmp_path / "a.onnx", "--out", picture
+    output = python("-m", "examples.find_boxes", *options).stdout
+    assert float(re.search(r"car: held-out AP ([\d.]+)", output)[1]) > 0.3
+    assert is_png(picture)
+    assert (tmp_path / "a.onnx").exists()
 
 
 def test_pointnet_learns(picture):

@@ -11,6 +11,7 @@ from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.jit._builtins import _register_builtin
 from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 pytree = _pytree
@@ -57,6 +58,14 @@ def size_oblivious() -> Any:
 
 def schema(overload: Any) -> Any:
     return overload._schema
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every operator that is called within it."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or its first use would import the compiler
 
 
 def in_forward_mode() -> bool:

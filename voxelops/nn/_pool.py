@@ -11,7 +11,7 @@ from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
 from voxelops._ops.scatter import gather, scatter
 from voxelops._runtime import checks
 from voxelops.nn._window import given_sites, input_sites, output, slide
-from voxelops.sparse import Coordinates, SparseModule, SparseTensor, grids
+from voxelops.sparse import Coordinates, SparseModule, SparseTensor, grids, links
 from voxelops.sparse.coordinates import Parent
 from voxelops.sparse.features import checked_rows
 from voxelops.sparse.status import nan_after_fault
@@ -93,6 +93,7 @@ class SparseUpsample(SparseModule):
             outputs.valid_cells()
             fine = outputs.rows()
             rows = inputs.find(fine // grids.vector(fine, [1, *factors]))
+        links.note(rows, [inputs], outputs if sites is None else None, window)
         features = gather(checked_rows(x._features, inputs.cells), rows, check=False)
         result: SparseTensor = output(self, x, features, outputs)
         return result

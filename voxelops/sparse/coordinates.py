@@ -13,7 +13,7 @@ from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry, is_vali
 from voxelops._ops.scatter import gather, scatter
 from voxelops._runtime import cache, checks, readback, torch_private
 from voxelops._runtime.names import public
-from voxelops.sparse import grids
+from voxelops.sparse import grids, links
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.status import Status, joined, raise_report
 
@@ -201,6 +201,7 @@ class Coordinates:
         if stays and self.owns_maps:
             if (map := self._maps.get(key)) is None:
                 map = self._maps[key] = self._build(window, self.shape)[0]
+                links.note(map._table, [self], None, window)
             return map, self
         in_graph, link = key[1] == "graph", (key, window.output_padding)
         known = self._outputs.get(link)
@@ -211,6 +212,7 @@ class Coordinates:
         else:
             map, outputs = self._strided(window)
         outputs._maps[key] = map
+        links.note(map._table, [self], None if stays else outputs, window)
         if not in_graph:
             self._outputs[link] = weakref.ref(outputs)
         elif self.owns_maps:  # not every version of the compiler can trace a weak reference
@@ -257,6 +259,7 @@ class Coordinates:
         local = grids.in_cells(window, self.origin, targets.origin)
         cells, wanted = self.valid_cells(), targets.valid_cells()
         table = lookup.map_onto(cells, self.shape, self.batch_size, wanted, local)
+        links.note(table, [self], None, window)
         ends = self.cells, self.shape, targets.cells, targets.shape
         map = map_of(table, *ends, window.kernel_size, False)
         if targets.owns_maps:
@@ -282,7 +285,9 @@ class Coordinates:
     def subset(self, rows: Tensor) -> "Coordinates":
         """The sites at distinct row numbers, where -1 is padding."""
         cells = cache.cacheable_copy(gather(self.valid_cells(), rows, -1, check=False))
-        return self.replace(cells=cells, checked=True, owns_maps=False)
+        sites = self.replace(cells=cells, checked=True, owns_maps=False)
+        links.note(rows, [self], sites)
+        return sites
 
     def kept_rows(self, keep: Tensor) -> Tensor:
         """The numbers of the rows at which `keep` is set. Padded sites keep their row count."""

@@ -313,7 +313,8 @@ class SparseTensor(_Fields, SparseFeatures):
         checks.same_device(coords=sites.cells, keep=keep)
         checks.same_rows("keep", keep, sites.cells.shape[0], "coords")
         rows = sites.kept_rows(keep)
-        return self._at(gather(features, rows, check=False), sites.subset(rows))
+        kept = sites.subset(rows)
+        return self._at(gather(features, rows, check=False), kept)
 
     def collapse(self: Self, axis: int, reduce: str = "sum") -> Self:
         """Without one spatial axis, such as 0, the height, for a bird's-eye view.

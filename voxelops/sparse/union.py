@@ -8,7 +8,7 @@ from torch import Tensor
 from voxelops._ops.maps import geometry
 from voxelops._ops.scatter import gather, scatter
 from voxelops._ops.sort import unique_coords
-from voxelops.sparse import grids
+from voxelops.sparse import grids, links
 from voxelops.sparse.coordinates import Coordinates
 from voxelops.sparse.status import Status, joined
 
@@ -55,8 +55,9 @@ def add_on_union(
     """The sums, the sorted union of the sites, and the place in it of each operand's rows."""
     parts, box = in_one_box(sites)
     cells, rows, _ = unique_coords(torch.cat(parts))
-    sums = scatter(torch.cat(list(features)), rows, cells.shape[0], check=False)
-    return sums, box.replace(cells=cells, checked=True, owns_maps=True), rows
+    union = box.replace(cells=cells, checked=True, owns_maps=True)
+    links.note(rows, sites, union)
+    return scatter(torch.cat(list(features)), rows, cells.shape[0], check=False), union, rows
 
 
 def add_unseen(x: Tensor, a: Coordinates, y: Tensor, b: Coordinates) -> tuple[Tensor, Coordinates]:

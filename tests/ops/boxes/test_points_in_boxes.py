@@ -45,7 +45,7 @@ def test_empty_input(n, m, device):
 
 
 def test_every_target_agrees(isa, threads, device):
-    points, boxes = torch.rand(9000, 3) * torch.tensor([20, 20, 1]), scene(50, 7)
+    points, boxes = torch.rand(9000, 3) * torch.tensor([20, 20, 1]), torch.tensor(scene(50, 7))
     expected = voxelops.points_in_boxes(points.to(device), boxes.to(device), mode="all").cpu()
     threads(3)
     assert torch.equal(voxelops.points_in_boxes(points, boxes, mode="all"), expected)

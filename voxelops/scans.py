@@ -1,4 +1,4 @@
-"""Scans for the examples and benchmarks: simulated ones, and the grid that suits a real one."""
+"""Scans to try things on: simulated streets, and the scale and grid that suit a real scan."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-import voxelops
-from examples.files import read_scan as read_scan
+from voxelops._ops.points import knn
+from voxelops._ops.voxels import VoxelGrid
+
+__all__ = ["CLASSES", "grid_for", "simulate_boxes", "simulate_scan", "unit_of"]
 
 Points = NDArray[np.float32]
 CLASSES = ("ground", "building", "car", "pole")
@@ -23,17 +25,17 @@ def unit_of(points: Tensor) -> float:
     if len(xyz) < 100:
         return 1.0
     xyz = (xyz - xyz.median(0).values).float()
-    spacing = voxelops.knn(xyz, xyz[:: 1 + len(xyz) // 2000], 2)[0][:, 1].median()
+    spacing = knn(xyz, xyz[:: 1 + len(xyz) // 2000], 2)[0][:, 1].median()
     return float(10 ** (spacing.double().clamp(1e-9, 1e9) / 0.04).log10().round())
 
 
-def grid_for(points: Tensor, voxel_size: Sequence[float]) -> voxelops.VoxelGrid:
+def grid_for(points: Tensor, voxel_size: Sequence[float]) -> VoxelGrid:
     """The grid around a scan, but for strays that are half a million voxels away."""
     xyz = _finite(points)
     if len(xyz):
         middle = xyz[(xyz - xyz.median(0).values).abs().sum(1).argmin()]
         xyz = xyz[((xyz - middle).abs() <= 2**19 * xyz.new_tensor(voxel_size).abs()).all(1)]
-    return voxelops.VoxelGrid.around(xyz if len(xyz) else xyz.new_zeros(1, 3), voxel_size)
+    return VoxelGrid.around(xyz if len(xyz) else xyz.new_zeros(1, 3), voxel_size)
 
 
 def _finite(points: Tensor) -> Tensor:
@@ -64,6 +66,13 @@ def simulate_scan(
     noisy = distance[seen] + rng.normal(0, 0.02, seen.sum())
     points = np.vstack([rays[:, seen] * noisy, rng.uniform(0, 1, seen.sum())]).T
     return np.ascontiguousarray(points, np.float32), labels[seen]
+
+
+def simulate_boxes(seed: int = 0) -> tuple[Points, NDArray[np.int64]]:
+    """That street's objects, seen or not: [M, 7] boxes, and their indices into CLASSES."""
+    objects = _street(np.random.default_rng(seed))
+    boxes = [(*xy, size[2] / 2 - _SENSOR_HEIGHT, *size, 0) for _, xy, size in objects]
+    return np.array(boxes, np.float32), np.array([label for label, _, _ in objects], np.int64)
 
 
 def _street(

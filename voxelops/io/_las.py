@@ -1,0 +1,79 @@
+"""LAS and LAZ, through laspy. Neither reading nor writing holds the whole file."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import laspy
+import numpy as np
+
+from voxelops.io._labels import Array, fitted, require_count
+
+_CHUNK = 500_000
+_RECORD_HEADER = 54
+
+
+def count(path: Path) -> int:
+    with _open(path) as reader:
+        return int(reader.header.point_count)
+
+
+def read(path: Path, rows: slice) -> dict[str, Array]:
+    with _open(path) as reader:
+        total = reader.header.point_count
+        wanted = range(total)[rows]
+        if wanted and wanted.start:
+            reader.seek(wanted.start)
+        points = reader.read_points(len(wanted))
+    if len(points) < len(wanted):
+        require_count(wanted.start + len(points), total)
+    # X, Y and Z are the stored integers; x, y and z have the header's scale and offset.
+    names = [*"xyz", *(n for n in points.point_format.dimension_names if n not in ("X", "Y", "Z"))]
+    return {name: np.asarray(points[name]) for name in names}
+
+
+def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
+    field = field or "classification"
+    with _open(source) as reader:
+        reader.read_evlrs()
+        header = reader.header.copy()
+        # A COPC file's index gives places in the old bytes, so its copy is a plain LAZ file.
+        header.vlrs = [record for record in header.vlrs if record.user_id != "copc"]
+        trailing = [record for record in reader.evlrs or () if record.user_id != "copc"]
+        if added := field not in header.point_format.dimension_names:
+            header.add_extra_dim(laspy.ExtraBytesParams(field, np.int32))
+        room, done = header.point_format.dimension_by_name(field), 0
+        if len(labels) and not room.min <= labels.min() <= labels.max() <= room.max:
+            raise ValueError(
+                f"its {field} holds {room.min} to {room.max}, but the labels go from "
+                f'{labels.min()} to {labels.max()}; field="label" adds a field for them'
+            )
+        compress = str(target.name).lower().endswith(".laz")
+        with laspy.open(target, "w", header=header, do_compress=compress, closefd=False) as writer:
+            for points in reader.chunk_iterator(_CHUNK):
+                if added:
+                    points = _widened(points, header)
+                points[field] = fitted(labels[done : done + len(points)], room.dtype or np.uint8)
+                writer.write_points(points)
+                done += len(points)
+            require_count(done, len(labels))
+            if trailing:
+                writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(trailing))
+
+
+def _open(path: Path) -> laspy.LasReader:
+    """laspy believes a damaged header's count of records, until memory runs out."""
+    with path.open("rb") as file:
+        start = file.read(104)
+    records = int.from_bytes(start[100:], "little")
+    if start.startswith(b"LASF") and records * _RECORD_HEADER > path.stat().st_size:
+        raise ValueError(f"its header is damaged: it claims {records:,} records of metadata")
+    return laspy.open(path, read_evlrs=False)
+
+
+def _widened(
+    points: laspy.ScaleAwarePointRecord, header: laspy.LasHeader
+) -> laspy.ScaleAwarePointRecord:
+    wider = laspy.ScaleAwarePointRecord.zeros(len(points), header=header)
+    for name in points.array.dtype.names:
+        wider.array[name] = points.array[name]
+    return wider

@@ -1,0 +1,63 @@
+"""One call of a model, a tile at a time."""
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.utils.checkpoint import checkpoint
+
+from voxelops._ops.sort import unique_coords
+from voxelops.sparse import SparseTensor
+from voxelops.tiling._reach import Grid, check_input, grid_of, on_rows, reach
+from voxelops.tiling._tiles import Tile, tiles
+
+
+def tiled(model: Module, x: SparseTensor, max_rows: int) -> SparseTensor:
+    """`model(x)`, with at most about `max_rows` of the sites in the model at a time.
+
+    Every site gets the features that the whole scene would give it, and the rows have the same
+    order. A model that cannot be cut is refused, as by `voxelops.tiling.reach`. The backward pass
+    runs each tile again, so its memory is bounded too.
+
+    Args:
+        model: In eval mode, frozen or not. It takes a `SparseTensor` and gives one.
+        x: The whole scene, or a batch of them.
+        max_rows: The sites of a tile, with the halo that the model reaches. Raises `ValueError`
+            if the halo alone would make a tile twice as large.
+
+    ```py
+    with torch.no_grad():
+        logits = voxelops.tiled(model.eval(), x, 500_000).features
+    ```
+    """
+    check_input(x)
+    sites = x.sites
+    if not len(sites.valid_cells()):
+        empty: SparseTensor = model(x)
+        return empty
+    extent, coords = reach(model, x), sites.rows()
+    sizes = (len(tile.rows) for tile in tiles(coords, extent, max_rows))
+    if needed := next((size for size in sizes if size > 2 * max_rows), None):
+        raise ValueError(
+            f"max_rows must be about {needed:,} or more, got {max_rows:,}: the model reaches "
+            f"{extent.before} cells before a site and {extent.after} after it"
+        )
+    up = coords.new_tensor([1, *(scale.numerator for scale in extent.scale)]).long()
+    down = coords.new_tensor([1, *(scale.denominator for scale in extent.scale)])
+
+    def run(features: Tensor, tile: Tile) -> tuple[Tensor, Tensor, Grid]:
+        out = model(on_rows(x, features[tile.rows], coords[tile.rows], grid_of(sites)))
+        found = out.sites.rows()
+        kept = tile.holds(found * up // down)
+        return out.features[kept], found[kept], grid_of(out.sites)
+
+    parts = [
+        checkpoint(run, x.features, tile, use_reentrant=False)
+        if torch.is_grad_enabled()
+        else run(x.features, tile)
+        for tile in tiles(coords, extent, max_rows)
+    ]
+    features, rows = (torch.cat([part[at] for part in parts]) for at in (0, 1))
+    order = (sites.find(rows) if extent.keeps_sites else unique_coords(rows)[1]).argsort()
+    if extent.keeps_sites and len(rows) == len(coords):
+        return x.with_features(features[order])
+    return on_rows(x, features[order], rows[order], parts[0][2])
