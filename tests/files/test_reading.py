@@ -64,6 +64,11 @@ def test_text_keeps_digits_that_its_declared_float32_would_lose(tmp_path, suffix
     assert read(tmp_path, suffix, clean.replace("1.5", "5412345.123")).xyz[0, 0] == 5412345.123
 
 
+@pytest.mark.parametrize("suffix", ["xyz", "bin"])
+def test_an_empty_file_has_no_points(tmp_path, suffix):
+    assert read(tmp_path, suffix, "").xyz.shape == (0, 3)
+
+
 def test_degrees_keep_their_doubles(tmp_path):
     text = PLY.replace("float", "double").replace("1.5", "47.300001")
     assert read(tmp_path, "ply", text).xyz[0, 0] == 47.300001
@@ -151,6 +156,8 @@ REFUSED = [
     ("bin", np.float64(SIX).tobytes(), "If it holds float32 values"),
     ("pcd.bin", np.float32(SIX)[:, :4].tobytes(), "with 5 float32 columns.*columns=4"),
     ("las", b"LASF" + b"\x3f" * 400, "header is damaged"),
+    ("ply", PLY.replace("float z", "float h"), "lacks z"),
+    ("csv", CSV.replace("1.5", "#N/A"), "x of point 1 must be a number, got '#N/A'"),
     ("e57", "", "must end in"),
     *((suffix, "12345", "scan") for suffix in ("bin", "npy", "ply", "pcd", "las", "laz", "xyz")),
 ]

@@ -36,6 +36,9 @@ def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> N
     with _open(source) as reader:
         reader.read_evlrs()
         header = reader.header.copy()
+        header.version = max(
+            header.version, laspy.header.Version(1, 1)
+        )  # the oldest that it writes
         # A COPC file's index gives places in the old bytes, so its copy is a plain LAZ file.
         header.vlrs = [record for record in header.vlrs if record.user_id != "copc"]
         trailing = [record for record in reader.evlrs or () if record.user_id != "copc"]

@@ -75,6 +75,10 @@ def _load(path: Path) -> _File:
     ]
     # trimesh takes neither blank lines nor every comment.
     lines = [line for line in header if not line.startswith((b"comment", b"obj_info"))]
+    if missing := {b"vertex", b"x", b"y", b"z"} - set(b" ".join(lines).split()):
+        raise ValueError(
+            f"it must have vertices with x, y and z, and lacks {min(missing).decode()}"
+        )
     body, is_text, single = parts[1], b"ascii" in lines[1], []
     if is_text:
         declared = {found[1].decode(): line for line in lines if (found := _SINGLE.fullmatch(line))}

@@ -13,7 +13,9 @@ from voxelops.io._labels import Array, require_count
 
 # Bytes that are not UTF-8, as in a comment from Windows, are written back as they were.
 _ERRORS = "surrogateescape"
-_PREAMBLE = re.compile(r"(?:[ \t,;]*\n|[ \t]*(?:#|//).*\n)*")
+# A blank line or a comment, but not a row that begins with a spreadsheet's error.
+_SKIPPED = r"(?:[ \t,;]*|[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|//).*)\n"
+_PREAMBLE = re.compile(f"(?:{_SKIPPED})*")
 _NUMBER = re.compile(r"[-+]?(\d|\.\d|nan$|inf$)", re.IGNORECASE)
 _MISSING = ["nan", "NaN", "NAN", "-nan"]
 
@@ -81,7 +83,7 @@ def _load(path: Path, **options: Any) -> _Table:
     if len(set(names)) < len(names):
         raise ValueError(f"its columns must have different names, got {heading!r}")
 
-    rows = re.sub(r"(?m)^(?:[ \t,;]*|[ \t]*(?:#|//).*)\n", "", text[start:])
+    rows = re.sub(f"(?m)^{_SKIPPED}", "", text[start:])
     cells = pandas.DataFrame(np.zeros((0, len(names) or 3)))
     if rows:
         cells = pandas.read_csv(
@@ -94,7 +96,7 @@ def _load(path: Path, **options: Any) -> _Table:
             encoding_errors=_ERRORS,
             **options,
         )
-    while cells.shape[1] > max(len(names), 1) and (cells.iloc[:, -1] == "").all():
+    while rows and cells.shape[1] > max(len(names), 1) and (cells.iloc[:, -1] == "").all():
         cells = cells.iloc[:, :-1].copy()  # a separator at the end of each line
     if names:
         require_count(cells.shape[1], len(names), "columns")
