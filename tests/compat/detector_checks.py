@@ -2,6 +2,8 @@
 
 import importlib.util
 import pickle
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -16,6 +18,9 @@ from tests.support.box_references import scene, shapely_area
 from tests.support.networks import trained
 from tests.support.references import random_sites
 from tests.support.scans import scan
+
+LIDAR_MODULES = ["diff_iou_rotated", "furthest_point_sample", "gather_points", "knn", "voxelize"]
+LIDAR_MODULES += ["points_in_boxes", "roiaware_pool3d", "roipoint_pool3d", "scatter_points"]
 
 
 def audited_prediction(name):
@@ -62,7 +67,7 @@ def _every_op(ops):
     torch.manual_seed(0)
     points, scores = torch.rand(300, 4) * torch.tensor([20, 20, 2, 1]), torch.rand(60)
     upright, flat, solid = (torch.tensor(scene(60, columns)) for columns in (4, 5, 7))
-    grid, cloud = ([4, 4, 1], [0, 0, 0, 16, 20, 2]), points[None, :, :3]
+    grid, cloud = ([4, 4, 1], [0, 0, 0, 16, 20, 2]), points[None, :, :3].contiguous()
     coords, labels = ops.voxelization(points, *grid, -1, -1), torch.arange(60) % 3
 
     def with_gradient(op, leaf, *rest):
@@ -70,14 +75,18 @@ def _every_op(ops):
         first = result[0] if isinstance(result, tuple) else result
         return result, torch.autograd.grad(first.square().sum(), leaf)
 
+    def pair(boxes):
+        """In float64, since mmcv's polygon loses digits far from the origin."""
+        return boxes[None].double(), boxes[None].double() + 0.1
+
     return {
         "hard": ops.Voxelization(*grid, 3, 20)(points),
         "dynamic": coords,
         "max": with_gradient(ops.DynamicScatter(*grid, False), points, coords),
         "mean": with_gradient(ops.DynamicScatter(*grid, True), points, coords),
         "gather": with_gradient(ops.gather_points, points.T[None].contiguous(), labels[None].int()),
-        "diff 2d": with_gradient(ops.diff_iou_rotated_2d, flat[None], flat[None] + 0.1),
-        "diff 3d": with_gradient(ops.diff_iou_rotated_3d, solid[None], solid[None] + 0.1),
+        "diff 2d": with_gradient(ops.diff_iou_rotated_2d, *pair(flat)),
+        "diff 3d": with_gradient(ops.diff_iou_rotated_3d, *pair(solid)),
         "rotated": ops.box_iou_rotated(flat, flat[:9], "iof", clockwise=False),
         "aligned": ops.box_iou_rotated(flat, flat + 0.1, aligned=True),
         "iou3d": ops.boxes_iou3d(solid, solid[:9]),
@@ -86,7 +95,7 @@ def _every_op(ops):
         "batched": ops.batched_nms(upright, scores, labels, {"iou_threshold": 0.1}),
         "soft": ops.batched_nms(upright, scores, labels, {"type": "soft_nms"}),
         "samples": (ops.furthest_point_sample(cloud, 9), ops.knn(3, cloud)),
-        "cells": ops.RoIAwarePool3d(2)(solid, cloud[0].contiguous(), points),
+        "cells": ops.RoIAwarePool3d(2)(solid, cloud[0], points),
         "members": ops.RoIPointPool3d(4)(cloud, points[None], solid[None]),
         "chamfer": with_gradient(ops.chamfer_distance, cloud[..., :2], flat[None, :, :2].float()),
         "nms_rotated": ops.nms_rotated(flat, scores, 0.1, labels, False),
@@ -97,6 +106,30 @@ def _every_op(ops):
     }
 
 
+def _without_overlays(package):
+    """`mmcv.ops` as mmcv wrote it: each module that has an overlay is run again."""
+    ops = dict(vars(package))
+    for module in LIDAR_MODULES:
+        spec = importlib.util.spec_from_file_location(
+            f"mmcv.ops.own_{module}", Path(package.__file__).with_name(f"{module}.py")
+        )
+        spec.loader.exec_module(own := importlib.util.module_from_spec(spec))
+        ops |= vars(own)
+    return SimpleNamespace(**ops)
+
+
+class _OnlyMmcvs:
+    """Refuses a name whose function is the drop-in's, which would be compared with itself."""
+
+    def __init__(self, ops):
+        self.ops = ops
+
+    def __getattr__(self, name):
+        found = getattr(self.ops, name)
+        assert getattr(found, "__self__", found).__module__.startswith("mmcv."), name
+        return found
+
+
 def ops_that_differ_through_mmcv():
     """mmcv's own Python on the `_ext` drop-in, against `voxelops.compat.mmcv`."""
     voxelops.compat.install()
@@ -104,15 +137,11 @@ def ops_that_differ_through_mmcv():
 
     with pytest.raises(NotImplementedError, match="nms_match"):
         mmcv.ops.nms_match(torch.rand(3, 5), 0.5)
-    from mmcv.ops import scatter_points, voxelize
-
-    assert voxelize.voxelization is voxelops.compat.mmcv.voxelization
-    with (
-        mock.patch.object(voxelize, "voxelization", voxelize._Voxelization.apply),
-        mock.patch.object(mmcv.ops, "voxelization", voxelize._Voxelization.apply),
-        mock.patch.object(scatter_points, "dynamic_scatter", scatter_points._DynamicScatter.apply),
-    ):
-        theirs = _every_op(mmcv.ops)
+    assert mmcv.ops.voxelization is voxelops.compat.mmcv.voxelization
+    # Its wrappers take every tensor for a CUDA tensor.
+    host = {"IntTensor": torch.IntTensor, "FloatTensor": torch.FloatTensor}
+    with mock.patch.multiple(torch.cuda, current_device=lambda: -1, **host):
+        theirs = _every_op(_OnlyMmcvs(_without_overlays(mmcv.ops)))
     ours = _every_op(voxelops.compat.mmcv)
     differing = []
     for name in ours:

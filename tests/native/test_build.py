@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 
@@ -8,9 +9,8 @@ import torch
 import voxelops
 from build_tools import cuda, registers
 from build_tools.compile import nvcc_command
-from codegen import generate
 from codegen.core.target import Target
-from tests.support import internals
+from tests.support import backends, internals
 from tests.support.processes import python
 
 
@@ -139,10 +139,15 @@ def test_unusable_architectures(monkeypatch, listed, message):
         cuda.architectures()
 
 
+@pytest.mark.integration
 def test_cpu_only_needs_nothing_of_cuda(monkeypatch):
+    """By the headers that the compiler read, since the kernels are in those."""
     monkeypatch.setenv("VOXELOPS_CPU_ONLY", "1")
     assert cuda.find_nvcc() is None
-    assert not [name for name, text in generate(Target.CPU).items() if "cuda" in text]
+    command = ["ninja", "-C", backends.built(Target.CPU).parent, "-t", "deps"]
+    headers = set(re.findall(r"^ +(\S.*)", subprocess.check_output(command, text=True), re.M))
+    assert [path for path in headers if path.endswith("voxelops/conv/cpu_forward.h")]
+    assert not [path for path in headers if re.search(r"/(cuda[^/]*|cub/.*|ops/cuda/.*)$", path)]
 
 
 def test_a_cpu_only_build_says_how_to_get_cuda():

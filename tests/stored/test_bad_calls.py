@@ -13,6 +13,7 @@ from tests.support import memory
 from tests.support.processes import in_fork
 
 INTEGERS = [-1, 0, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
+REFUSALS = ValueError, IndexError, TypeError, RuntimeError, MemoryError
 
 
 def bad_shapes(x):
@@ -77,8 +78,21 @@ def bad_versions(value):
     yield from ((repr(other), other) for other in others)
 
 
-def fresh(arguments):
-    return [a.detach().clone() if isinstance(a, torch.Tensor) else a for a in arguments]
+def fresh(arguments, device="cpu"):
+    """Copies with the same strides."""
+
+    def copy(x):
+        storage = x.new_empty(0).set_(x.untyped_storage()).to(device, copy=True)
+        return storage.as_strided(x.shape, x.stride(), x.storage_offset())
+
+    return [copy(a.detach()) if isinstance(a, torch.Tensor) else a for a in arguments]
+
+
+def bad_calls(op, valid):
+    """Descriptions, and arguments of which one is bad."""
+    for at, parameter in enumerate(op._schema.arguments[: len(valid)]):
+        for description, bad in bad_versions(valid[at]):
+            yield f"{parameter.name}: {description}", [*valid[:at], bad, *valid[at + 1 :]]
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -88,15 +102,44 @@ def test_bad_arguments_raise_or_return(name):
 
     def child(say):
         with memory.capped():
-            for at, parameter in enumerate(op._schema.arguments[: len(valid)]):
-                for description, bad in bad_versions(fresh(valid)[at]):
-                    say(f"{parameter.name}: {description}")
-                    arguments = fresh(valid)
-                    arguments[at] = bad
-                    refusals = ValueError, IndexError, TypeError, RuntimeError, MemoryError
-                    with contextlib.suppress(*refusals):
-                        op(*arguments)
+            for description, arguments in bad_calls(op, valid):
+                say(description)
+                with contextlib.suppress(*REFUSALS):
+                    op(*fresh(arguments))
         say("the valid call, after the others")
         torch.testing.assert_close(op(*fresh(valid)), expected, rtol=0, atol=0)
 
-    in_fork(child, timeout=600)  # for the sanitizers
+    in_fork(child, timeout=600)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_bad_arguments_cause_no_fault_on_cuda(simulator, name):
+    """The cap is small, since the simulator would take minutes to fill a large result."""
+    op, valid = operator(name), fresh(CALLS[name]())
+    expected = op(*fresh(valid, "cuda"))
+    for description, arguments in bad_calls(op, valid):
+        on_card = fresh(arguments, "cuda")
+        with memory.capped(1 << 24), contextlib.suppress(*REFUSALS):
+            op(*on_card)
+        assert not simulator.take_faults(), description
+    torch.testing.assert_close(op(*fresh(valid, "cuda")), expected, rtol=0, atol=0)
+
+
+def by_definition(name, features, other, table):
+    rows = features[table.long()] * (table >= 0)[..., None]
+    if name == "convolve":
+        return torch.einsum("mki,kio->mo", rows, other[:, 0])
+    return torch.einsum("mki,mo->kio", rows, other)[:, None]
+
+
+@pytest.mark.parametrize("name", ["convolve", "weight_gradient"])
+def test_the_table_decides_and_not_an_earlier_plan(device, name):
+    """Neither the plan that a stored program passes, nor the one that an earlier call derived."""
+    features, table = torch.rand(40, 4).double(), torch.randint(-1, 40, (30, 9)).int()
+    other = torch.rand((9, 1, 4, 3) if name == "convolve" else (30, 3)).double()
+    *given, changing = fresh([features, other, table], device)
+    given.append(None if name == "convolve" else 1)
+    plan = operator("make_plan")(changing, 40)
+    for now in (table, table.flip(0), table.clamp(max=5)):
+        found = operator(name)(*given, changing.copy_(now), plan, False)
+        torch.testing.assert_close(found.cpu(), by_definition(name, features, other, now))

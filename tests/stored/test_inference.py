@@ -19,14 +19,17 @@ def every(folder):
     return pytest.mark.parametrize(("archive", "name"), found)
 
 
-def assert_works(model, archive, name):
-    actual = result(name, model, tensors("inference", archive, "inputs"))
+def assert_works(model, archive, name, device="cpu"):
+    inputs = [tensor.to(device) for tensor in tensors("inference", archive, "inputs")]
+    actual = result(name, model, inputs).cpu()
     assert_as_released(actual, tensors("inference", archive, f"results/{name}"))
 
 
 @every("pickles")
 def test_a_pickle_works_as_it_did(device, archive, name):
-    assert_works(pickle.loads(files("inference", archive)[f"pickles/{name}"]), archive, name)
+    model = pickle.loads(files("inference", archive)[f"pickles/{name}"]).to(device)
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert_works(model, archive, name, device)
 
 
 @every("states")
