@@ -25,6 +25,12 @@ def bits(values):
     return [(dtype, shape, t.view(torch.uint8).numpy().tobytes()) for dtype, shape, t in flat]
 
 
+def ordered(op, values):
+    """On CUDA, keys that collide race for their slots, so only the set of slots is fixed."""
+    at = {("hash_index", 1): 0, ("hash_insert", 7): 5}.get((op, len(values)))
+    return [v.msort() if i == at and v.is_cuda else v for i, v in enumerate(values)]
+
+
 def copies(values):
     plain = {"memory_format": torch.contiguous_format}
     return [v.detach().clone(**plain) if isinstance(v, torch.Tensor) else v for v in values]
@@ -40,7 +46,8 @@ def kernel_calls(kind):
         results = kernel(*given)
         listed = results if isinstance(results, tuple) else [results]
         if name in PUBLIC:
-            seen.append((name, before, bits(copies(given[3:])), bits(listed)))
+            after = ordered(name, copies(given[3:]))
+            seen.append((name, before, bits(after), bits(ordered(name, listed))))
         return results
 
     with internals.native_calls(record, kind):
@@ -63,8 +70,9 @@ def test_every_op_has_pythons_bits(kind, place):
     for number, (op, before, after, expected) in enumerate(kernel_calls(kind)):
         values = copies(before)
         allocator = Allocator(device) if number % 4 else None
-        assert bits(library.run(op, library.args(op, *values), allocator, **fields)) == expected, op
-        assert bits(values) == after, op
+        results = library.run(op, library.args(op, *values), allocator, **fields)
+        assert bits(ordered(op, [result.to(device) for result in results])) == expected, op
+        assert bits(ordered(op, values)) == after, op
         assert allocator is None or allocator.is_settled(), op
     assert {op for op, *_ in kernel_calls(kind)} == library.ops - RETIRED
 

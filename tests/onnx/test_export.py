@@ -43,10 +43,10 @@ def path(tmp_path):
     return tmp_path / "a $model.onnx"
 
 
-def exported(model, args, path, **options):
+def exported(model, args, path, device="cpu", **options):
     voxelops.onnx.export(model, args, path, **options)
     onnx.checker.check_model(path)
-    return sessions.session(path)
+    return sessions.session(path, provider=sessions.PROVIDERS[torch.device(device).type])
 
 
 def assert_agree(session, model, *args):
@@ -92,6 +92,24 @@ def test_frozen_models_keep_their_bits(path, kind):
         assert torch.equal(sessions.run(session, points)[0], model(points))
 
 
+@pytest.mark.parametrize("kind", ["plain", "frozen", "quantized"])
+def test_a_model_on_cuda_keeps_its_bits_there(cuda, path, kind):
+    def function(points, net):
+        y = net(sparse(points))
+        return y.coords, y.dense()
+
+    layers = nn.SparseSequential(
+        nn.SparseConv3d(4, 8, 3, 2, 1), torch.nn.ReLU(), nn.Residual(nn.SubMConv3d(8, 8, 3))
+    )
+    model, example = Model(function, layers).to(cuda), cloud(100).to(cuda)
+    if kind != "plain":
+        model = voxelops.freeze(model) if kind == "frozen" else voxelops.quantize(model, [example])
+    session = exported(model, (example,), path, cuda)
+    for points in (cloud(300), cloud(0), cloud(40)):
+        expected = [result.detach().cpu() for result in model(points.to(cuda))]
+        torch.testing.assert_close(sessions.run(session, points), expected, rtol=0, atol=0)
+
+
 def test_layers_on_the_same_sites_share_their_map(path):
     def function(features, coords, first, second, third):
         x = voxelops.SparseTensor(features, coords, GRID.shape, 1)
@@ -126,15 +144,15 @@ class Pillars(torch.nn.Module):
         return self.norm(means), voxelops.gather(pillars, inverse, fill=-7), 1 / (means * 0 + 1e-9)
 
 
-def test_sizes_that_the_graph_computes_reach_the_ops(path):
+def test_sizes_that_the_graph_computes_reach_the_ops(device, path):
     model, points = Pillars(), cloud(50)
     model.norm.running_mean.normal_()
-    session = exported(model, (points, points), path)
+    session = exported(model, (points, points), path, device)
     for counts in [(700, 30), (0, 5), (0, 0)]:
         assert_agree(session, model, *map(cloud, counts))
 
 
-def test_the_drop_ins_suppress_any_number_of_boxes(path):
+def test_the_drop_ins_suppress_any_number_of_boxes(device, path):
     def function(points):
         points = points[points[:, 3] > 0.5]
         boxes = torch.cat([points[:, :3], points[:, :3] * 0 + 2, points[:, 3:]], 1)
@@ -142,7 +160,7 @@ def test_the_drop_ins_suppress_any_number_of_boxes(path):
         best = iou3d_nms_utils.nms_gpu(boxes, tied, 0.3, pre_maxsize=50)
         return *best, mmcv.nms_rotated(boxes[:, [0, 1, 3, 4, 6]], tied, 0.3)[0][:, :5]
 
-    session = exported(Model(function), (cloud(100),), path)
+    session = exported(Model(function), (cloud(100),), path, device)
     assert [value.name for value in session.get_outputs()] == ["output_0", "output_2"]
     for points in (cloud(400), cloud(20), cloud(0)):
         torch.testing.assert_close(sessions.run(session, points), function(points)[::2])

@@ -27,10 +27,13 @@ def library(provider="CPUExecutionProvider"):
         return str(build_operators(list(Target)))
 
 
-def session(model, path=None, threads=1, optimize=True, provider="CPUExecutionProvider"):
+def session(model, path=None, threads=1, optimize=True, provider=PROVIDERS["cpu"], fallback=True):
+    """Without `fallback`, a node that the provider leaves to the CPU is an error."""
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(str(path or library(provider)))
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if not fallback:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model

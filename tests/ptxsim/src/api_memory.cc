@@ -1,10 +1,18 @@
 // Allocations, copies and fills.
+#include <algorithm>
 #include <cstdlib>
+#include <deque>
+#include <map>
 
 #include "api.h"
 #include "heap.h"
 
 using namespace ptxsim;
+
+// Only the amounts: freed memory is never used again, so that a stale pointer faults.
+struct CUmemPoolHandle_st {
+  uint64_t threshold = 0, spare = 0;
+};
 
 namespace {
 
@@ -20,12 +28,19 @@ bool pageable(const void* pointer) {
 }
 
 void allocate(void** pointer, size_t size) {
+  bind_context();
   *pointer = size ? reinterpret_cast<void*>(heap::allocate(size)) : nullptr;
   require(*pointer || !size, cudaErrorMemoryAllocation);
   totals.allocated_bytes += size;
 }
 
+// The first is the default pool.
+auto& pools = *new std::deque<CUmemPoolHandle_st>(1);
+// The pool and the size of each allocation from one.
+auto& lent = *new std::map<void*, std::pair<cudaMemPool_t, size_t>>;
+
 void release(void* pointer) {
+  if (const auto loan = lent.extract(pointer)) loan.mapped().first->spare += loan.mapped().second;
   if (pointer && !heap::release(uint64_t(pointer))) fail(Error::Address, "bad free of %p", pointer);
 }
 
@@ -49,16 +64,51 @@ void copy(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStre
 
 }  // namespace
 
+size_t ptxsim::pooled_bytes() {
+  size_t total = 0;
+  for (const auto& pool : pools) total += pool.spare;
+  return total;
+}
+
+void ptxsim::trim_pools() {
+  for (auto& pool : pools) pool.spare = std::min(pool.spare, pool.threshold);
+}
+
 cudaError_t cudaMalloc(void** pointer, size_t size) {
   return guarded([&] { forbid_during_capture(), allocate(pointer, size); });
 }
 
 cudaError_t cudaFree(void* pointer) {
-  return guarded([&] { forbid_during_capture(), synchronize_device(), release(pointer); });
+  return guarded(
+      [&] { forbid_during_capture(), bind_context(), synchronize_device(), release(pointer); });
 }
 
-cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) {
-  return guarded([&] { allocate(pointer, size); });
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  return guarded([&] {
+    require(properties->allocType == cudaMemAllocationTypePinned);
+    require(properties->location.type == cudaMemLocationTypeDevice, cudaErrorNotSupported);
+    require_card(properties->location.id), forbid_during_capture();
+    *pool = &pools.emplace_back();
+  });
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr which, void* value) {
+  return guarded([&] {
+    require(which == cudaMemPoolAttrReleaseThreshold, cudaErrorNotSupported);
+    pool->threshold = *static_cast<uint64_t*>(value);
+  });
+}
+
+cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t size, cudaMemPool_t pool, cudaStream_t) {
+  return guarded([&] {
+    allocate(pointer, size);
+    pool->spare -= std::min(pool->spare, size);
+    lent[*pointer] = {pool, size};
+  });
+}
+
+cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t stream) {
+  return cudaMallocFromPoolAsync(pointer, size, &pools.front(), stream);
 }
 
 // What a graph allocates stays allocated.

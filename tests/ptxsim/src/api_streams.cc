@@ -20,6 +20,7 @@ namespace {
 cudaError_t pending = cudaSuccess;
 
 void throw_pending() {
+  trim_pools();
   if (pending) throw std::exchange(pending, cudaSuccess);
 }
 
@@ -85,7 +86,12 @@ std::deque<CUstream_st>& streams() {
 }
 
 CUstream_st& stream_of(cudaStream_t handle) {
-  return uintptr_t(handle) <= uintptr_t(cudaStreamPerThread) ? streams().front() : *handle;
+  bind_context();
+  if (handle == cudaStreamPerThread) {
+    thread_local CUstream_st& own = streams().emplace_back();
+    return own;
+  }
+  return !handle || handle == cudaStreamLegacy ? streams().front() : *handle;
 }
 
 [[noreturn]] void invalidate(Capture& capture, cudaError_t error) {
@@ -166,6 +172,7 @@ void forbid_during_capture() {
 
 cudaError_t cudaDeviceSynchronize() {
   return guarded([] {
+    bind_context();
     for (CUstream_st& stream : streams()) {
       if (stream.capture) invalidate(*stream.capture, cudaErrorStreamCaptureUnsupported);
     }
@@ -270,7 +277,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
 cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return guarded([&] {
     const std::shared_ptr<Capture> capture = stream_of(handle).capture;
-    require(capture && capture->origin == handle, cudaErrorIllegalState);
+    require(capture && capture->origin == &stream_of(handle), cudaErrorIllegalState);
     for (CUstream_st& stream : streams()) {
       if (stream.capture == capture) stream.capture = nullptr;
     }

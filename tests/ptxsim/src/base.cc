@@ -84,7 +84,8 @@ const Settings& settings() {
       int(number("PTXSIM_ARCH", 80)),      int(number("PTXSIM_MULTIPROCESSORS", 4)),
       number("PTXSIM_MEMORY", 4096) << 20, number("CUDA_LAUNCH_BLOCKING", 0) != 0,
       std::getenv("PTXSIM_WATCH"),         std::getenv("PTXSIM_COUNTERS"),
-      std::getenv("PTXSIM_PROFILE"),       std::getenv("PTXSIM_COVERAGE")};
+      std::getenv("PTXSIM_PROFILE"),       std::getenv("PTXSIM_COVERAGE"),
+      int(number("PTXSIM_CARDS", 1))};
   return chosen;
 }
 

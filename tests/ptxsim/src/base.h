@@ -74,6 +74,7 @@ struct Settings {
   uint64_t memory;
   bool blocking;
   const char *watch, *counters, *profile, *coverage;
+  int cards;
 };
 const Settings& settings();
 
