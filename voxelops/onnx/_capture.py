@@ -118,7 +118,7 @@ def _symbolic_len(model: torch.nn.Module) -> Iterator[None]:
 
 
 class _AnyRows(TorchFunctionMode):
-    """`batch_norm` branches on having no rows. The operator beneath it does not."""
+    """`batch_norm` branches on having no rows, and on CUDA ONNX Runtime's operator then fails."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -126,6 +126,10 @@ class _AnyRows(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.nn.functional.batch_norm and not kwargs["training"]:
             x, mean, variance = args
-            affine = kwargs["weight"], kwargs["bias"]
-            return torch.native_batch_norm(x, *affine, mean, variance, False, 0.0, kwargs["eps"])[0]
+            weight, bias, eps = kwargs["weight"], kwargs["bias"], kwargs["eps"]
+            if x.ndim < 4:  # rows; an image's stays an operator, to be fused with its convolution
+                scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
+                y = (x.movedim(1, -1) - mean) * scale
+                return (y if bias is None else y + bias).movedim(-1, 1).to(x.dtype)
+            return torch.native_batch_norm(x, weight, bias, mean, variance, False, 0.0, eps)[0]
         return func(*args, **kwargs)
