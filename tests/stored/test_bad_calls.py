@@ -116,12 +116,14 @@ def test_bad_arguments_raise_or_return(name):
 def test_bad_arguments_cause_no_fault_on_cuda(simulator, name):
     """The cap is small, since the simulator would take minutes to fill a large result."""
     op, valid = operator(name), fresh(CALLS[name]())
-    expected = op(*fresh(valid, "cuda"))
+    expected, returned = op(*fresh(valid, "cuda")), 0
     for description, arguments in bad_calls(op, valid):
         on_card = fresh(arguments, "cuda")
         with memory.capped(1 << 24), contextlib.suppress(*REFUSALS):
             op(*on_card)
+            returned += 1
         assert not simulator.take_faults(), description
+    assert returned > 5
     torch.testing.assert_close(op(*fresh(valid, "cuda")), expected, rtol=0, atol=0)
 
 
