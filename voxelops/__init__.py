@@ -1,13 +1,19 @@
 """The native ops of LiDAR and 3D perception for PyTorch."""
 
 import importlib.util
+import os
 
-from voxelops import onnx as onnx
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "_kernels.py")):
+    from voxelops._clone import import_installed
 
-# `voxelops.onnx.library_path` also serves machines that run exported files and have no torch.
-if importlib.util.find_spec("torch"):
+    import_installed()
+elif not importlib.util.find_spec("torch"):
+    # `library_path` also serves machines that only run exported files.
+    from voxelops import onnx as onnx
+else:
     from voxelops import _legacy as _legacy
     from voxelops import io, models, nn, tiling
+    from voxelops import onnx as onnx
     from voxelops._ops.boxes import (
         box_iou,
         box_iou_3d,
