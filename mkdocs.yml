@@ -21,7 +21,8 @@ plugins:
         python:
           options:
             allow_inspection: false
-            docstring_style: null
+            docstring_style: google
+            docstring_section_style: list
             filters: ["!^_"]
             inherited_members: false
             merge_init_into_class: true

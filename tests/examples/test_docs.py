@@ -1,23 +1,47 @@
+import inspect
 import re
 import subprocess
 import sys
 
 import pytest
+import torch
 
+import voxelops
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+DOCSTRINGS = {
+    name: inspect.cleandoc(getattr(module, name).__doc__)
+    for module in (voxelops, voxelops.nn)
+    for name in module.__all__
+}
+
+
+def snippets(text):
+    return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 
 
 @pytest.mark.integration
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
-def test_snippets_run(page):
-    """In a process of their own, since some switch the drop-ins on."""
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+def test_snippets_run(page, tmp_path):
+    """In a process and a folder of their own, since some switch the drop-ins on or write files."""
+    (script := tmp_path / "page.py").write_text(snippets(page.read_text()))
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", [name for name, text in DOCSTRINGS.items() if snippets(text)])
+def test_a_docstrings_call_gives_what_its_comment_says(name):
+    """The comment on the last line has the result's shape, or its value."""
+    *lines, last = snippets(DOCSTRINGS[name]).splitlines()
+    call, _, comment = last.partition("  # ")
+    names = {"torch": torch, "voxelops": voxelops}
+    exec("\n".join([*lines, f"result = {call}"]), names)
+    if comment:
+        result = names["result"]
+        assert (list(result.shape) if torch.is_tensor(result) else result) == eval(comment)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

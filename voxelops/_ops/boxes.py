@@ -21,30 +21,54 @@ _MODES = {"iou": _UNION, "iof": _FIRST, "overlap": _NONE}
 
 
 def box_iou(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
-    """The overlaps of axis-aligned boxes (x1, y1, x2, y2), [..., N, 4] with [..., M, 4].
+    """The overlaps [..., N, M] of axis-aligned boxes (x1, y1, x2, y2), with gradients for both.
 
-    The result is [..., N, M], or [..., N] for `aligned` pairs. The common area is divided by the
-    union ("iou"), by the area of `a` ("iof") or by nothing ("overlap"). Leading dimensions
-    broadcast, and both arguments are differentiable.
+    Args:
+        a: [..., N, 4].
+        b: [..., M, 4]. Leading dimensions broadcast.
+        aligned: Pairs row i with row i, which gives [..., N].
+        mode: The common area is divided by the union ("iou"), by the area of `a` ("iof") or by
+            nothing ("overlap").
+
+    ```python
+    voxelops.box_iou(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[0.0, 0, 2, 1]])).item()  # 0.5
+    ```
     """
     return _overlaps(a, b, 4, aligned, mode)
 
 
 def box_iou_rotated(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
-    """`box_iou` for (cx, cy, w, h, angle), with the angle in radians from +x towards +y."""
+    """`box_iou` for [..., 5] boxes (cx, cy, w, h, angle), in radians from +x towards +y.
+
+    ```python
+    voxelops.box_iou_rotated(torch.rand(10, 5), torch.rand(20, 5))  # [10, 20]
+    ```
+    """
     return _overlaps(a, b, 5, aligned, mode)
 
 
 def box_iou_3d(a: Array, b: Array, *, aligned: bool = False, mode: str = "iou") -> Tensor:
-    """`box_iou` for the volumes of (cx, cy, cz, dx, dy, dz, yaw), with z at the centre."""
+    """`box_iou` for the volumes of [..., 7] boxes (cx, cy, cz, dx, dy, dz, yaw), z at the centre.
+
+    ```python
+    voxelops.box_iou_3d(torch.rand(10, 7), torch.rand(10, 7), aligned=True)  # [10]
+    ```
+    """
     return _overlaps(a, b, 7, aligned, mode)
 
 
 def points_in_boxes(points: Array, boxes: Array, *, mode: str = "first") -> Tensor:
-    """For [..., N, 3 or more] points and [..., M, 7] boxes, each point's first box or -1.
+    """Which box holds each point. A box includes its top and bottom faces, and not its sides.
 
-    That is int64 [..., N]; `mode="all"` gives bool [..., N, M]. A box includes its top and bottom
-    faces and not its sides. Boxes of 5 columns look at x and y alone.
+    Args:
+        points: [..., N, 3 or more].
+        boxes: [..., M, 7], or [..., M, 5] to look at x and y alone.
+        mode: "first" gives each point's first box or -1, as int64 [..., N]. "all" gives bool
+            [..., N, M].
+
+    ```python
+    voxelops.points_in_boxes(torch.rand(100, 3), torch.rand(5, 7))  # [100]
+    ```
     """
     checks.choice("mode", mode, ("first", "all"))
     points = checks.tensor("points", points, checks.FLOATS)
@@ -127,11 +151,20 @@ def nms(
     max_keep: int | None = None,
     offset: int = 0,
 ) -> Tensor:
-    """The int64 indices of the [N, 4] boxes (x1, y1, x2, y2) that survive, best first.
+    """The int64 indices of the boxes that survive non-maximum suppression, best first.
 
-    A kept box suppresses the later ones of its group whose IoU with it is above `threshold`. Equal
-    scores keep index order and NaN ranks last. `groups` holds an integer for each box, such as its
-    class, and `max_keep` counts over all groups. `offset=1` makes a side `x2 - x1 + 1` long.
+    Args:
+        boxes: [N, 4], as (x1, y1, x2, y2).
+        scores: [N]. Equal ones keep index order, and NaN ranks last.
+        threshold: A kept box suppresses later ones whose IoU with it is above this.
+        groups: Integer [N], such as the classes. Only boxes of one group compete.
+        max_keep: Counts over all groups.
+        offset: 1 makes a side `x2 - x1 + 1` long.
+
+    ```python
+    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 11, 11]])
+    voxelops.nms(boxes, torch.tensor([0.8, 0.9]), 0.5).tolist()  # [1]
+    ```
     """
     boxes = _boxes(boxes, (4,))
     if checks.integer("offset", offset, 0, 1):
@@ -147,7 +180,12 @@ def nms_rotated(
     groups: Array | None = None,
     max_keep: int | None = None,
 ) -> Tensor:
-    """`nms` for rotated [N, 5] boxes, or for [N, 7] ones as seen from above."""
+    """`nms` for rotated [N, 5] boxes, or for [N, 7] ones as seen from above.
+
+    ```python
+    voxelops.nms_rotated(torch.rand(100, 7), torch.rand(100), 0.1, max_keep=20)
+    ```
+    """
     boxes = _boxes(boxes, (5, 7))
     if boxes.shape[1] == 7:
         boxes = torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)

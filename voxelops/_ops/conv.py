@@ -16,10 +16,20 @@ from voxelops._runtime.gradients import Call, Tensors, gradient, linear, no_grad
 def sparse_conv(
     features: Tensor, weight: Tensor, map: KernelMap, bias: Tensor | None = None, groups: int = 1
 ) -> Tensor:
-    """Convolve [N, Cin] features into [M, Cout].
+    """Convolve the features at a map's N inputs into [M, Cout] at its outputs.
 
-    `weight` has torch's layout: [Cout, Cin / groups, *kernel], or [Cin, Cout / groups, *kernel]
-    with a transposed or inverse map.
+    Args:
+        features: [N, Cin].
+        weight: In torch's layout: [Cout, Cin / groups, *kernel], or [Cin, Cout / groups, *kernel]
+            with a transposed or inverse map.
+        map: From `kernel_map`.
+        bias: [Cout].
+        groups: As in torch.
+
+    ```python
+    map = voxelops.kernel_map(torch.tensor([[0, 0, 0], [0, 1, 1]]), (4, 4), 2, stride=2)
+    voxelops.sparse_conv(torch.rand(2, 4), torch.rand(8, 4, 2, 2), map)  # [1, 8]
+    ```
     """
     features = checked_features(features, map)
     weight = checks.tensor("weight", weight, checks.FLOATS)

@@ -29,11 +29,23 @@ class _Storage(NamedTuple):
 
 @public("voxelops")
 class HashTable:
-    """A map between 4- or 8-byte keys and values, used a tensor of keys at a time.
+    """A map between 4- or 8-byte keys and values, used an [N] tensor of keys at a time.
 
-    It grows by itself; `capacity` only reserves room. Every key value is legal, and keys are equal
-    when their bits are. Entries keep the order of their first insertion on every device.
-    Threads and streams may share a table, and an insert happens whole or not at all.
+    Every key value is legal, and keys are equal when their bits are. Entries keep the order of
+    their first insertion on every device. Threads and streams may share a table, and an insert
+    happens whole or not at all.
+
+    Args:
+        key_dtype: A signed, unsigned or float type.
+        value_dtype: The same.
+        capacity: Only reserves room, since the table grows by itself.
+        device: Of the table, and of all that it is given.
+
+    ```python
+    table = voxelops.HashTable(torch.int64, torch.float32)
+    table.insert(torch.tensor([7]), torch.tensor([1.5]))
+    values, found = table.query(torch.tensor([7, 8]))
+    ```
     """
 
     def __init__(

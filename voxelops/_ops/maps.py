@@ -110,8 +110,16 @@ def checked_shape(value: Sequence[int]) -> tuple[int, ...]:
 class KernelMap:
     """The links between N input sites and M output sites, for the K offsets of one kernel.
 
-    `kernel_map` makes these. A hand-made one takes `neighbors` as [K, M], with input rows or -1,
-    and no input twice under one offset. `transposed` selects torch's transposed weight layout.
+    `kernel_map` makes these. One that is made by hand is checked.
+
+    Args:
+        neighbors: [K, M] input rows or -1, with no input twice under one offset.
+        in_coords: [N, 1 + D].
+        in_shape: The D extents of the input's grid.
+        out_coords: [M, 1 + D].
+        out_shape: Those of the output's.
+        kernel_size: One size or D of them, for K offsets in all.
+        transposed: Selects torch's transposed weight layout.
     """
 
     def __init__(
@@ -244,12 +252,23 @@ def kernel_map(
     check: bool = True,
     ceil_mode: bool = False,
 ) -> KernelMap:
-    """The map of a "regular", "submanifold" or "transposed" convolution on [N, 1 + D] sites.
+    """The map of a convolution or pooling. Each size is one integer, or one for each axis.
 
-    Submanifold outputs are the inputs, in their order; other outputs are sorted. Duplicate and
-    out-of-range coordinates raise. With `check=False` they do not: rows out of range have no
-    links, and of duplicates only the last has any. With `ceil_mode` a regular window may overhang
-    the far edge, as in torch's pooling.
+    Args:
+        coords: Integer [N, 1 + D]: the batch index, then the slowest axis first.
+        spatial_shape: The grid's D extents.
+        kernel_size: As in torch, like `stride`, `padding`, `dilation` and `output_padding`.
+        kind: "regular" and "transposed" sort their outputs. Those of "submanifold" are the inputs,
+            in their order.
+        batch_size: A bound on the batch indices, if one is known.
+        check: Duplicate and out-of-range coordinates raise. Without it, rows out of range have no
+            links, and of duplicates only the last has any.
+        ceil_mode: A regular window may overhang the far edge, as in torch's pooling.
+
+    ```python
+    coords = torch.tensor([[0, 1, 1, 1], [0, 1, 1, 2]])
+    voxelops.kernel_map(coords, (4, 4, 4), 3, kind="submanifold").neighbors  # [27, 2]
+    ```
     """
     shape = checked_shape(spatial_shape)
     window = geometry(len(shape), kind, kernel_size, stride, padding, dilation, output_padding)

@@ -111,15 +111,22 @@ def farthest_points(
     precomputed: bool = False,
     return_distances: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`count` indices of each cloud [..., N, D], each the farthest from those before it, then -1.
+    """Indices [..., count] of points, each the farthest from those before it, and then -1.
 
-    With `offsets` the result is flat, and `count` may be one for each cloud. `start`, which may be
-    too, counts within a cloud. If that point is missing or not finite, the first is chosen as if
-    all were equally far. Ties go to the lowest of the int32 `ranks` [..., N], then to the lowest
-    index. With `precomputed`, `points` is a matrix [..., N, N] whose row i is measured from i.
+    Args:
+        points: [..., N, D].
+        count: With `offsets`, it may be one for each cloud.
+        offsets: [B + 1], which cuts [N, D] points into B clouds. The result is then flat.
+        start: The first sample, counted within a cloud, or one for each cloud. If that point is
+            missing or not finite, the first is chosen as if all were equally far.
+        ranks: int32 [..., N]. Ties go to the lowest rank, and then to the lowest index.
+        precomputed: `points` is a matrix [..., N, N], whose row i is measured from point i.
+        return_distances: Also gives how far each sample was from those before it: infinite for the
+            first, and 0 for -1. They have no gradient.
 
-    `return_distances` also gives how far each sample was from those before it: infinite for the
-    first, and 0 for -1. They have no gradient.
+    ```python
+    voxelops.farthest_points(torch.rand(2, 1000, 3), 64)  # [2, 64]
+    ```
     """
     points = checked_cloud("points", points, offsets)
     rows = _batched(widened(points.detach()))
@@ -187,10 +194,22 @@ def knn(
     p: float = 2,
     squared: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The distances and indices [..., M, k] of the `points` [..., N, D] nearest to each query.
+    """The distances and indices [..., M, k] of the points nearest to each query, nearest first.
 
-    The nearest is first, ties go to the lower index, and missing ones are inf and -1. `p` is the
-    norm: 1, 2 or inf. `squared` leaves out the root of the 2-norm. Distances have gradients.
+    Ties go to the lower index, and missing ones are inf and -1. Distances have gradients.
+
+    Args:
+        points: [..., N, D].
+        queries: [..., M, D].
+        k: The neighbours of each query.
+        offsets: [B + 1], which cuts [N, D] points into B clouds.
+        query_offsets: The same for the queries.
+        p: The norm: 1, 2 or inf.
+        squared: Leaves out the root of the 2-norm.
+
+    ```python
+    distances, indices = voxelops.knn(torch.rand(1000, 3), torch.rand(50, 3), 8)
+    ```
     """
     points = checked_cloud("points", points, offsets)
     queries = checked_cloud("queries", queries, query_offsets)
@@ -215,10 +234,21 @@ def ball_query(
     inclusive: bool = False,
     include_center: bool = False,
 ) -> Tensor:
-    """Indices [..., M, k] of `points` with `min_radius <= distance < radius`, then -1.
+    """Indices [..., M, k] of points with `min_radius <= distance < radius`, and then -1.
 
-    They are the first k by "index", or the "nearest". `inclusive` admits a distance of `radius`,
-    and `include_center` one of 0 whatever `min_radius` is. `p` is the norm: inf makes a cube.
+    Args:
+        points: [..., N, D].
+        queries: [..., M, D].
+        offsets: [B + 1], which cuts [N, D] points into B clouds.
+        query_offsets: The same for the queries.
+        order: Keeps the first k by "index", or the "nearest".
+        p: The norm: 1, 2 or inf, which makes a cube.
+        inclusive: Admits a distance of `radius`.
+        include_center: Admits a distance of 0, whatever `min_radius` is.
+
+    ```python
+    voxelops.ball_query(torch.rand(1000, 3), torch.rand(50, 3), radius=0.2, k=16)  # [50, 16]
+    ```
     """
     points = checked_cloud("points", points, offsets).detach()
     queries = checked_cloud("queries", queries, query_offsets).detach()
@@ -237,11 +267,19 @@ def group_points(
     weights: Tensor | None = None,
     check: bool = True,
 ) -> Tensor:
-    """`features` [..., N, C] at `indices` [..., M, k], as [..., M, k, C], with `fill` for -1.
+    """The features of each group's points, as [..., M, k, C].
 
-    The indices may have any shape after the leading dimensions. With `weights` [..., M, k] the
-    result is each group's weighted sum, [..., M, C], to which -1 adds nothing. Any other index
-    outside the cloud raises `IndexError`, or with `check=False` counts as -1.
+    Args:
+        features: [..., N, C].
+        indices: [..., M, k], or any shape after the leading dimensions.
+        fill: What an index of -1 gives.
+        weights: [..., M, k]. The result is then each group's weighted sum, [..., M, C], to which -1
+            adds nothing.
+        check: Any other index outside the cloud raises `IndexError`. Without it, that counts as -1.
+
+    ```python
+    voxelops.group_points(torch.rand(1000, 32), torch.randint(1000, (50, 16)))  # [50, 16, 32]
+    ```
     """
     features = checks.tensor("features", features, checks.MOVABLE)
     indices = checks.tensor("indices", indices, checks.INTEGERS)
@@ -290,9 +328,19 @@ def interpolate(
     query_offsets: Tensor | None = None,
     eps: float = 1e-8,
 ) -> Tensor:
-    """The `features` [..., N, C] of `points` at the `queries`, as [..., M, C].
+    """[..., M, C]: for each query a weighted mean of the k nearest points, or 0 if there are none.
 
-    Each is a mean of the k nearest, weighted by `1 / (distance + eps)`, or 0 if there are none.
+    Args:
+        features: [..., N, C].
+        points: [..., N, D].
+        queries: [..., M, D].
+        offsets: [B + 1], which cuts [N, D] points into B clouds.
+        query_offsets: The same for the queries.
+        eps: A weight is `1 / (distance + eps)`.
+
+    ```python
+    voxelops.interpolate(torch.rand(50, 32), torch.rand(50, 3), torch.rand(900, 3))  # [900, 32]
+    ```
     """
     points = widened(checked_cloud("points", points, offsets))
     features = checked_features(features, points)
@@ -313,9 +361,16 @@ def chamfer_distance(
     p: float = 2,
     squared: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """How far each point of `a` [..., N, D] is from the nearest of `b`, and each of `b` from `a`.
+    """How far each point is from the nearest of the other cloud: [..., N] and [..., M].
 
-    `offsets` belong to `a` and `query_offsets` to `b`. The other arguments are those of `knn`.
+    Args:
+        a: [..., N, D], which `offsets` belong to.
+        b: [..., M, D], which `query_offsets` belong to.
+        p: As for `knn`, like `squared`.
+
+    ```python
+    from_a, from_b = voxelops.chamfer_distance(torch.rand(100, 3), torch.rand(80, 3))
+    ```
     """
     a, b = checked_cloud("a", a, offsets), checked_cloud("b", b, query_offsets)
     if (*a.shape[:-2], a.shape[-1]) != (*b.shape[:-2], b.shape[-1]):

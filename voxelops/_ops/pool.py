@@ -11,16 +11,31 @@ from voxelops._runtime.gradients import Call, Tensors, gradient, linear, no_grad
 def sparse_max_pool(
     features: Tensor, map: KernelMap, *, from_zero: bool = False, all_ties: bool = False
 ) -> Tensor:
-    """The maximum of each output's inputs. NaN propagates; the first maximum gets the gradient.
+    """[M, C]: the maximum of each output's inputs. NaN propagates.
 
-    With `from_zero` no result is negative. With `all_ties` every maximum gets the whole gradient.
+    Args:
+        features: [N, C].
+        map: From `kernel_map`.
+        from_zero: No result is negative.
+        all_ties: Every maximum gets the whole gradient, and not just the first.
+
+    ```python
+    map = voxelops.kernel_map(torch.tensor([[0, 0, 0], [0, 1, 1]]), (4, 4), 2, stride=2)
+    voxelops.sparse_max_pool(torch.rand(2, 4), map)  # [1, 4]
+    ```
     """
     features = checked_features(features, map)
     return _kernels.pool_max(features, map._table, bool(from_zero), bool(all_ties))
 
 
 def sparse_avg_pool(features: Tensor, map: KernelMap) -> Tensor:
-    """The mean of each output's inputs, divided by their number and not by the kernel's volume."""
+    """[M, C]: each output's mean of the `features` [N, C]. Empty cells do not count.
+
+    ```python
+    map = voxelops.kernel_map(torch.tensor([[0, 0, 0], [0, 1, 1]]), (4, 4), 2, stride=2)
+    voxelops.sparse_avg_pool(torch.rand(2, 4), map)  # [1, 4]
+    ```
+    """
     return _kernels.sum_pool(checked_features(features, map), map._table, True)
 
 

@@ -40,10 +40,18 @@ def roi_point_pool(
     box_offsets: Tensor | None = None,
     margin: float = 0,
 ) -> Tensor:
-    """The first `count` of `points` [..., N, 3 or more] in each of `boxes` [..., R, 7], then -1.
+    """Indices [..., R, count] of the first points in each box, and then -1.
 
-    The result is [..., R, count]. Inside means what it does for `points_in_boxes`, once the four
-    sides have moved out by `margin`.
+    Args:
+        points: [..., N, 3 or more].
+        boxes: [..., R, 7], which hold what they do for `points_in_boxes`.
+        offsets: [B + 1], which cuts [N, 3] points into B clouds.
+        box_offsets: The same for the boxes.
+        margin: Moves the four sides outwards.
+
+    ```python
+    voxelops.roi_point_pool(torch.rand(1000, 3), torch.rand(5, 7), 64)  # [5, 64]
+    ```
     """
     batch, shape = _regions(points, boxes, offsets, box_offsets)
     count = checks.integer("count", count, 0, checks.MAX_ROWS)
@@ -64,8 +72,12 @@ def roi_cells(
 ) -> tuple[Tensor, Tensor]:
     """The (cells, rows) that `roi_aware_pool` reduces: one entry for each point in each box.
 
-    Cells count through [..., R, *size] and rows through [..., N], and entries are sorted by both.
-    Those past a cell's first `max_points` are -1 in both.
+    The arguments are that function's. Cells count through [..., R, *size] and rows through
+    [..., N], and entries are sorted by both. Those past a cell's first `max_points` are -1 in both.
+
+    ```python
+    cells, rows = voxelops.roi_cells(torch.rand(1000, 3), torch.rand(5, 7), 4)
+    ```
     """
     batch, _ = _regions(points, boxes, offsets, box_offsets)
     return _cells(batch, checks.integers("size", size, 3, 1), margin, max_points, None)[:2]
@@ -93,13 +105,24 @@ def roi_aware_pool(
     max_points: int | None = None,
     capacity: int | None = None,
 ) -> Tensor:
-    """Reduce the `features` [..., N, C] of the points in each box's cells, as [..., R, *size, C].
+    """Reduce the features of the points in each box's cells, as [..., R, *size, C].
 
-    `size` counts cells along the box's own x, y and z, and an empty one is 0. Only a cell's first
-    `max_points` count. The points of the `margin` go to the outer cells.
+    Args:
+        points: [..., N, 3 or more].
+        features: [..., N, C].
+        boxes: [..., R, 7].
+        size: The cells along a box's own x, y and z. An empty one gives 0.
+        reduce: "max", "min", "sum" or "mean".
+        offsets: As for `roi_point_pool`, like `box_offsets`.
+        margin: Moves the four sides outwards. The points there go to the outer cells.
+        max_points: Only so many of a cell's first points count.
+        capacity: A bound on the number of (box, point) pairs, which saves the one sync. Boxes take
+            their room in order, and those whose points do not fit are NaN.
 
-    There is one sync, for the number of (box, point) pairs, unless `capacity` sets a bound
-    on it. Boxes then take their room in order, and those whose points do not fit are NaN.
+    ```python
+    points, features, boxes = torch.rand(1000, 3), torch.rand(1000, 16), torch.rand(5, 7)
+    voxelops.roi_aware_pool(points, features, boxes, 4)  # [5, 4, 4, 4, 16]
+    ```
     """
     batch, leading = _regions(points, boxes, offsets, box_offsets)
     features = checked_features(features, checked_cloud("points", points))
@@ -135,10 +158,18 @@ def bev_pool(
     *,
     depth: Tensor | None = None,
 ) -> Tensor:
-    """Sum the rows of `features` [P, C] at their `coords` [P, 1 + D], into [B, C, *shape].
+    """Sum rows of features into a dense grid, [batch_size, C, *shape].
 
-    With `depth` [P, K] and `coords` [P, K, 1 + D], row p adds `depth[p, k] * features[p]` at
-    `coords[p, k]`, and that product is never stored. Coordinates outside the grid are dropped.
+    Args:
+        features: [P, C].
+        coords: Integer [P, 1 + D], or [P, K, 1 + D] with `depth`. Any outside the grid are dropped.
+        shape: The grid's D extents.
+        depth: [P, K]. Row p then adds `depth[p, k] * features[p]` at `coords[p, k]`, and that
+            product is never stored.
+
+    ```python
+    voxelops.bev_pool(torch.rand(100, 16), torch.randint(2, (100, 3)), (8, 8), 2)  # [2, 16, 8, 8]
+    ```
     """
     features = checks.tensor("features", features, checks.FLOATS, "P, C")
     coords = checks.tensor("coords", coords, checks.INTEGERS)

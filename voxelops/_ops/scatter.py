@@ -16,9 +16,17 @@ REDUCTIONS = ("sum", "mean", "max", "min")
 
 
 def gather(src: Tensor, index: Tensor, fill: float = 0, *, check: bool = True) -> Tensor:
-    """Rows `src[index]` of an [N, ...] tensor, with `fill` where the index is -1.
+    """The rows `src[index]`, as [M, ...].
 
-    Any other index outside the rows raises `IndexError`, or with `check=False` counts as -1.
+    Args:
+        src: [N, ...].
+        index: Integer [M].
+        fill: What an index of -1 gives.
+        check: Any other index outside the rows raises `IndexError`. Without it, that counts as -1.
+
+    ```python
+    voxelops.gather(torch.rand(5, 16), torch.tensor([4, -1, 0]))  # [3, 16]
+    ```
     """
     src = checks.row_tensor("src", src, checks.MOVABLE)
     index = checks.tensor("index", index, checks.INTEGERS)
@@ -61,12 +69,21 @@ def scatter(
     check: bool = True,
     return_index: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Reduce row i of `src` [N, ...] into row `index[i]` of `size` rows; -1 is skipped.
+    """Reduce row i of `src` into row `index[i]` of [size, ...]. Rows that nothing reaches are 0.
 
-    Rows that nothing reaches are 0. With `out`, sums and means are added to it, maxima and minima
-    compete with it, and it is returned. Any other index outside the rows raises `IndexError`, or
-    with `check=False` is skipped. The gradient of "max" and "min" goes to the first tied row.
-    `return_index` also gives that row, as int64, or -1 where none won.
+    Args:
+        src: [N, ...].
+        index: Integer [N]; -1 is skipped.
+        reduce: "sum", "mean", "max" or "min". The gradient of the last two goes to the first tied
+            row.
+        out: [size, ...], which is returned. Sums and means are added to it, and maxima and minima
+            compete with it.
+        check: Any other index outside the rows raises `IndexError`. Without it, that is skipped.
+        return_index: For "max" and "min", also gives the row that won, as int64, or -1.
+
+    ```python
+    voxelops.scatter(torch.rand(100, 16), torch.randint(5, (100,)), 5, "max")  # [5, 16]
+    ```
     """
     src = checks.row_tensor("src", src, checks.FLOATS)
     index = checks.tensor("index", index, checks.INTEGERS, "N")
@@ -99,10 +116,16 @@ def scatter(
 
 
 def scatter_softmax(src: Tensor, index: Tensor, size: int, *, check: bool = True) -> Tensor:
-    """The softmax of `src` [N, ...] over the rows that share an index below `size`.
+    """The softmax over the rows that share an index, in the shape of `src`.
 
-    A row whose index is -1 gives 0. Any other index outside raises `IndexError`, or with
-    `check=False` counts as -1.
+    Args:
+        src: [N, ...].
+        index: Integer [N], below `size`. A row with -1 gives 0.
+        check: Any other index outside raises `IndexError`. Without it, that counts as -1.
+
+    ```python
+    voxelops.scatter_softmax(torch.rand(100, 4), torch.randint(5, (100,)), 5)  # [100, 4]
+    ```
     """
     src = checks.row_tensor("src", src, checks.FLOATS)
     index = checks.tensor("index", index, checks.INTEGERS, "N")
@@ -116,9 +139,16 @@ def scatter_softmax(src: Tensor, index: Tensor, size: int, *, check: bool = True
 
 
 def segment_reduce(src: Tensor, offsets: Tensor, reduce: str = "sum") -> Tensor:
-    """Reduce rows `offsets[i]` to `offsets[i + 1]` of `src` [N, ...] into row i, as `scatter` does.
+    """Reduce rows `offsets[i]` to `offsets[i + 1]` into row i of [B, ...], as `scatter` does.
 
-    The offsets rise from 0 to N. Others raise on the CPU, and fail an assertion on CUDA.
+    Args:
+        src: [N, ...].
+        offsets: [B + 1], rising from 0 to N. Others raise on the CPU, and assert on CUDA.
+        reduce: "sum", "mean", "max" or "min".
+
+    ```python
+    voxelops.segment_reduce(torch.rand(100, 16), torch.tensor([0, 30, 100]), "mean")  # [2, 16]
+    ```
     """
     src = checks.row_tensor("src", src, checks.FLOATS)
     offsets = checks.offsets("offsets", offsets)
@@ -131,6 +161,10 @@ def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Ten
     """`features` [B, C, N] at the points `index` [B, M], as [B, C, M].
 
     An index outside [0, N) raises `IndexError`, or with `check=False` gives zeros.
+
+    ```python
+    voxelops.gather_points(torch.rand(2, 16, 100), torch.randint(100, (2, 10)))  # [2, 16, 10]
+    ```
     """
     features = checks.tensor("features", features, checks.MOVABLE, "B, C, N")
     index = checks.tensor("index", index, checks.INTEGERS, "B, M")

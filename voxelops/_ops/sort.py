@@ -10,9 +10,16 @@ from voxelops._runtime import checks
 def sort_by_key(
     keys: Tensor, values: Tensor | None = None, *, mask: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """`keys` [N] and `values` [N, ...] in ascending order of `keys & mask`; ties keep their order.
+    """The keys and values in ascending order of the keys. Ties keep their order.
 
-    The keys come back whole. Without `values`, their int64 positions are returned.
+    Args:
+        keys: [N] integers of 32 or 64 bits.
+        values: [N, ...]; by default the keys' int64 positions.
+        mask: Sorts by `keys & mask`. The keys still come back whole.
+
+    ```python
+    keys, order = voxelops.sort_by_key(torch.tensor([30, 10, 20]))
+    ```
     """
     keys = checks.tensor("keys", keys, checks.KEYS, "N")
     if values is not None:
@@ -26,18 +33,28 @@ def sort_by_key(
 
 
 def count_bits(x: Tensor) -> Tensor:
-    """The number of set bits in each integer, as int32. Negative ones are in two's complement."""
+    """The number of set bits in each integer, as int32. Negative ones are in two's complement.
+
+    ```python
+    voxelops.count_bits(torch.tensor([7, -1])).tolist()  # [3, 64]
+    ```
+    """
     x = checks.tensor("x", x, checks.WHOLE)
     return _kernels.count_bits(x.reshape(-1)).view(x.shape)
 
 
 def unique_coords(coords: Tensor, *, drop_negative: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """The distinct rows of `coords` [N, K], sorted; each row's place among them; their counts.
+    """The sorted distinct rows [M, K], each row's int64 place among them, and their int32 counts.
 
-    The places are int64 and the counts int32. Entries may be negative. A row that is all -1 is how
-    `voxel_coords` marks a point outside its grid, so it is left out and its place is -1. But where
-    another row starts with a negative entry, the first column is no batch index, and all rows stay.
-    `drop_negative` leaves out every row with a negative entry, as mmcv does.
+    Args:
+        coords: Integer [N, K], which may be negative. A row that is all -1 is how `voxel_coords`
+            marks a point outside its grid, so it is left out and its place is -1. But where another
+            row starts with a negative entry, the first column is no batch index, and all rows stay.
+        drop_negative: Leaves out every row with a negative entry, as mmcv does.
+
+    ```python
+    voxels, point_voxel, counts = voxelops.unique_coords(torch.randint(3, (100, 4)))
+    ```
     """
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
     return _kernels.unique_coords(coords) if drop_negative else _kernels.unique_rows(coords)
@@ -46,10 +63,17 @@ def unique_coords(coords: Tensor, *, drop_negative: bool = False) -> tuple[Tenso
 def dynamic_scatter(
     features: Tensor, coords: Tensor, reduce: str = "max", *, drop_negative: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Reduce the `features` [N, C] of points with equal `coords` [N, K], which come back sorted.
+    """Reduce the features of points with equal coordinates, into [M, C] and their sorted [M, K].
 
-    Rows may be in any order, and those that count are `unique_coords`'. The gradient of "max" and
-    "min" goes to the first tied point.
+    Args:
+        features: [N, C].
+        coords: Integer [N, K], in any order.
+        reduce: As for `scatter`.
+        drop_negative: As for `unique_coords`, which also says what rows count.
+
+    ```python
+    pooled, voxels = voxelops.dynamic_scatter(torch.rand(100, 16), torch.randint(3, (100, 4)))
+    ```
     """
     features = checks.row_tensor("features", features, checks.FLOATS)
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
@@ -61,11 +85,18 @@ def dynamic_scatter(
 
 
 def serialize(coords: Tensor, order: str = "z", bits: int = 16, *, check: bool = True) -> Tensor:
-    """An int64 code for each row of `coords` [N, 1 + D]: sorted by it, near cells are mostly near.
+    """An int64 code [N] for each site. Sorted by it, near cells are mostly near.
 
-    The batch index lies above D × `bits` bits, which hold the cell's place on the "z" or "hilbert"
-    curve. A row of -1 gives -1. Any other that does not fit raises `ValueError`; with `check=False`
-    only a coordinate's low bits count, and a batch index that does not fit gives -1.
+    Args:
+        coords: Integer [N, 1 + D]. A row of -1 gives -1.
+        order: The curve, "z" or "hilbert".
+        bits: For each axis. The batch index lies above those D × `bits` bits.
+        check: Any other row that does not fit raises `ValueError`. Without it, only a coordinate's
+            low bits count, and a batch index that does not fit gives -1.
+
+    ```python
+    voxelops.serialize(torch.randint(64, (100, 4)), "hilbert").argsort()  # [100]
+    ```
     """
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, 1 + D")
     checks.choice("order", order, ("z", "hilbert"))

@@ -26,13 +26,25 @@ def points_to_volumes(
     min_weight: float = 1e-4,
     out: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Spread `features` [B, P, C] at `points` [B, P, 3] (x, y, z in [-1, 1]) over (D, H, W) voxels.
+    """Spread points over voxels: features [B, C, D, H, W] and summed weights [B, 1, D, H, W].
 
-    Returns features [B, C, D, H, W] and densities [B, 1, D, H, W], the sums of the weights. A point
-    is skipped if it is not finite or its `mask` [B, P] is zero. `grid_sizes` [B, 3] confines each
-    cloud to a corner of the volume. `normalize` divides the features by the density, but by no less
-    than `min_weight`, or than 1 with `mode="nearest"`. `out` is a pair that the sums are added to;
-    it is never divided, so normalized features are a new tensor.
+    Args:
+        points: [B, P, 3], as x, y, z in [-1, 1]. One that is not finite is skipped.
+        features: [B, P, C].
+        shape: (D, H, W).
+        mode: "trilinear" or "nearest".
+        mask: [B, P]; a zero skips the point.
+        grid_sizes: Integer [B, 3], which confines each cloud to a corner of the volume.
+        align_corners: As in `grid_sample`.
+        normalize: Divides the features by the summed weights.
+        min_weight: The least divisor, which is 1 for "nearest".
+        out: A pair that the sums are added to. It is never divided, so normalized features are a
+            new tensor.
+
+    ```python
+    points, colours = torch.rand(2, 100, 3) * 2 - 1, torch.rand(2, 100, 3)
+    volumes, densities = voxelops.points_to_volumes(points, colours, (8, 16, 16))
+    ```
     """
     points = checks.tensor("points", points, checks.FLOATS, "B, P, 3")
     features = checks.tensor("features", features, checks.FLOATS, "B, P, C")

@@ -29,9 +29,15 @@ _ROUNDING = 0.01
 @public("voxelops")
 @dataclass(frozen=True, init=False)
 class VoxelGrid:
-    """Voxels of `voxel_size` (x, y, z) over `point_range` (the three lows, then the three highs).
+    """A box in space, cut into equal voxels. `shape` counts them, slowest axis first: (z, y, x).
 
-    There may be 1 to 4 axes. `shape` counts the cells with the slowest axis first: (z, y, x).
+    Args:
+        voxel_size: (x, y, z). There may be 1 to 4 axes.
+        point_range: The lows in that order, and then the highs.
+
+    ```python
+    voxelops.VoxelGrid((0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1)).shape  # (40, 1600, 1408)
+    ```
     """
 
     voxel_size: tuple[float, ...]
@@ -191,16 +197,23 @@ def voxelize(
     pad: bool = False,
     offsets: Tensor | None = None,
 ) -> Voxels:
-    """Gather the points of an [N, C] cloud, or of a list of clouds, into voxels.
+    """Gather points into voxels. Points outside the grid or not finite are dropped.
 
-    A voxel keeps its first `max_points` points, and a cloud its first `max_voxels` voxels. Unused
-    slots hold zeros, or the voxel's mean with `fill="mean"`. `reduce="mean"` returns the means
-    alone, over all of a voxel's points if `max_points` is None. Points outside the grid or not
-    finite are dropped. The features are differentiable.
+    Args:
+        points: [N, C] with x, y and z first, or a list of such clouds. Gradients reach them.
+        max_points: A voxel keeps so many of its first points. None keeps all, and needs `reduce`.
+        max_voxels: A cloud keeps so many of its first voxels.
+        reduce: "mean" gives [M, C] features, in place of [M, max_points, C].
+        fill: Unused slots hold "zero", or the voxel's "mean".
+        pad: Nothing syncs: there are always B × `max_voxels` rows, and the unused ones come last,
+            with coordinates of -1. If voxels did not fit, a sparse tensor that is made of those
+            very `coords` reports an `overflow`.
+        offsets: [B + 1], which cuts one tensor into B clouds.
 
-    `offsets` [B + 1] cuts one tensor into B clouds. With `pad`, nothing syncs: there are
-    always B × `max_voxels` rows, and the unused ones come last, with coordinates of -1. If
-    voxels did not fit, a sparse tensor that is made of those very `coords` reports an `overflow`.
+    ```python
+    grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+    features, coords, counts, point_voxel = voxelops.voxelize(torch.rand(100, 4) * 8, grid, 5)
+    ```
     """
     _check_grid(grid)
     joined, offsets = _ragged(points, offsets)
@@ -252,7 +265,15 @@ def overflow_report(coords: Tensor) -> Tensor | None:
 def voxel_coords(
     points: Cloud | Sequence[Cloud], grid: VoxelGrid, *, offsets: Tensor | None = None
 ) -> Tensor:
-    """Each point's voxel as int32 [N, 1 + D], or a row of -1 for a point outside the grid."""
+    """Each point's voxel as int32 [N, 1 + D], or a row of -1 for a point outside the grid.
+
+    The arguments are those of `voxelize`.
+
+    ```python
+    grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+    voxelops.voxel_coords(torch.rand(100, 3) * 8, grid)  # [100, 4]
+    ```
+    """
     _check_grid(grid)
     joined, offsets = _ragged(points, offsets)
     rows, low, size = _placed(joined.detach(), grid)
@@ -260,10 +281,18 @@ def voxel_coords(
 
 
 def voxel_labels(labels: Tensor, voxels: Voxels, ignore: int = -1) -> Tensor:
-    """[M]: the most frequent of each voxel's `labels` [N], and the lowest of them on a tie.
+    """int64 [M]: the most frequent label in each voxel, and the lowest of them on a tie.
 
-    All of a voxel's points vote, also those past `max_points`, unless their label is `ignore`. A
-    voxel without a vote gets `ignore`. The result is int64, as losses need it.
+    Args:
+        labels: Integer [N]. All of a voxel's points vote, also those past `max_points`.
+        voxels: From `voxelize`.
+        ignore: A label that does not vote. A voxel without a vote gets it.
+
+    ```python
+    grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+    voxels = voxelops.voxelize(torch.rand(100, 3) * 8, grid, 5)
+    voxelops.voxel_labels(torch.randint(4, (100,)), voxels)
+    ```
     """
     if not isinstance(voxels, Voxels):
         raise TypeError(f"voxels must be the result of voxelize, got {type(voxels).__name__}")

@@ -10,7 +10,14 @@ from voxelops.sparse.modules import checked_input, run_layers
 
 
 class SparseSequential(torch.nn.Sequential, SparseModule):
-    """Runs layers in order. Plain torch layers, such as `BatchNorm1d`, see the [N, C] features."""
+    """Runs layers in order. Plain torch layers, such as `BatchNorm1d`, see the [N, C] features.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    model = voxelops.nn.SparseSequential(voxelops.nn.SubMConv3d(4, 16, 3), torch.nn.ReLU())
+    model(x).features  # [512, 16]
+    ```
+    """
 
     writes_features: ClassVar[bool] = False
     """Whether a plain layer's result also replaces the features of the tensor that it got."""
@@ -23,6 +30,12 @@ class Residual(SparseModule):
     """`body(x) + shortcut(x)`, where the shortcut defaults to `x` itself.
 
     Both are run as by `SparseSequential`, so a plain `Linear` serves as a shortcut.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    block = voxelops.nn.Residual(voxelops.nn.SubMConv3d(4, 16, 3), torch.nn.Linear(4, 16))
+    block(x).features  # [512, 16]
+    ```
     """
 
     def __init__(self, body: torch.nn.Module, shortcut: torch.nn.Module | None = None) -> None:
@@ -40,7 +53,7 @@ class Residual(SparseModule):
 
 
 class ToDense(SparseModule):
-    """`SparseTensor.dense` as a layer."""
+    """`SparseTensor.dense` as a layer: it gives [batch_size, C, *spatial_shape]."""
 
     def forward(self, x: SparseTensor) -> Tensor:
         return checked_input(x, SparseTensor, self).dense()

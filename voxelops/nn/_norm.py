@@ -45,7 +45,13 @@ def group_norm(
 
 
 class SparseGroupNorm(torch.nn.GroupNorm, SparseModule):
-    """`torch.nn.GroupNorm`, with its arguments and weights, over each batch element's sites."""
+    """`torch.nn.GroupNorm`, with its arguments and weights, over each batch element's sites.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseGroupNorm(num_groups=2, num_channels=4)(x).features  # [512, 4]
+    ```
+    """
 
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
         sites = input_sites(self, input)

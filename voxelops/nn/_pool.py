@@ -70,6 +70,11 @@ class SparseUpsample(SparseModule):
     """Each site's features at all the sites that it covers on a finer grid.
 
     That is `torch.nn.Upsample` in its "nearest" mode, for whole factors.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseUpsample(2)(x).dense()  # [1, 4, 16, 16, 16]
+    ```
     """
 
     def __init__(self, scale_factor: Sizes = 2) -> None:

@@ -26,6 +26,11 @@ class SubMConv3d(_SubMConv):
     """A submanifold convolution over three axes: it has outputs only at the input's sites.
 
     The arguments are those of `torch.nn.Conv3d`. The kernel is odd and centred.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SubMConv3d(4, 16, kernel_size=3)(x).features  # [512, 16]
+    ```
     """
 
     ndim = 3
@@ -62,6 +67,11 @@ class SparseConv3d(_Conv):
     """A convolution over three axes, with outputs at every site that an input reaches.
 
     The arguments and weights are those of `torch.nn.Conv3d`.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseConv3d(4, 16, 3, stride=2, padding=1)(x).dense()  # [1, 16, 4, 4, 4]
+    ```
     """
 
     ndim = 3
@@ -98,6 +108,11 @@ class SparseConvTranspose3d(_ConvTranspose):
     """A transposed convolution over three axes, with outputs wherever an input reaches.
 
     The arguments and weights are those of `torch.nn.ConvTranspose3d`.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseConvTranspose3d(4, 2, 2, stride=2)(x).dense()  # [1, 2, 16, 16, 16]
+    ```
     """
 
     ndim = 3
@@ -134,6 +149,12 @@ class SparseInverseConv3d(_InverseConv):
     """A convolution over three axes back to the sites before a strided layer.
 
     It undoes the latest such layer, and its kernel size must be that layer's.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    coarse = voxelops.nn.SparseConv3d(4, 16, 2, stride=2)(x)
+    voxelops.nn.SparseInverseConv3d(16, 8, 2)(coarse).features  # [512, 8]
+    ```
     """
 
     ndim = 3
@@ -170,6 +191,11 @@ class SparseMaxPool3d(_MaxPool):
     """The maximum of each window's active inputs, over three axes.
 
     The stride defaults to the kernel size.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseMaxPool3d(2)(x).dense()  # [1, 4, 4, 4, 4]
+    ```
     """
 
     ndim = 3
@@ -206,6 +232,11 @@ class SparseAvgPool3d(_AvgPool):
     """The mean of each window's active inputs, over three axes.
 
     The stride defaults to the kernel size.
+
+    ```python
+    x = voxelops.SparseTensor.from_dense(torch.rand(1, 4, 8, 8, 8))
+    voxelops.nn.SparseAvgPool3d(2)(x).dense()  # [1, 4, 4, 4, 4]
+    ```
     """
 
     ndim = 3

@@ -8,7 +8,13 @@ from voxelops._runtime import checks
 
 
 class DynamicScatter(nn.Module):
-    """`dynamic_scatter` with a fixed reduction: "max", "mean", "sum" or "min"."""
+    """`dynamic_scatter` with a fixed reduction: "max", "mean", "sum" or "min".
+
+    ```python
+    layer = voxelops.nn.DynamicScatter("mean")
+    pooled, voxels = layer(torch.rand(100, 16), torch.randint(3, (100, 4)))
+    ```
+    """
 
     drop_negative = False  # for pickles that lack it
 

@@ -8,7 +8,13 @@ from voxelops._ops.voxels import Cloud, VoxelGrid, Voxels, voxelize
 
 
 class Voxelize(torch.nn.Module):
-    """`voxelize` with its settings fixed."""
+    """`voxelize` with its settings fixed.
+
+    ```python
+    grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+    voxels = voxelops.nn.Voxelize(grid, max_points=5, reduce="mean")(torch.rand(100, 4) * 8)
+    ```
+    """
 
     pad = False  # for layers that were pickled without it
 

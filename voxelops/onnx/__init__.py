@@ -33,11 +33,21 @@ def export(
     *,
     dynamic_axes: Sequence[Sequence[int]] | None = None,
 ) -> None:
-    """Write `model`, as it runs in evaluation mode on tensors like `args`, to one file.
+    """Write a model, as it runs in evaluation mode, to one file.
 
-    The first axis of each tensor may have any length in later runs; `dynamic_axes` lists other
-    axes for each. Inputs are named as `forward`'s parameters, and outputs by their keys or fields.
-    A model that cannot be exported raises `NotImplementedError`, and leaves `path` as it was.
+    Inputs are named as `forward`'s parameters, and outputs by their keys or fields. A model that
+    cannot be exported raises `NotImplementedError`, and leaves `path` as it was.
+
+    Args:
+        model: Native, frozen, quantized or on the drop-ins.
+        args: An example of each tensor that `forward` takes.
+        path: Of the file.
+        dynamic_axes: For each tensor, the axes that may have any length in later runs; by default
+            its first.
+
+    ```py
+    voxelops.onnx.export(model, (points,), "model.onnx")
+    ```
     """
     from voxelops.onnx._export import write
 
