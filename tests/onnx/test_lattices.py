@@ -141,7 +141,7 @@ def test_each_run_checks_the_coordinates(tmp_path, form):
     else:
         run = torch.export.export(Strict(), (features, coords)).module()
     for wrong, message in [
-        (coords * torch.IntTensor([1, 1, 10**7]), "from -30000000 to 30000000 in an exported"),
+        (coords * torch.IntTensor([1, 1, 10**8]), "from -30000000 to 30000000 in an exported"),
         (coords - torch.IntTensor([1, 0, 0]), "batch indices from 0 on"),
         (coords + 1, "multiples of the tensor stride"),
         (coords.abs(), "able to merge duplicates"),

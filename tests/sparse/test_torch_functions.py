@@ -59,3 +59,11 @@ def test_cuda_and_pin_memory():
     pinned = x.pin_memory()
     assert pinned.features.is_pinned()
     assert torch.equal(pinned.cuda(non_blocking=True).dense().cpu(), x.dense())
+
+
+def test_operators_keep_their_order_in_a_graph():
+    def combined(x, t):
+        return [y.features for y in (x - t, t - x, x / t, t / x, t * x, x * t, t + x, 2 - x)]
+
+    x, t = random_tensor("cpu"), torch.rand(4).double() + 1
+    assert_close(torch.compile(combined, fullgraph=True, backend="eager")(x, t), combined(x, t))

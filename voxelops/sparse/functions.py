@@ -43,36 +43,33 @@ def _batch_norm(
     return x.with_features(functional.batch_norm(*operands, training, momentum, eps))
 
 
-def _operator(name: str) -> Callable[[Any, Any], Any]:
-    """`torch.compile` comes here, and not to the operators, if the other operand is a tensor."""
-
-    def call(a: Any, b: Any) -> Any:
-        if isinstance(a, SparseFeatures):
-            return getattr(a, f"__{name}__")(b)
-        return getattr(b, f"__r{name}__")(a)
-
-    return call
+def _operator(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, SparseFeatures):
+        return getattr(a, f"__{name}__")(b)
+    return getattr(b, f"__r{name}__")(a)
 
 
-WHOLE: dict[Any, Callable[..., Any]] = {
-    functional.batch_norm: _batch_norm,
-    **{
-        getattr(owner, form.format(name)): _operator(name)
-        for name in ("add", "sub", "mul")
-        for owner, form in ((torch, "{}"), (Tensor, "{}"), (Tensor, "__{}__"), (Tensor, "__i{}__"))
-    },
-    **{function: _operator("truediv") for function in (torch.div, Tensor.div)},
-}
+# `torch.compile` comes here, and not to the operators, if the other operand is a tensor.
+_OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "truediv": "truediv"}
+
+WHOLE: dict[Any, Callable[..., Any]] = {functional.batch_norm: _batch_norm}
 """The functions that take the whole tensor."""
 
 
 def torch_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = function.__name__
+    if len(args) == 2 and not kwargs:
+        for known, operator in _OPERATORS.items():
+            if name in (known, f"__{known}__", f"__i{known}__"):
+                return _operator(operator, args[0], args[1])
+            if name == f"__r{known}__":
+                return _operator(operator, args[1], args[0])
     if function in WHOLE:
         return WHOLE[function](*args, **kwargs)
     along_channels = function in _ALONG_CHANNELS and kwargs.get("dim", args[-1]) in (1, -1, None)
     if args and isinstance(args[0], SparseFeatures) and (function in _ROW_BY_ROW or along_channels):
         return args[0].with_features(function(args[0]._features, *args[1:], **kwargs))
     raise TypeError(
-        f"{function.__name__} does not take a SparseTensor. Call it on x.features, and put a "
+        f"{name} does not take a SparseTensor. Call it on x.features, and put a "
         "result for each row back with x.with_features(result), or call it on x.dense()"
     )

@@ -394,8 +394,9 @@ class SparseTensor(_Fields, SparseFeatures):
             return self._at(*arithmetic.multiply(*self._parts(), *other._parts()))
         return self._combined(operator.mul, other)
 
+    # These name the methods, since `torch.compile` sends an operator to `__torch_function__`.
     def __sub__(self: Self, other: "SparseTensor | Tensor | float") -> Self:
-        return self + -other
+        return self.__add__(-other)
 
     def __truediv__(self: Self, other: Tensor | float) -> Self:
         return self._combined(operator.truediv, other)
@@ -404,13 +405,13 @@ class SparseTensor(_Fields, SparseFeatures):
         return self.with_features(-self._features)
 
     def __radd__(self: Self, other: Tensor | float) -> Self:
-        return self + other
+        return self.__add__(other)
 
     def __rsub__(self: Self, other: Tensor | float) -> Self:
-        return -self + other
+        return (-self).__add__(other)
 
     def __rmul__(self: Self, other: Tensor | float) -> Self:
-        return self * other
+        return self.__mul__(other)
 
     def __rtruediv__(self: Self, other: Tensor | float) -> Self:
         return self._combined(lambda features, value: value / features, other)

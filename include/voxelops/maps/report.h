@@ -1,4 +1,4 @@
-// What a map found wrong with its sites. `voxelops/_sparse/padding.py` reads this too.
+// What a map found wrong with its sites. `voxelops/sparse/status.py` reads this too.
 #pragma once
 
 #include <voxelops/core/device.h>
