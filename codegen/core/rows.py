@@ -1,6 +1,7 @@
 """Kernels whose threads each take a few neighbouring channels of a row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
 from codegen.core.kernel import Kernel, Variant, every
 
@@ -19,7 +20,7 @@ class RowLoop(Kernel):
     """
 
     WIDTH: int = 1
-    includes = ("cuda/divider.h", "cuda/pack.h")
+    includes: ClassVar[Sequence[str]] = ("cuda/divider.h", "cuda/pack.h")
 
     def leading(self) -> str:
         return "uint32_t rows, Divider<uint64_t> packs"
@@ -55,7 +56,7 @@ class Reduction(RowLoop):
     so a crowded group does not fall to one thread. `cuda/groups.h` says which those are.
     """
 
-    includes = (*RowLoop.includes, "cuda/groups.h")
+    includes: ClassVar[Sequence[str]] = (*RowLoop.includes, "cuda/groups.h")
     context = "Context&"
     total = "T"
     """The type of `totals[j]`, which is `A` in the C++."""

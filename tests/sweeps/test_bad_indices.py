@@ -60,6 +60,13 @@ def test_an_index_out_of_range(device, refused, name, bad):
         INDEXED[name](x, index)
 
 
+def test_an_int32_index_out_of_range(device, refused):
+    x, index = torch.rand(6, 3).to(device), torch.tensor([0, 5, 1, 6, 2, 2]).int().to(device)
+    INDEXED["grouping_operation"](x, index.clamp(0, 5))
+    with refused(IndexError, "index"):
+        INDEXED["grouping_operation"](x, index)
+
+
 @pytest.mark.parametrize("offsets", [[0, 4, 2, 6], [0, 2**40, -7, 6]], ids=str)
 @pytest.mark.parametrize("name", RAGGED)
 def test_offsets_that_do_not_rise(device, refused, name, offsets):

@@ -48,7 +48,9 @@ def test_lists_around_a_warps_width(device, k, dtype):
 
 
 @pytest.mark.parametrize("p", [1, 2, np.inf])
-@pytest.mark.parametrize(("d", "dtype"), [(1, np.float32), (3, np.float64), (4, np.float32)])
+@pytest.mark.parametrize(
+    ("d", "dtype"), [(1, np.float32), (3, np.float64), (4, np.float32), (5, np.float64)]
+)
 def test_norms(device, p, d, dtype):
     for kind in ("lattice", "not finite"):
         points = brute.clouds(np.random.default_rng(1), 200, d)[kind].astype(dtype)

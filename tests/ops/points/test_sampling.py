@@ -32,6 +32,14 @@ def test_every_instruction_set_to_the_last_point(isa, dtype):
         np.testing.assert_array_equal(vx.farthest_points(points, 601), expected(points, 601)[0])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d"), [(200, 3), (2100, 3), (700, 4)])
+def test_ties_between_warps(device, dtype, n, d):
+    points = np.random.default_rng(n).integers(0, 6, (n, d)).astype(dtype)
+    rows = vx.farthest_points(torch.tensor(points).to(device), 25)
+    np.testing.assert_array_equal(rows.cpu(), expected(points, 25)[0])
+
+
 def test_buckets_of_several_warps_widths(device):
     points = torch.randn(20_000, 3, dtype=torch.float64)
     gaps, want = torch.full((len(points),), torch.inf), [0]

@@ -31,10 +31,11 @@ def test_first_points_inside(device, count, margin):
         np.testing.assert_array_equal(got, brute.first(brute.inside(cloud, own, margin), count))
 
 
-def test_faces_and_ragged_batches(device):
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_faces_and_ragged_batches(device, real):
     points = [[0, 0, 1], [1, 0, 0], [0, -1, 0], [0, 0, -1], [0, 0, 0], [0, 0, 1.001]]
     points, boxes, offsets, box_offsets = on(
-        device, np.float32(points), np.float32([[0, 0, 0, 2, 2, 2, 0]] * 2), [0, 4, 6], [0, 1, 2]
+        device, real(points), real([[0, 0, 0, 2, 2, 2, 0]] * 2), [0, 4, 6], [0, 1, 2]
     )
     ragged = {"offsets": offsets, "box_offsets": box_offsets}
     assert vx.roi_point_pool(points, boxes, 3, **ragged).tolist() == [[0, 3, -1], [4, -1, -1]]

@@ -126,7 +126,7 @@ def test_gradients(device, mode, normalize, align_corners):
     starts = [torch.rand(2, c, 2, 3, 4, dtype=torch.float64, device=device) for c in (2, 1)]
     inputs = [tensor.requires_grad_() for tensor in (*cloud(device, 2, 9, 2), *starts)]
     options = {"mode": mode, "normalize": normalize, "align_corners": align_corners}
-    options["grid_sizes"] = torch.tensor([[2, 3, 4], [2, 2, 3]], device=device)
+    options["grid_sizes"] = torch.tensor([[2, 3, 4], [2, 2, 3]], device=device).int()
 
     def splat(points, features, *starts):
         out = tuple(start.clone() for start in starts) or None
