@@ -136,7 +136,8 @@ struct Bucket {
 
 template <int Threads, class T>
 void launch_buckets(Context& ctx, const Sampling<T> job, const Slot<T>* slots, T* gaps) {
-  launch<Threads>(
+  // Left to itself, ptxas spills to fit a second block.
+  launch<Threads, 1>(
       ctx, job.clouds.count, VX_LAMBDA() {
         Bucket<Threads, T> bucket(job, slots, gaps);
         sample_cloud<Threads>(job, bucket);

@@ -67,9 +67,9 @@ struct WarpList {
     if (better < kMany) return insert(mine);
     Found<T> entering = sorted(mine < worst ? mine : Found<T>::none());
 #pragma unroll 1
-    for (int j = lane; j < count; j += 32) {
-      const Found<T> entry = stored[j], other = from_lane(entering, 31 - lane);
-      stored[j] = merged(lesser(entry, other));
+    for (int j = 0; j < count; j += 32) {
+      const Found<T> entry = stored[j + lane], other = from_lane(entering, 31 - lane);
+      stored[j + lane] = merged(lesser(entry, other));
       entering = merged(greater(entry, other));
     }
     held = merged(lesser(held, from_lane(entering, 31 - lane)));
@@ -90,16 +90,16 @@ struct WarpList {
         return lesser(entry, greater(before, entering));
       };
 #pragma unroll 1
-      for (int j = lane; j < count; j += 32) stored[j] = shifted(stored[j]);
+      for (int j = 0; j < count; j += 32) stored[j + lane] = shifted(stored[j + lane]);
       held = shifted(held);
       worst = from_lane(held, (k - 1) % 32);
     }
   }
 
   __device__ void store(const Results<T>& results, int64_t query, int32_t base) const {
-    for (int j = lane; j < k; j += 32) {
-      results.store(query * k + j, j < count ? stored[j] : held, base);
-    }
+    // Choosing between the two by address would put the whole list into local memory.
+    for (int j = lane; j < count; j += 32) results.store(query * k + j, stored[j], base);
+    if (count + lane < k) results.store(query * k + count + lane, held, base);
   }
 };
 
@@ -153,7 +153,9 @@ struct EachWarp {
   F body;
 
   __device__ void operator()() const {
-    const int64_t i = (int64_t(blockIdx.x) * kSearchThreads + threadIdx.x) / 32;
+    // The shuffle shows ptxas that the warp stays together, which it would test at each later one.
+    const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+    const int64_t i = int64_t(blockIdx.x) * (kSearchThreads / 32) + warp;
     if (i < n) body(i);
   }
 };
