@@ -21,7 +21,8 @@ class NarrowIndex(Loop):
         yield """
             const int64_t row = index[i];
             rows[i] = within(row, size) ? int32_t(row) : -1;
-            if (stray && (row < least || row >= size)) atomic_max(stray, int32_t(INT32_MAX - i));
+            const bool allowed = uint64_t(row) - least < uint64_t(size - least);
+            if (!allowed && stray) atomic_max(stray, int32_t(INT32_MAX - i));
         """
 
 
