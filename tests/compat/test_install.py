@@ -257,6 +257,10 @@ def test_cpu_copies_and_keeps_types_apart_as_cuda_does(python):
             assert moved.cuda() is moved and moved.to("cuda") is moved
             assert not shared(moved.cpu(), moved) and not shared(moved.to("cpu"), moved)
         assert x.to(x.device) is x and not shared(x.to(torch.device(0)), x)
+        # mmcv's soft NMS passes `result.cpu()` to be filled in.
+        for host in (x.cuda().cpu(), x.cuda().new_empty(2, device="cpu")):
+            assert host.cpu() is host and host.to("cpu") is host
+            assert not shared(host.cuda(), host)
         assert x.to_sparse().cuda().is_sparse and torch.vmap(lambda v: v.cuda())(x).equal(x)
 
         weight = torch.nn.Parameter(torch.ones(2, device="cuda"))
@@ -283,7 +287,7 @@ def test_cpu_copies_and_keeps_types_apart_as_cuda_does(python):
 
 def test_checkpoints_may_hold_numpy_values_and_nothing_more(python):
     script = """
-        import io, pickle, subprocess, sys, numpy as np, pytest, torch
+        import argparse, io, pickle, subprocess, sys, numpy as np, pytest, torch
 
         def reloaded(value):
             torch.save(value, file := io.BytesIO())
@@ -298,6 +302,7 @@ def test_checkpoints_may_hold_numpy_values_and_nothing_more(python):
             values += [np.arange(6, dtype=">f4").reshape(2, 3).T, np.array(["a", "bc"]), np.ones(0)]
             for value, found in zip(values, reloaded(values)):
                 assert type(found) is type(value) and np.array_equal(found, value)
+            assert reloaded(options := argparse.Namespace(k=[1, 2])) == options
             for value in (np.array([{}]), Call(getattr, ("", "join")), Call(print, ())):
                 with pytest.raises(pickle.UnpicklingError):
                     reloaded(value)
@@ -384,4 +389,5 @@ def test_only_bevfusion_among_forks_gets_its_extensions(python):
     }
     assert python(files, *LAUNCH, "main.py") == ["mmdet3d.ops.voxel.voxel_layer"]
     files["mmdet3d/models/fusion_models/__init__.py"] = ""
+    files["main.py"] += "; from flash_attn.flash_attention import FlashMHA"
     assert python(files, *LAUNCH, "main.py")[0].startswith("voxelops.")

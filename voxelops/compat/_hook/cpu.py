@@ -50,19 +50,21 @@ def _notes(x: Tensor) -> dict[str, Any]:
     return {}
 
 
-def _uploaded(x: Tensor, *, copy: bool) -> Tensor:
-    """A move to the GPU copies, unless the tensor was put there before."""
-    if copy and not _notes(x).get("uploaded"):
+def _moved(x: Tensor, place: str, *, copy: bool) -> Tensor:
+    """A move copies, unless the tensor was put in that place before."""
+    if copy and _notes(x).get("place") != place:
         x = x.clone()
-    _notes(x)["uploaded"] = True
+    _notes(x)["place"] = place
     return x
 
 
 class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.cuda:
-            return _uploaded(args[0], copy=True)
-        if func is Tensor.cpu or func is Tensor.pin_memory:
+            return _moved(args[0], "cuda", copy=True)
+        if func is Tensor.cpu:
+            return _moved(args[0].to("cpu"), "cpu", copy=True)
+        if func is Tensor.pin_memory:
             return args[0].to("cpu", copy=True)
         kwargs = dict(kwargs or {})
         if func in (torch.histc, Tensor.histc) and args and not args[0].is_floating_point():
@@ -81,10 +83,11 @@ class _CudaIsCpu(TorchFunctionMode):
         if place is None or not isinstance(result, Tensor):
             return result
         if _on_cpu(place) is not place:
-            return _uploaded(result, copy=func in _MAY_SHARE_MEMORY)
+            return _moved(result, "cuda", copy=func in _MAY_SHARE_MEMORY)
         # Every tensor's own `device` is the CPU's, so only the word asks for a move back.
-        is_download = func is Tensor.to and isinstance(place, str) and place == "cpu"
-        return result.clone() if is_download and result is args[0] else result
+        if isinstance(place, str) and place == "cpu":
+            return _moved(result, "cpu", copy=func is Tensor.to and result is args[0])
+        return result
 
 
 def _within_mode(function: Callable[..., Any]) -> Callable[..., Any]:

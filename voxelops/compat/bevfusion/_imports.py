@@ -19,5 +19,8 @@ EXTENSIONS = _FORK | {
     "projects.BEVFusion.bevfusion.ops.bev_pool.bev_pool_ext": "..pcdet._bev_pool",
     "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer": "._voxels",
 }
+PATCHES = {"mmdet3d.ops": "._patches:unused_attention"}
 # Other forks of mmdetection3d have the same modules, with other orders of axes and senses of yaw.
-ONLY_BESIDE = dict.fromkeys(_FORK, "../../models/fusion_models")
+ONLY_BESIDE = dict.fromkeys(_FORK, "../../models/fusion_models") | {
+    "mmdet3d.ops": "models/fusion_models"
+}

@@ -137,7 +137,7 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
         capacity: int | Sequence[int] | None = None,
         sites: Coordinates | None = None,
     ) -> None:
-        shape = [int(size) for size in spatial_shape]
+        shape = [size if isinstance(size, torch.SymInt) else int(size) for size in spatial_shape]
         lineage = sites or Lineage(Frame((1,) * len(shape)), initial_status(capacity, indices))
         self._start(shape, batch_size, lineage)
         self._features, self._coords = features, indices
