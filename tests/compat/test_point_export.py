@@ -7,6 +7,7 @@ from torch.export import Dim
 from tests.support.internals import drop_in
 from voxelops.compat import mmcv, pointops, pytorch3d, torch_cluster, torch_scatter
 from voxelops.compat.pointnet2_ops import pointnet2_utils
+from voxelops.compat.spconv import pytorch as spconv
 
 pcdet = drop_in("pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils")
 
@@ -90,3 +91,18 @@ def test_any_number_of_points(peer):
     )
     for cloud in clouds:
         torch.testing.assert_close(program.module()(cloud), Network()(cloud), rtol=0, atol=0)
+
+
+def test_a_spatial_shape_that_follows_the_points():
+    """As in the stems of Pointcept's models."""
+
+    class Stem(spconv.SparseSequential):
+        def forward(self, coords):
+            shape = (coords[:, 1:].amax(0) + 96).tolist()
+            x = spconv.SparseConvTensor(coords.float(), coords, shape, 1)
+            return super().forward(x).features
+
+    example, far = (torch.ones(1, 2, 3, n).nonzero().int() for n in (4, 200))
+    stem = Stem(spconv.SubMConv3d(4, 2, 3))
+    program = torch.export.export(stem, (example,), dynamic_shapes=[{0: Dim.DYNAMIC}], strict=False)
+    torch.testing.assert_close(program.module()(far), stem(far), rtol=0, atol=0)

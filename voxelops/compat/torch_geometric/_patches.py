@@ -27,7 +27,7 @@ _OPERATORS: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "nearest": (_CLOUDS, _clouds.nearest_rows),
     "radius": (
         f"{_CLOUDS}, float r, int max_num_neighbors, int num_workers, bool ignore_same_index",
-        lambda *args: _clouds.radius_edges(*args[:-2], args[-1]),
+        lambda x, y, p, q, r, k, _, ignore: _clouds.radius_edges(x, y, p, q, r, k, ignore),
     ),
 }
 

@@ -62,7 +62,10 @@ def _layout(shape: Sequence[int], index: Tensor, dim: int, size: int | None) -> 
     if lanes and not any(
         step and n > 1 for step, n in zip(index.stride()[1:], across, strict=True)
     ):
-        return _Layout(checked_index(index[(..., *[0] * len(across))], size, least=0), size, dim)
+        column = index
+        for _ in across:
+            column = column[:, 0]
+        return _Layout(checked_index(column, size, least=0), size, dim)
     places = checked_index(index, size, least=0).long() * lanes
     places = places + torch.arange(lanes, device=index.device).view(across)
     return _Layout(places.flatten(), size, dim, across)
