@@ -33,11 +33,14 @@ plugins:
 nav:
   - Overview: index.md
   - install.md
+  - Tutorial: tutorial.md
+  - troubleshooting.md
   - changelog.md
   - Using it:
       - voxels.md
       - convolution.md
       - networks.md
+      - layers.md
       - files.md
       - capacity.md
       - inference.md
@@ -49,6 +52,7 @@ nav:
       - onnx.md
   - Existing models:
       - moving-over.md
+      - checkpoints.md
       - zoos.md
   - Reference:
       - reference.md
@@ -56,6 +60,7 @@ nav:
       - glossary.md
       - performance.md
   - Working on it:
+      - contributing.md
       - architecture.md
       - testing.md
       - simulator.md

@@ -1,4 +1,4 @@
-"""Fills the changelog and the page on the ONNX operator set, when MkDocs builds them."""
+"""Fills in the pages that come from the repository's root, and the ONNX operator set."""
 
 import sys
 from pathlib import Path
@@ -9,10 +9,12 @@ sys.path.append(str(Path(__file__).resolve().parent.parent))
 from codegen import FAMILIES
 from codegen.bindings.onnx import reference
 
-CHANGELOG = Path(__file__).resolve().parent.parent / "CHANGELOG.md"
+ROOT = Path(__file__).resolve().parent.parent
+COPIES = {"changelog.md": "CHANGELOG.md", "contributing.md": "CONTRIBUTING.md"}
 
 
 def on_page_markdown(markdown: str, page: Any, **_: object) -> str:
-    if page.file.src_uri == "changelog.md":
-        return CHANGELOG.read_text().replace("](docs/", "](")
+    if name := COPIES.get(page.file.src_uri):
+        text = (ROOT / name).read_text()
+        return text.replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
     return markdown.replace("<!-- operators -->", reference(FAMILIES))
