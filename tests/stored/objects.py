@@ -16,7 +16,8 @@ import voxelops as vx
 import voxelops.compat.spconv.pytorch as spconv
 from tests.stored import lattice_objects, network_objects
 from voxelops import nn
-from voxelops.compat import mmcv, tensorview
+from voxelops.compat import flex_gemm, knn_cuda, mmcv, tensorview
+from voxelops.compat.pointnet2_ops import pointnet2_modules, pointnet2_utils
 from voxelops.compat.spconv.utils import Point2VoxelCPU3d, Point2VoxelGPU3d
 
 SHAPES = {1: (16,), 2: (8, 6), 3: (4, 6, 4), 4: (4, 2, 4, 2)}
@@ -67,6 +68,18 @@ def with_gradients(result, leaves):
 def run_layer(library, ndim, layer, data, before=lambda x: x):
     x = sparse(library, data, ndim)
     return with_gradients(layer(before(x)), [x.features, *layer.parameters()])
+
+
+def _xyz(data):
+    return data["points"][None, :, :3]
+
+
+def _on_clouds(make):
+    return Case(lambda _: make(), lambda layer, data: layer(_xyz(data), _xyz(data)[:, :5]))
+
+
+def _abstract(layer, data):
+    return layer(_xyz(data), data["points"].T[None])
 
 
 def _layer(library, cls, *arguments, ndim=2, before=lambda x: x, **options):
@@ -315,6 +328,23 @@ CASES = {
     ),
     "mmcv.Voxelization": _on_points(lambda: mmcv.Voxelization(*GRID, 2, (7, 9))),
     "mmcv.DynamicScatter": _on_rows(lambda: mmcv.DynamicScatter(*GRID, False)),
+    "pointnet2_ops.QueryAndGroup": _on_clouds(lambda: pointnet2_utils.QueryAndGroup(1.0, 3)),
+    "pointnet2_ops.GroupAll": _on_clouds(pointnet2_utils.GroupAll),
+    "pointnet2_ops.PointnetSAModule": Case(
+        lambda _: pointnet2_modules.PointnetSAModule([4, 2], 5, 1.0, 3).eval(), _abstract
+    ),
+    "pointnet2_ops.PointnetSAModuleMSG": Case(
+        lambda _: pointnet2_modules.PointnetSAModuleMSG(5, [1, 2], [2, 3], [[4, 2], [4, 3]]).eval(),
+        _abstract,
+    ),
+    "pointnet2_ops.PointnetFPModule": Case(
+        lambda _: pointnet2_modules.PointnetFPModule([4, 2]).eval(),
+        lambda layer, data: layer(_xyz(data) / 2, _xyz(data), None, data["points"].T[None]),
+    ),
+    "knn_cuda.KNN": _on_clouds(lambda: knn_cuda.KNN(3, True)),
+    "flex_gemm.Algorithm": Case(
+        lambda _: flex_gemm.ops.spconv.Algorithm(), lambda names, _: names.IMPLICIT_GEMM
+    ),
 }
 
 
