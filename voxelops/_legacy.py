@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from voxelops import _kernels, sparse
+from voxelops import _kernels, inference, sparse
 from voxelops._ops import boxes, conv, hash, lookup, maps, pool, scatter, sort, splat, voxels
 from voxelops._runtime import checks, info
 from voxelops._runtime.operators import count, library
@@ -31,6 +31,7 @@ _MOVED = {
     checks: ("_tables",),
     conv: ("_conv",),
     hash: ("_hash",),
+    inference: ("nn._inference",),
     info: ("_info",),
     maps: ("_geometry", "_maps"),
     pool: ("_pool",),
