@@ -21,7 +21,7 @@ from tests import ptxsim
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.counts", description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="in a row's name")
-    parser.add_argument("--tries", type=int, default=4, help="of the peer's tiles; by default 4")
+    parser.add_argument("--tries", type=int, default=2, help="of the peer's tiles; by default 2")
     args = parser.parse_args()
     if not ptxsim.ACTIVE:
         parser.error("run this as: python -m build_tools.simulate -m benchmarks.counts")

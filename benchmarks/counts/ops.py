@@ -46,6 +46,34 @@ def _backbone() -> partial[Any]:
     return partial(voxelops.freeze(model), x)
 
 
+def _point_calls() -> dict[str, partial[Any]]:
+    torch.manual_seed(0)
+    points, voxels = WORKLOADS["kitti"].points[:, :3].contiguous(), WORKLOADS["kitti"].voxels()
+    rows = torch.randn(len(points), 64), voxels.point_voxel, len(voxels.coords)
+    angles, ranges = torch.rand(2000, 1) * 2 * torch.pi, torch.linspace(1, 63, 50)
+    rays = torch.stack([0 * angles, angles.sin(), angles.cos()], 2) * ranges[:, None]
+    cells, depth = (rays + torch.tensor([0, 64, 64])).int(), torch.rand(2000, 50).cuda()
+    cars = torch.rand(4096, 5) * torch.tensor([70, 70, 1.5, 0.5, 2 * torch.pi])
+    cars += torch.tensor([0, 0, 3.5, 1.5, -torch.pi])
+
+    def call(op: Callable[..., object], *args: object, **options: object) -> partial[Any]:
+        return partial(op, *(a.cuda() if isinstance(a, Tensor) else a for a in args), **options)
+
+    return {
+        "farthest_points": call(voxelops.farthest_points, points, 1024),
+        "knn": call(voxelops.knn, points, points[::8].contiguous(), 16),
+        "scatter": call(voxelops.scatter, *rows, reduce="max"),
+        "bev_pool": call(
+            voxelops.bev_pool, torch.randn(2000, 80), cells, (128, 128), 1, depth=depth
+        ),
+        "nms_rotated": call(voxelops.nms_rotated, cars, torch.rand(4096), 0.1),
+    }
+
+
+def _point_call(op: str) -> partial[Any]:
+    return _point_calls()[op]
+
+
 def _tensors(values: object) -> Iterator[Tensor]:
     for leaf in tree_leaves(values):
         if isinstance(leaf, voxelops.KernelMap):
@@ -91,4 +119,12 @@ def rows() -> Iterator[tuple[str, Callable[[], list[str]]]]:
             both = partial(_map, scan, stride), partial(peer.kernel_map, scan, stride)
             yield f"{name} map, {scan}", partial(_cells, *both)
         yield f"plan and 16→16, {scan}", partial(_cells, partial(_first_layer, scan))
+    for name in (
+        "farthest_points, 1,024 of kitti",
+        "knn, 16 for every eighth point of kitti",
+        "scatter, maximum of 64 channels by kitti's voxels",
+        "bev_pool, 2,000 rays of 50 depths and 80 channels",
+        "nms_rotated, 4,096 cars",
+    ):
+        yield name, partial(_cells, partial(_point_call, name.partition(",")[0]))
     yield "frozen backbone, float16, kitti", partial(_cells, _backbone)
