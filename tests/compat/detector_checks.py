@@ -135,8 +135,8 @@ def ops_that_differ_through_mmcv():
     voxelops.compat.install()
     import mmcv.ops
 
-    with pytest.raises(NotImplementedError, match="nms_match"):
-        mmcv.ops.nms_match(torch.rand(3, 5), 0.5)
+    with pytest.raises(NotImplementedError, match="convex_iou"):
+        mmcv.ops.convex_iou(torch.rand(3, 18), torch.rand(2, 8))
     assert mmcv.ops.voxelization is voxelops.compat.mmcv.voxelization
     # Its wrappers take every tensor for a CUDA tensor.
     host = {"IntTensor": torch.IntTensor, "FloatTensor": torch.FloatTensor}
