@@ -126,7 +126,7 @@ class TorchSparse(Library):
         return ts_nn.Conv3d(*sizes, bias=bias, transposed=back), [weight, *rest]
 
     def tensor(self, features: Tensor, coords: Tensor, shape: Any, batch_size: int) -> Any:
-        return ts.SparseTensor(features, coords.flip(1))
+        return ts.SparseTensor(features, coords.flip(1), version="1.4")
 
     def cat(self, a: Any, b: Any) -> Any:
         return ts.cat([a, b])

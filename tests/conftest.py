@@ -1,5 +1,7 @@
 """The `device` fixture runs a test on the CPU and on CUDA, be that a card or the simulator."""
 
+import os
+
 import pytest
 import torch
 
@@ -8,6 +10,8 @@ from tests import ptxsim
 from tests.support import backends, internals, memory
 
 pytest_plugins = ["tests.ptxsim.plugin"]
+# Small random coordinates fit either version.
+os.environ["VOXELOPS_TORCHSPARSE"] = "1.4"
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,10 @@
 """The spconv drop-in, against the real package where that can run."""
 
 import copy
+import os
 import pickle
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -10,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 import voxelops.compat.spconv.pytorch as ours
-from tests.support import references
+from tests.support import ROOT, references
 from tests.support.scans import WORKLOADS
 from voxelops.compat import tensorview
 from voxelops.compat.spconv.utils import Point2VoxelCPU3d
@@ -196,3 +199,26 @@ def test_hash_table_reports_missing_keys(device):
     assert table.insert_exist_keys(keys, keys).tolist() == [0, 0, 1]
     assert table.assign_arange_().item() == 2
     assert [t.tolist() for t in table.items()] == [[5, -1], [0, 1], [2]]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("cumm", ["installed", "absent"])
+def test_a_whole_pickled_model_loads(real, tmp_path, cumm):
+    model = real.SparseSequential(*NETWORKS["u-net"](real))
+    x = tensor(real)
+    inputs = x.features, x.indices, x.spatial_shape, x.batch_size
+    torch.save((model, inputs, model(x).dense()), tmp_path / "model.pt")
+    hide = "import voxelops.compat._hook.finder as f; f._Finder._theirs = lambda *_: None"
+    script = f"""
+import torch, voxelops.compat
+voxelops.compat.install()
+import spconv.pytorch as spconv
+from spconv.modules import SparseModule
+{hide if cumm == "absent" else ""}
+model, inputs, expected = torch.load("model.pt", weights_only=False)
+model.load_state_dict(model.state_dict())
+assert isinstance(model, SparseModule) and type(model).__module__.startswith("voxelops")
+torch.testing.assert_close(model(spconv.SparseConvTensor(*inputs)).dense(), expected)
+"""
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)

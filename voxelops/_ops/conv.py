@@ -1,5 +1,6 @@
 """Sparse convolution over a kernel map."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -74,13 +75,14 @@ def convolve(
     in_channels: int,
     out_channels: int,
     groups: int,
+    wants_tf32: Callable[[], bool] | None = None,
 ) -> Tensor:
     """`sparse_conv` with a weight in any of the layouts of `codegen/conv`."""
     if groups != 1 or not is_usual(features, weight, bias, map, in_channels):
         features, weight, bias, groups = operands(
             checked_features(features, map), weight, bias, in_channels, out_channels, groups
         )
-    table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features)
+    table, mirrored, tf32 = map._table, map._mirrored, allows_tf32(features, wants_tf32)
     return _kernels.sparse_conv(
         features, weight, bias, table, out_channels, layout, groups, mirrored, False, tf32
     )
@@ -131,19 +133,26 @@ def _autocast(
     return features.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
 
 
-def allows_tf32(features: Tensor) -> bool:
-    return features.is_cuda and features.dtype == torch.float32 and _tf32_switch()
+def allows_tf32(features: Tensor, wanted: Callable[[], bool] | None = None) -> bool:
+    return features.is_cuda and features.dtype == torch.float32 and (wanted or cudnn_tf32)()
 
 
-def _tf32_switch() -> bool:
-    """The one that `torch.nn.Conv3d` follows."""
+def matmul_tf32() -> bool:
+    """The switch that `torch.mm` follows, and so the peers that call cuBLAS."""
+    newer = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+    return bool(newer == "tf32" if newer else torch.backends.cuda.matmul.allow_tf32)
+
+
+def cudnn_tf32() -> bool:
+    """The switch that `torch.nn.Conv3d` follows."""
     # From torch 2.9 the older flag refuses to be read once the newer one has been set.
     newer = getattr(torch.backends.cudnn, "conv", None)
     return bool(newer.fp32_precision == "tf32" if newer else torch.backends.cudnn.allow_tf32)
 
 
 # What `torch.compiler.assume_constant_result` does, without importing the compiler.
-_tf32_switch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+cudnn_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
+matmul_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _to_outputs(call: Call, features: Tensor, weight: Tensor, channels: int) -> Tensor:

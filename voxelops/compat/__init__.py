@@ -17,12 +17,13 @@ from voxelops.compat._hook import numpy_names as _numpy_names
 __all__ = ["install"]
 
 
-def install(*, cpu: bool = False) -> None:
+def install(*, cpu: bool = False, torchsparse: str | None = None) -> None:
     """Lead the peers' import paths to voxelops, here and in Python processes started from now on.
 
     `torch.load` then also takes NumPy's numbers and arrays, as in the zoos' checkpoints, and NumPy
     gets back `np.int`, `np.in1d` and a few other names that it has removed.
     With `cpu`, `.cuda()`, `device="cuda"` and `torch.cuda.FloatTensor` mean the CPU from now on.
+    `torchsparse`, "1.4" or "2.1", says which of its coordinate layouts the program uses.
     Raises `RuntimeError` if a peer is imported already, since its users would keep their copy.
     """
     if not _finder.is_active():
@@ -40,6 +41,8 @@ def install(*, cpu: bool = False) -> None:
             print("voxelops: code that asks for CUDA runs on the CPU", file=sys.stderr)
         os.environ.update({_hook.CPU_VARIABLE: "1", "CUDA_VISIBLE_DEVICES": ""})
         _cpu.activate()
+    if torchsparse is not None:
+        importlib.import_module(f"{__name__}.torchsparse").use(torchsparse)
     # Spawned workers import the script before any of its code could run, and inherit only this.
     startup = str(Path(_hook.__file__).parent / "startup")
     paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []

@@ -2,6 +2,7 @@
 
 import argparse
 import builtins
+import itertools
 import runpy
 import sys
 from importlib.machinery import SourceFileLoader
@@ -29,17 +30,18 @@ def _run_path(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m voxelops.compat", description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="run code that names CUDA on the CPU")
+    parser.add_argument("--torchsparse", choices=("1.4", "2.1"), help="the version that it uses")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module")
     parser.add_argument("script")
     parser.add_argument("args", nargs="*", default=[], help="passed on as they are")
     # Ours end with the script's name.
-    own = next(
-        (at + 1 for at, word in enumerate(sys.argv) if at and word[:1] != "-"), len(sys.argv)
-    )
+    words = enumerate(itertools.pairwise(sys.argv), 2)
+    ends = (at for at, (before, word) in words if word[:1] != "-" and before != "--torchsparse")
+    own = next(ends, len(sys.argv))
     options = parser.parse_args(sys.argv[1:own])
     if not options.module and not Path(options.script).exists():
         parser.error(f"there is no file {options.script}")
-    install(cpu=options.cpu)
+    install(cpu=options.cpu, torchsparse=options.torchsparse)
     sys.argv = sys.argv[own - 1 :]
     if options.module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)

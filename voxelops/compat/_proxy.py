@@ -1,4 +1,4 @@
-"""For patches that change a library's names in one importer only."""
+"""Names that a patch changes in one importer only, and names that a drop-in lacks."""
 
 from types import ModuleType
 from typing import Any
@@ -13,3 +13,8 @@ class ModuleProxy:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_module"), name)
+
+
+def unsupported(peer: str, name: str) -> AttributeError:
+    """For a drop-in's `__getattr__`."""
+    return AttributeError(f"voxelops' drop-in for {peer} does not support {name!r}")

@@ -90,7 +90,8 @@ class FrozenConvolution(Frozen, SparseConvBase):
             weight, layout = self._as_stored(weight)
             return _kernels.fused_conv(
                 features, weight, self.out_channels, bias, *statistics, eps, residual,
-                map._table, layout, groups, activation, allows_tf32(features), False,
+                map._table, layout, groups, activation, allows_tf32(features, self.wants_tf32),
+                False,
             )  # fmt: skip
         if not rounded:
             features = checked_features(features, map)

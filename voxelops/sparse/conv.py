@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from voxelops._ops.conv import convolve
+from voxelops._ops.conv import convolve, cudnn_tf32
 from voxelops._ops.maps import KernelMap
 from voxelops._runtime import checks
 from voxelops._runtime.names import public
@@ -83,11 +83,15 @@ class SparseConvBase(SparseModule):
             weight, bias = getattr(self, self.weight_name), self.bias
         return weight, bias if bias is None or bias.ndim == 1 else bias.view(-1)
 
+    def wants_tf32(self) -> bool:
+        """Whether float32 on CUDA may be multiplied as TF32."""
+        return cudnn_tf32()
+
     def convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         """[N, Cin] features at the map's inputs become [M, Cout] at its outputs."""
         weight, bias = self.weight_and_bias()
         sizes = self.in_channels, self.out_channels, self.groups
-        return convolve(features, weight, bias, map, self.layout, *sizes)
+        return convolve(features, weight, bias, map, self.layout, *sizes, self.wants_tf32)
 
     def run(self, x: Any, convolve: Convolve, /) -> Any:
         """Finds the map, calls `convolve(features, map)` once, and returns the output tensor.

@@ -83,6 +83,7 @@ class Coordinates:
         self.frame, self.status, self.parent = frame, status, parent
         self.checked, self.owns_maps = checked, owns_maps
         self.bounds = shape if origin is None else None
+        """The spatial shape. Where a library tolerates rows past it, `shape` grows to hold them."""
         self.merged: Merged | None = None
         """For libraries that tolerate duplicates, once some were found."""
         self._rows: Tensor | None = None
@@ -124,6 +125,8 @@ class Coordinates:
     def replace(self, **changes: Any) -> "Coordinates":
         """A copy with other fields. With the same cells, it shares the maps."""
         twin = Coordinates(**{**{name: getattr(self, name) for name in _FIELDS}, **changes})
+        if "shape" not in changes and "origin" not in changes:
+            twin.bounds = self.bounds
         if "cells" not in changes:
             twin.merged, twin._rows = self.merged, self._rows
             twin._maps = self._maps if self.owns_maps else {}
@@ -240,7 +243,7 @@ class Coordinates:
     def box_after(self, window: Geometry) -> tuple[Ints | None, Ints]:
         """The origin and the shape of the window's outputs."""
         if self.origin is None:
-            return None, window.out_shape(self.shape)
+            return None, window.out_shape(self.bounds or self.shape)
         return grids.box_after(window, self.origin, self.shape)
 
     def onto(self, window: Geometry, targets: "Coordinates") -> KernelMap:
@@ -363,6 +366,7 @@ class Coordinates:
         parent, merged = self.parent, self.merged
         return {
             **{name: getattr(self, name) for name in _BOX},
+            "bounds": self.bounds,
             "frame": tuple(self.frame),
             "status": self.status and tuple(self.status),
             "parent": parent and (parent.sites.__getstate__(), tuple(parent.window)),
@@ -375,6 +379,7 @@ class Coordinates:
         fields.update(frame=Frame(*state["frame"]), status=status and Status(*status))
         fields.update(parent=parent and Parent(restored(parent[0]), Geometry(*parent[1])))
         Coordinates.__init__(self, **fields, checked=status is not None)
+        self.bounds = state.get("bounds", self.bounds)
         self.merged = merged and Merged(self.replace(cells=merged[0]), *merged[1:])
 
 

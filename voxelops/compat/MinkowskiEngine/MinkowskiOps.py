@@ -120,6 +120,20 @@ class MinkowskiStackCat(torch.nn.Sequential):
         return cat([layer(input) for layer in self])
 
 
+class MinkowskiStackMean(torch.nn.Sequential):
+    """Runs each layer on the input, and averages the results."""
+
+    def forward(self, input: Any) -> Any:
+        return mean([layer(input) for layer in self])
+
+
+class MinkowskiStackVar(torch.nn.Sequential):
+    """Runs each layer on the input, and gives the results' biased variance."""
+
+    def forward(self, input: Any) -> Any:
+        return var([layer(input) for layer in self])
+
+
 class MinkowskiStackSum(torch.nn.Sequential):
     """Runs each layer on the input, and adds the results."""
 

@@ -1,11 +1,11 @@
 """MinkowskiEngine's pooling, over windows and over whole batch elements."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
 from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
-from voxelops._ops.maps import Geometry, Sizes
+from voxelops._ops.maps import Sizes
 from voxelops._ops.pool import sparse_sum_pool
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
@@ -19,6 +19,8 @@ from voxelops.sparse.status import nan_after_fault
 
 
 class _Pooling(WindowLayer):
+    _pools = True
+
     def __init__(
         self,
         kernel_size: Sizes = -1,
@@ -29,13 +31,6 @@ class _Pooling(WindowLayer):
     ) -> None:
         super().__init__()
         self._configure((kernel_size, stride, dilation), kernel_generator, False, dimension)
-
-    def _window(self) -> Geometry:
-        """A window as large as its stride takes the stride's cell, even if it has a centre."""
-        window = super()._window()
-        if window.kernel_size != window.stride:
-            return window
-        return window._replace(padding=(0,) * self.dimension, dilation=(1,) * self.dimension)
 
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_sum_pool(features, map)
@@ -82,12 +77,14 @@ class MinkowskiPoolingTranspose(_Pooling):
 
 
 class MinkowskiGlobalPooling(MinkowskiModuleBase):
-    """Each batch element's mean, at the origin."""
+    """Each batch element's mean, or the reduction that `mode` names, at the origin."""
 
-    _reduce: ClassVar[str] = "mean"
+    _reduce = "mean"
 
     def __init__(self, mode: Any = None) -> None:
         super().__init__()
+        if mode is not None:
+            self._reduce = ("sum", "mean", "max")[mode.value % 3]
 
     def forward(self, input: Rows) -> SparseTensor:
         manager = checked_rows(input, Rows)._manager

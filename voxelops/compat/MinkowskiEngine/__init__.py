@@ -1,5 +1,12 @@
 """A drop-in for MinkowskiEngine 0.5.4: its names, weight layouts and rules for sites."""
 
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+
+from voxelops._runtime import checks
+from voxelops.compat._proxy import unsupported
 from voxelops.compat.MinkowskiEngine import MinkowskiFunctional, MinkowskiOps, modules, utils
 from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS as _ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import (
@@ -7,6 +14,22 @@ from voxelops.compat.MinkowskiEngine._conv import (
     MinkowskiConvolution,
     MinkowskiConvolutionTranspose,
     MinkowskiGenerativeConvolutionTranspose,
+)
+from voxelops.compat.MinkowskiEngine._functions import (
+    BroadcastMode,
+    ConvolutionMode,
+    CoordinateMapType,
+    GPUMemoryAllocatorType,
+    MinkowskiBroadcastFunction,
+    MinkowskiConvolutionFunction,
+    MinkowskiConvolutionTransposeFunction,
+    MinkowskiDirectMaxPoolingFunction,
+    MinkowskiGlobalPoolingFunction,
+    MinkowskiInterpolationFunction,
+    MinkowskiLocalPoolingFunction,
+    MinkowskiLocalPoolingTransposeFunction,
+    MinkowskiPruningFunction,
+    PoolingMode,
 )
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
@@ -44,7 +67,9 @@ from voxelops.compat.MinkowskiEngine._window import (
 from voxelops.compat.MinkowskiEngine.MinkowskiOps import (
     MinkowskiLinear,
     MinkowskiStackCat,
+    MinkowskiStackMean,
     MinkowskiStackSum,
+    MinkowskiStackVar,
     MinkowskiToDenseTensor,
     MinkowskiToFeature,
     MinkowskiToSparseTensor,
@@ -69,8 +94,12 @@ from voxelops.compat.MinkowskiEngine.MinkowskiPooling import (
 
 __version__ = "0.5.4"
 __all__ = [
+    "BroadcastMode",
+    "ConvolutionMode",
     "CoordinateManager",
     "CoordinateMapKey",
+    "CoordinateMapType",
+    "GPUMemoryAllocatorType",
     "KernelGenerator",
     "MinkowskiAlgorithm",
     "MinkowskiAvgPooling",
@@ -78,33 +107,45 @@ __all__ = [
     "MinkowskiBroadcast",
     "MinkowskiBroadcastAddition",
     "MinkowskiBroadcastConcatenation",
+    "MinkowskiBroadcastFunction",
     "MinkowskiBroadcastMultiplication",
     "MinkowskiChannelwiseConvolution",
     "MinkowskiConvolution",
+    "MinkowskiConvolutionFunction",
     "MinkowskiConvolutionTranspose",
+    "MinkowskiConvolutionTransposeFunction",
+    "MinkowskiDirectMaxPoolingFunction",
     "MinkowskiFunctional",
     "MinkowskiGenerativeConvolutionTranspose",
     "MinkowskiGlobalAvgPooling",
     "MinkowskiGlobalMaxPooling",
     "MinkowskiGlobalPooling",
+    "MinkowskiGlobalPoolingFunction",
     "MinkowskiGlobalSumPooling",
     "MinkowskiInstanceNorm",
     "MinkowskiInterpolation",
+    "MinkowskiInterpolationFunction",
     "MinkowskiLinear",
+    "MinkowskiLocalPoolingFunction",
+    "MinkowskiLocalPoolingTransposeFunction",
     "MinkowskiMaxPooling",
     "MinkowskiModuleBase",
     "MinkowskiNetwork",
     "MinkowskiOps",
     "MinkowskiPoolingTranspose",
     "MinkowskiPruning",
+    "MinkowskiPruningFunction",
     "MinkowskiStackCat",
+    "MinkowskiStackMean",
     "MinkowskiStackSum",
+    "MinkowskiStackVar",
     "MinkowskiSumPooling",
     "MinkowskiSyncBatchNorm",
     "MinkowskiToDenseTensor",
     "MinkowskiToFeature",
     "MinkowskiToSparseTensor",
     "MinkowskiUnion",
+    "PoolingMode",
     "RegionType",
     "SparseTensor",
     "SparseTensorOperationMode",
@@ -112,8 +153,11 @@ __all__ = [
     "TensorField",
     "cat",
     "clear_global_coordinate_manager",
+    "convert_to_int_list",
+    "convert_to_int_tensor",
     "dense_coordinates",
     "global_coordinate_manager",
+    "is_cuda_available",
     "mean",
     "modules",
     "set_global_coordinate_manager",
@@ -127,3 +171,22 @@ __all__ = [
 ]
 __all__ += list(_ACTIVATIONS)
 globals().update(_ACTIVATIONS)
+
+
+def is_cuda_available() -> bool:
+    """Whether torch has a GPU."""
+    return torch.cuda.is_available()
+
+
+def convert_to_int_list(arg: int | Sequence[int], dimension: int) -> list[int]:
+    """One integer for each axis."""
+    return list(checks.integers("arg", arg, dimension))
+
+
+def convert_to_int_tensor(arg: int | Sequence[int], dimension: int) -> torch.Tensor:
+    """`convert_to_int_list` as an int32 tensor."""
+    return torch.tensor(convert_to_int_list(arg, dimension), dtype=torch.int32)
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise unsupported("MinkowskiEngine", name)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Sizes, identity_map
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
@@ -42,6 +43,9 @@ class _Convolution(WindowLayer, SparseConvBase):
 
     def reset_parameters(self, is_transpose: bool = False) -> None:
         self._initialize(self.in_channels if is_transpose else self.out_channels)
+
+    def wants_tf32(self) -> bool:
+        return matmul_tf32()
 
     def forward(self, input: SparseTensor, coordinates: Targets = None) -> SparseTensor:
         """`coordinates` gives the output sites: as rows, or by a key or a tensor that has it."""

@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from voxelops._ops.maps import Geometry, geometry
+from voxelops._ops.maps import Geometry, Sizes, geometry
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops._runtime.operators import untraced
+from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator, RegionType
+from voxelops.compat.MinkowskiEngine._kernel import named as named
 from voxelops.sparse import Coordinates, grids
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.scaled import flip_axes, from_scaled, scaled_rows
 from voxelops.sparse.status import Status
 
 T = TypeVar("T")
-named = public("voxelops.compat.MinkowskiEngine")
 
 
 @named
@@ -41,9 +41,17 @@ class SparseTensorOperationMode(enum.Enum):
 
 @named
 class CoordinateMapKey:
-    """Names a set of sites within its manager."""
+    """Names a set of sites within its manager. Given only its number of columns, it is unset."""
 
-    def __init__(self, tensor_stride: Sequence[int], string_id: str = "") -> None:
+    _is_set = True
+
+    def __init__(self, tensor_stride: int | Sequence[int], string_id: str = "") -> None:
+        if isinstance(tensor_stride, int):
+            self._is_set, tensor_stride, string_id = False, [0] * (tensor_stride - 1), "unset"
+        self._key = checks.integers("tensor_stride", tensor_stride, None), string_id
+
+    def set_key(self, tensor_stride: Sequence[int], string_id: str = "") -> None:
+        self._is_set = True
         self._key = checks.integers("tensor_stride", tensor_stride, None), string_id
 
     def get_key(self) -> tuple[list[int], str]:
@@ -56,7 +64,7 @@ class CoordinateMapKey:
         return len(self._key[0]) + 1
 
     def is_key_set(self) -> bool:
-        return True
+        return self._is_set
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CoordinateMapKey) and self._key == other._key
@@ -144,13 +152,89 @@ class CoordinateManager:
 
     @untraced
     def get_coordinates(self, coords_key_or_tensor_strides: Any) -> Tensor:
-        key = coords_key_or_tensor_strides
-        if not isinstance(key, CoordinateMapKey):
-            key = CoordinateMapKey(checks.integers("tensor_stride", key, self.D))
+        key = self._get_coordinate_map_key(coords_key_or_tensor_strides)
         return flip_axes(scaled_rows(self._sites(key)))
 
     def get_coordinate_field(self, coords_key_or_tensor_strides: CoordinateMapKey) -> Tensor:
         return _found(self._fields, coords_key_or_tensor_strides).clone()
+
+    def kernel_map(
+        self,
+        in_key: Any,
+        out_key: Any,
+        stride: Sizes = 1,
+        kernel_size: Sizes = 3,
+        dilation: Sizes = 1,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offset: Tensor | None = None,
+        is_transpose: bool = False,
+        is_pool: bool = False,
+    ) -> dict[int, Tensor]:
+        """For each offset that has pairs, int32 [2, P] input and output rows.
+
+        A pooling window as large as its stride has them all under offset 0.
+        """
+        kernel = KernelGenerator(
+            kernel_size, stride, dilation, False, region_type, dimension=self.D
+        )
+        inputs, outputs = (self._sites(self._get_coordinate_map_key(k)) for k in (in_key, out_key))
+        pairs = {}
+        for k, column in enumerate(kernel._map(inputs, outputs, is_transpose, is_pool)._table.T):
+            if len(rows := (column >= 0).nonzero()[:, 0]):
+                pairs[k] = torch.stack([column[rows], rows.int()])
+        return {0: torch.cat([*pairs.values()], 1)} if pairs and kernel._is_cell(is_pool) else pairs
+
+    get_kernel_map = kernel_map
+
+    def stride_map(
+        self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """The rows that lie in a cell of the coarser sites, and the rows of those cells."""
+        coarse, rows = self._sites(stride_key), scaled_rows(self._sites(in_key))
+        found = coarse.find(rows // grids.vector(rows, [1, *coarse.frame.stride])).long()
+        inputs = (found >= 0).nonzero()[:, 0]
+        return inputs, found[inputs]
+
+    def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        """The batch indices, and the rows of each, ascending."""
+        return self._by_batch(self._sites(key).cells[:, 0])
+
+    def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        """`origin_map` of a field's positions."""
+        return self._by_batch(_found(self._fields, key)[:, 0])
+
+    origin_field = origin
+
+    def union_map(
+        self, in_keys: Sequence[CoordinateMapKey], out_key: CoordinateMapKey
+    ) -> list[Tensor]:
+        """Sets `out_key` to all their sites, and pairs each input's rows with their places."""
+        if len(strides := {tuple(key.get_tensor_stride()) for key in in_keys}) != 1:
+            raise ValueError(f"in_keys must have one tensor stride, got {sorted(strides)}")
+        parts = [self.get_coordinates(key) for key in in_keys]
+        key, (_, places) = self.insert_and_map(torch.cat(parts), strides.pop(), "merge")
+        out_key.set_key(*key.get_key())
+        return [
+            torch.stack([torch.arange(len(rows), device=rows.device), rows])
+            for rows in places.split([len(part) for part in parts])
+        ]
+
+    def interpolation_map_weight(self, key: CoordinateMapKey, samples: Tensor) -> list[Tensor]:
+        """The site, the sample and the weight of each pair of a linear interpolation."""
+        sites = self._sites(key)
+        table, weights = sites.corners(in_steps(self._checked(samples).detach(), sites))
+        live = table >= 0
+        return [table[live], live.nonzero()[:, 0].int(), weights[live].to(samples)]
+
+    def _by_batch(self, batch: Tensor) -> tuple[Tensor, list[Tensor]]:
+        batch, count = batch.long() + 1, self._batch_size()
+        parts = batch.argsort(stable=True).split(batch.bincount(minlength=count + 1).tolist())
+        return torch.arange(count, device=batch.device), list(parts[1:])  # without the padding
+
+    def _get_coordinate_map_key(self, key_or_tensor_strides: Any) -> CoordinateMapKey:
+        if isinstance(key_or_tensor_strides, CoordinateMapKey):
+            return key_or_tensor_strides
+        return CoordinateMapKey(checks.integers("tensor_stride", key_or_tensor_strides, self.D))
 
     def _sites(self, key: CoordinateMapKey) -> Coordinates:
         return _found(self._levels, key)
@@ -224,6 +308,12 @@ class CoordinateManager:
                 self._insert(coordinates, *key.get_key())
             else:
                 self.origin()
+
+
+def in_steps(positions: Tensor, sites: Coordinates) -> Tensor:
+    """Real positions in the order and the units of these sites."""
+    wide = flip_axes(positions).double()
+    return wide / grids.vector(wide, [1, *sites.frame.stride])
 
 
 def first_and_inverse(given: Coordinates) -> tuple[Tensor, Tensor]:

@@ -36,6 +36,10 @@ class SparseTensorQuantizationMode(enum.Enum):
     SPLAT_LINEAR_INTERPOLATION = 5
 
 
+class MismatchError(ValueError, AssertionError):
+    """Tensors that do not fit together. MinkowskiEngine asserts, and programs catch that."""
+
+
 _REDUCTIONS = {
     "RANDOM_SUBSAMPLE": "first",
     "UNWEIGHTED_AVERAGE": "mean",
@@ -156,14 +160,14 @@ class Rows(SparseFeatures):
     def D(self) -> int:
         return self._manager.D
 
-    dimension = D
+    dimension = _D = D
 
     @property
     def decomposition_permutations(self) -> list[Tensor]:
         """The rows of each batch element, ascending."""
-        batch, count = self.batch_indices().long() + 1, self._manager._batch_size() + 1
-        parts = batch.argsort(stable=True).split(batch.bincount(minlength=count).tolist())
-        return list(parts[1:])  # without the padding
+        return self._manager._by_batch(self.batch_indices())[1]
+
+    _batchwise_row_indices = _sorted_batchwise_row_indices = decomposition_permutations
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -233,9 +237,9 @@ class Rows(SparseFeatures):
         if not isinstance(other, Rows):
             return other
         if type(other) is not type(self) or other._manager is not self._manager:
-            raise ValueError("tensors must be of one kind and share their coordinate_manager")
+            raise MismatchError("tensors must be of one kind and share their coordinate_manager")
         if other._key != self._key:
-            raise ValueError(
+            raise MismatchError(
                 f"tensors must have the same coordinate_map_key, got {self._key} and {other._key}"
             )
         return other._features

@@ -48,10 +48,8 @@ class MinkowskiInterpolation(MinkowskiModuleBase):
         features = checked_rows(input, SparseTensor).features_at_coordinates(tfield)
         if not (self.return_kernel_map or self.return_weights):
             return features
-        table, weights = input._corners(tfield)
-        live = table >= 0
-        pairs = [(table[live], live.nonzero()[:, 0].int())] if self.return_kernel_map else []
-        return features, *pairs, *([weights[live].to(tfield)] if self.return_weights else [])
+        *pairs, weights = input._manager.interpolation_map_weight(input._key, tfield)
+        return features, *[tuple(pairs)] * self.return_kernel_map, *[weights] * self.return_weights
 
 
 @named

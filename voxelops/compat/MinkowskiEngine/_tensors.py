@@ -15,9 +15,16 @@ from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
     first_and_inverse,
+    in_steps,
     named,
 )
-from voxelops.compat.MinkowskiEngine._rows import Combine, Rows, checked_rows, quantized
+from voxelops.compat.MinkowskiEngine._rows import (
+    Combine,
+    MismatchError,
+    Rows,
+    checked_rows,
+    quantized,
+)
 from voxelops.compat.MinkowskiEngine._rows import SparseTensorQuantizationMode as Mode
 from voxelops.sparse import Coordinates, grids, pytree
 from voxelops.sparse.coordinates import Merged
@@ -110,7 +117,7 @@ class SparseTensor(Rows, _SiteFields):  # type: ignore[override]
     def _corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         positions = self._manager._checked(positions).detach()
         checks.same_device(features=self._F, coordinates=positions)
-        return self._sites.corners(_in_steps(positions, self._sites))
+        return self._sites.corners(in_steps(positions, self._sites))
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         """This tensor interpolated at the field's positions."""
@@ -182,7 +189,7 @@ def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]
     """The key of all their sites, in order of first appearance, and each row's place there."""
     manager, stride = tensors[0]._manager, tensors[0].tensor_stride
     if any(x._manager is not manager or x.tensor_stride != stride for x in tensors):
-        raise ValueError("tensors must share their coordinate_manager and their tensor stride")
+        raise MismatchError("tensors must share their coordinate_manager and their tensor stride")
     key, (_, rows) = manager.insert_and_map(
         torch.cat([x._stored_coordinates() for x in tensors]), stride, "merge"
     )
@@ -228,7 +235,7 @@ class TensorField(Rows, _PositionFields):  # type: ignore[override]
         return self.C[:, 0].long()
 
     def _rows_in(self, sites: Coordinates) -> Tensor:
-        return sites.find(_in_steps(self.C.detach(), sites).floor().long()).long()
+        return sites.find(in_steps(self.C.detach(), sites).floor().long()).long()
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
         """Each position's row in the tensors of that key, or -1."""
@@ -267,12 +274,6 @@ class TensorField(Rows, _PositionFields):  # type: ignore[override]
         sites = self._manager._sites(key)
         features = spread_rows(self._F, *sites.corners(flip_axes(positions)), sites.cells.shape[0])
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)
-
-
-def _in_steps(positions: Tensor, sites: Coordinates) -> Tensor:
-    """Real positions in the order and the units of these sites."""
-    wide = flip_axes(positions).double()
-    return wide / grids.vector(wide, [1, *sites.frame.stride])
 
 
 def _flatten(x: Rows) -> tuple[list[Any], list[Any]]:

@@ -3,14 +3,15 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from voxelops._runtime import checks
-from voxelops.compat.MinkowskiEngine._manager import first_and_inverse
+from voxelops.compat._proxy import unsupported
+from voxelops.compat.MinkowskiEngine._manager import CoordinateManager, first_and_inverse
 from voxelops.sparse.scaled import from_scaled, whole_cells
 
 
@@ -133,3 +134,13 @@ def kaiming_normal_(
     fans = tensor.shape[::-1] if tensor.ndim == 2 else [len(tensor) * n for n in tensor.shape[1:]]
     gain = torch.nn.init.calculate_gain(nonlinearity, a)
     return torch.nn.init.normal_(tensor, 0, gain / math.sqrt(fans[mode.lower() == "fan_out"]))
+
+
+def unique_coordinate_map(coordinates: Tensor, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
+    """The first row of each distinct row of batch index and position, and each row's place."""
+    manager = CoordinateManager(coordinates.shape[1] - 1)
+    return manager.insert_and_map(coordinates, tensor_stride)[1]
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise unsupported("MinkowskiEngine.utils", name)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from voxelops import KernelMap, sparse_max_pool
-from voxelops._ops.conv import convolve
+from voxelops._ops.conv import convolve, matmul_tf32
 from voxelops._runtime import checks
 from voxelops.compat._extension import Functions, gradients
 from voxelops.compat.spconv.pytorch._window import spconv_map
@@ -65,7 +65,7 @@ def indice_conv(
     map = _map(pairs, counts, len(features), outputs, bool(inverse))
     sizes = filters.shape[-2], filters.shape[-1], 1
     used = filters.flatten(0, -3)[: len(pairs)]
-    return convolve(features, used, bias, map, "kio", *sizes)
+    return convolve(features, used, bias, map, "kio", *sizes, matmul_tf32)
 
 
 indice_subm_conv = indice_conv

@@ -1,4 +1,4 @@
-"""mmcv's sparse layers, which are those of spconv 1: weights are [*kernel, Cin, Cout]."""
+"""The sparse layers of spconv 1, which mmcv copied: weights are [*kernel, Cin, Cout]."""
 
 import math
 from types import ModuleType
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import voxelops
+from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Geometry, KernelMap, Sizes, map_of
 from voxelops.compat.spconv.pytorch._window import (
     KeyedConv,
@@ -60,6 +61,8 @@ class SparseConvolution(KeyedConv):
         inverse: bool = False,
         indice_key: str | None = None,
         fused_bn: bool = False,
+        use_hash: bool = False,
+        algo: Any = None,
     ) -> None:
         super().__init__()
         if groups != 1:
@@ -78,6 +81,9 @@ class SparseConvolution(KeyedConv):
         if bias is not None:
             bound = math.prod(weight.shape[:-1]) ** -0.5
             torch.nn.init.uniform_(bias, -bound, bound)
+
+    def wants_tf32(self) -> bool:
+        return matmul_tf32()
 
     def _geometry(self, known: IndiceData | None) -> Geometry:
         return super()._geometry(None) if known is None else known.window
@@ -122,6 +128,8 @@ class _Conv(SparseConvolution):
         groups: int = 1,
         bias: bool = True,
         indice_key: str | None = None,
+        use_hash: bool = False,
+        algo: Any = None,
     ) -> None:
         sizes = self.ndim, in_channels, out_channels, kernel_size, stride, padding, dilation, groups
         super().__init__(*sizes, bias, self._subm, 0, self._transposed, indice_key=indice_key)
@@ -143,6 +151,7 @@ class _InverseConv(SparseConvolution):
         kernel_size: Sizes,
         indice_key: str | None = None,
         bias: bool = True,
+        algo: Any = None,
     ) -> None:
         sizes = self.ndim, in_channels, out_channels, kernel_size
         super().__init__(*sizes, bias=bias, inverse=True, indice_key=indice_key)

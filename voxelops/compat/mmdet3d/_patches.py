@@ -1,8 +1,11 @@
 """Patches for mmdetection3d's own modules, where they would raise."""
 
+import functools
 from typing import Any
 
 from torch import Tensor
+
+from voxelops.compat._proxy import ModuleProxy
 
 
 def _copied(_layer: Any, _inputs: Any, result: Tensor) -> Tensor:
@@ -20,3 +23,8 @@ def copy_refinements(module: Any) -> None:
         return layer
 
     module.ConvModule = conv_module
+
+
+def hash_batch_last(module: Any) -> None:
+    """SPVCNN is for torchsparse 1.4, which the coordinates of a single scan may not show."""
+    module.F = ModuleProxy(module.F, sphash=functools.partial(module.F.sphash, version="1.4"))

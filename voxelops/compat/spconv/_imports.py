@@ -1,3 +1,5 @@
 """The import paths of spconv. `_hook/imports.py` explains the tables."""
 
-ALIASES = {"spconv": "."}
+# spconv 1's modules come first, since the first match counts.
+ALIASES = {f"spconv.{name}": "..mmcv._sparse_layers" for name in ("conv", "modules", "pool")}
+ALIASES["spconv"] = "."

@@ -1,4 +1,4 @@
-"""Settings that spconv's users read or assign. None of them changes a result here."""
+"""Settings that spconv's users read or assign. Only `SPCONV_ALLOW_TF32` has an effect here."""
 
 PACKAGE_NAME = "spconv"
 ALL_WEIGHT_IS_KRSC = True

@@ -2,14 +2,35 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from voxelops._ops.maps import Sizes
 from voxelops._runtime import checks
+from voxelops.compat.torchsparse import _versions
 from voxelops.sparse import SparseFeatures, grids, pytree
+from voxelops.sparse import SparseTensor as Native
 from voxelops.sparse.status import Status, initial_status, joined, raise_report
+
+_allows_negative = False
+
+
+def get_allow_negative_coordinates() -> bool:
+    """Whether 2.1's strided layers keep outputs below zero."""
+    return _allows_negative
+
+
+def set_allow_negative_coordinates(allow_negative_coordinates: bool) -> None:
+    """Whether 2.1's strided layers keep outputs below zero."""
+    global _allows_negative
+    _allows_negative = allow_negative_coordinates
+
+
+class _Caches(NamedTuple):
+    cmaps: dict[tuple[int, ...], Tensor]
+    kmaps: dict[Any, Any]
+    windows: dict[Any, Any]
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -19,16 +40,22 @@ class _Fields:
     feats: Tensor
     coords: Tensor
     stride: tuple[int, ...]
+    spatial_range: tuple[int, ...] | None
+    version: str | None
     batch_size: int | None
     status: Status | None
     cmaps: dict[tuple[int, ...], Tensor]
     kmaps: dict[Any, Any]
+    windows: dict[Any, Any]
 
 
 class SparseTensor(_Fields, SparseFeatures):
-    """`feats` at int32 `coords` of (x, y, z, batch), which are multiples of `stride`.
+    """`feats` at int32 `coords`, which each `version` writes in its own way.
 
-    For each stride on the way here, `cmaps` holds the coordinates and `kmaps` the kernel maps.
+    In "1.4" they are (x, y, z, batch), and multiples of `stride`. In "2.1" they are (batch, x, y,
+    z), divided by `stride`, and may lie within a `spatial_range` of those four axes.
+    For each stride on the way here, `cmaps` holds the coordinates, `kmaps` the kernel maps and
+    `windows` the strided layers.
     `capacity` and `batch_size` are those of `voxelops.SparseTensor`.
     """
 
@@ -41,25 +68,56 @@ class SparseTensor(_Fields, SparseFeatures):
         feats: Any,
         coords: Any,
         stride: Sizes = 1,
+        spatial_range: Sequence[int] | None = None,
         *,
+        version: str | None = None,
         capacity: int | Sequence[int] | None = None,
         batch_size: int | None = None,
         status: Status | None = None,
         cmaps: dict[tuple[int, ...], Tensor] | None = None,
         kmaps: dict[Any, Any] | None = None,
+        windows: dict[Any, Any] | None = None,
     ) -> None:
         if capacity is not None and batch_size is None:
             raise ValueError("batch_size must be given with a capacity, got None")
         self._features, self.coords = feats, coords
         self.stride = checks.integers("stride", stride, 3, 1)
         self.batch_size, self.status = batch_size, status or initial_status(capacity, coords)
-        self.cmaps, self.kmaps = cmaps or {}, kmaps or {}
+        self.cmaps, self.kmaps, self.windows = cmaps or {}, kmaps or {}, windows or {}
+        self.version, self.spatial_range = version or _versions.chosen(), None
+        if version is not None:
+            checks.choice("version", version, _versions.VERSIONS)
+        if spatial_range is not None:
+            self._settled("2.1")
+            self.spatial_range = checks.integers("spatial_range", spatial_range, 4, 1)
+
+    def _settled(self, used: str | None = None) -> str:
+        """The version. `used` is that of the code that asks, if it is known."""
+        version = self.version or used or _versions.chosen() or self._fitting()
+        if used not in (None, version):
+            raise ValueError(f"code for torchsparse {used} got a tensor of torchsparse {version}")
+        self.version = _versions.required(version)
+        return self.version
+
+    def _fitting(self) -> str | None:
+        return _versions.fitting(self.coords, self.batch_size, self.status is not None)
+
+    @property
+    def _caches(self) -> _Caches:
+        """2.1's programs hand these on to a tensor that they make."""
+        return _Caches(self.cmaps, self.kmaps, self.windows)
+
+    @_caches.setter
+    def _caches(self, caches: _Caches) -> None:
+        self._settled("2.1")
+        self.cmaps, self.kmaps, self.windows = caches
 
     def with_features(self, features: Tensor) -> "SparseTensor":
         out = object.__new__(SparseTensor)
         out._features, out.coords, out.stride = features, self.coords, self.stride
         out.batch_size, out.status = self.batch_size, self.status
-        out.cmaps, out.kmaps = self.cmaps, self.kmaps
+        out.cmaps, out.kmaps, out.windows = self.cmaps, self.kmaps, self.windows
+        out.version, out.spatial_range = self.version, self.spatial_range
         return out
 
     def joined(self, other: "SparseTensor") -> "SparseTensor":
@@ -68,7 +126,17 @@ class SparseTensor(_Fields, SparseFeatures):
         return out
 
     def batch_indices(self) -> Tensor:
-        return self.coords[:, 3]
+        return self.coords[:, self._batch_column()]
+
+    def _batch_column(self) -> int:
+        return 3 if self._settled() == "1.4" else 0
+
+    def dense(self) -> Tensor:
+        """[*spatial_range, C]."""
+        if self.spatial_range is None:
+            raise ValueError("dense needs a tensor with a spatial_range")
+        (batch_size, *shape), x = self.spatial_range, self.trimmed()
+        return Native(x.feats, x.coords, shape, batch_size).dense().movedim(1, -1).contiguous()
 
     def _batch_size(self) -> int:
         known = self.batch_size
@@ -79,10 +147,11 @@ class SparseTensor(_Fields, SparseFeatures):
         if self.status is None:
             return self
         raise_report(*self.status.report(self.coords.device).tolist())
-        live = self.batch_indices() >= 0
-        cmaps = {stride: rows[rows[:, 3] >= 0] for stride, rows in self.cmaps.items()}
-        parts = self._features[live], self.coords[live], self.stride
-        return SparseTensor(*parts, batch_size=self.batch_size, cmaps=cmaps)
+        live, column = self.batch_indices() >= 0, self._batch_column()
+        out = self.with_features(self._features[live])
+        out.coords, out.status, out.kmaps = self.coords[live], None, {}
+        out.cmaps = {stride: rows[rows[:, column] >= 0] for stride, rows in self.cmaps.items()}
+        return out
 
     @property
     def feats(self) -> Tensor:
@@ -125,6 +194,10 @@ class SparseTensor(_Fields, SparseFeatures):
     def cpu(self) -> "SparseTensor":
         return self.to("cpu")
 
+    def half(self) -> "SparseTensor":
+        self.F = self.F.half()
+        return self
+
     def detach(self) -> "SparseTensor":
         self.F, self.C = self.F.detach(), self.C.detach() if self.C.requires_grad else self.C
         return self
@@ -137,7 +210,8 @@ class SparseTensor(_Fields, SparseFeatures):
         return {**vars(self), "kmaps": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
+        older = {"version": "1.4", "spatial_range": None, "windows": {}}
+        for name, value in {**older, **state}.items():
             setattr(self, name, value)
 
 
@@ -179,12 +253,21 @@ def _moved(values: Tensor, device: Any, non_blocking: bool) -> Tensor:
 
 
 def _flatten(x: SparseTensor) -> tuple[list[Any], list[Any]]:
-    return [x.feats, x.coords], pytree.context(list(x.stride), x.coords, x.with_features(x.coords))
+    """Stored programs that know only the stride are for 1.4, so 2.1's values start otherwise."""
+    version = x.version or _versions.chosen() or x._fitting()
+    values: list[Any] = [*x.stride, version] if version else [*x.stride]
+    if version == "2.1":
+        values = [version, *x.stride, x.spatial_range and list(x.spatial_range)]
+    return [x.feats, x.coords], pytree.context(values, x.coords, x.with_features(x.coords))
 
 
-def _unflatten(leaves: Iterable[Any], stride: list[Any]) -> SparseTensor:
+def _unflatten(leaves: Iterable[Any], values: list[Any]) -> SparseTensor:
     feats, coords = leaves
-    x: SparseTensor = pytree.rest_of(stride, coords) or SparseTensor(feats, coords, stride)
+    x: SparseTensor | None = pytree.rest_of(values, coords)
+    if x is None and values[0] == "2.1":
+        x = SparseTensor(feats, coords, values[1:4], values[4], version="2.1")
+    elif x is None:
+        x = SparseTensor(feats, coords, values[:3], version="1.4" if values[3:] else None)
     x = x.with_features(feats)
     x.coords = coords
     return x

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Sizes
+from voxelops.compat.spconv import constants
 from voxelops.compat.spconv.core import ConvAlgo
-from voxelops.compat.spconv.pytorch._window import KeyedConv, ranks
+from voxelops.compat.spconv.pytorch._window import KeyedConv, _count_is_optional, ranks
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from voxelops.compat.spconv.pytorch.modules import SparseModule
 from voxelops.sparse.conv import check_channels
@@ -51,6 +53,26 @@ class SparseConvolution(SparseModule, KeyedConv):
         self.weight_shape = [out_channels, *self.kernel_size, in_channels // groups]
         bias_shape, factory = [out_channels] if bias else None, {"device": device, "dtype": dtype}
         self.make_parameters(in_channels, out_channels, self.weight_shape, bias_shape, **factory)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The pickle may be spconv's own."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if int(state.get("act_type", 0)):
+            raise ValueError("this pickled layer has a fused activation, which is not supported")
+        weight = self._parameters.get("weight")
+        shape = [self.out_channels, *self.kernel_size, self.in_channels // self.groups]
+        if weight is not None and list(weight.shape) != shape:
+            raise ValueError(
+                f"a pickled layer's weight must have shape {shape}, got {list(weight.shape)}"
+            )
+
+    def _load_weight_different_layout(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        """spconv's own pickles name this as a hook of `load_state_dict`."""
+        if self.get_max_num_voxels() is not None:
+            _count_is_optional(self, state, prefix)
+
+    def wants_tf32(self) -> bool:
+        return matmul_tf32() if self.conv1x1 else constants.SPCONV_ALLOW_TF32
 
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm

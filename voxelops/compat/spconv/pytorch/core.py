@@ -47,11 +47,11 @@ class IndiceData(NamedTuple):
 
     @property
     def spatial_shape(self) -> list[int]:
-        return list(self.inputs.shape)
+        return list(self.inputs.bounds or self.inputs.shape)
 
     @property
     def out_spatial_shape(self) -> list[int]:
-        return list(self.outputs.shape)
+        return list(self.outputs.bounds or self.outputs.shape)
 
     @property
     def is_subm(self) -> bool:
@@ -181,7 +181,7 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
     def _at(self, features: Tensor, sites: Coordinates) -> "SparseConvTensor":
         twin = self.replace_feature(features)
         twin._coords, twin._sites = None, sites
-        twin.spatial_shape, twin.batch_size = list(sites.shape), sites.batch_size
+        twin.spatial_shape, twin.batch_size = list(sites.bounds or sites.shape), sites.batch_size
         return twin
 
     def _changed(
@@ -209,7 +209,10 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
         return cls(sparse.features, sparse.coords, x.shape[1:-1], sparse.batch_size)
 
     def dense(self, channels_first: bool = True) -> Tensor:  # type: ignore[override]
-        dense = densified(*distinct(self._features, self.sites))
+        features, sites = distinct(self._features, self.sites)
+        if sites.shape != sites.bounds:
+            raise ValueError(f"dense needs indices within spatial_shape {self.spatial_shape}")
+        dense = densified(features, sites)
         return dense if channels_first else dense.movedim(1, -1).contiguous()
 
     def batch_indices(self) -> Tensor:
@@ -253,13 +256,29 @@ register_tensor(SparseConvTensor, "voxelops.compat.spconv.SparseConvTensor")
 
 
 def _tolerating(sites: Coordinates, use: Callable[[Coordinates], Any]) -> Any:
-    """`use` of the distinct sites. Whatever it builds first is also the check for duplicates."""
+    """`use` of the distinct sites. Whatever it builds first is also the check of the rows."""
     if sites.merged is None:
         try:
             return use(sites)
-        except checks.DuplicateCoordinatesError:
+        except ValueError as error:
+            if _grown(sites):
+                return _tolerating(sites, use)
+            if not isinstance(error, checks.DuplicateCoordinatesError):
+                raise
             warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
     return use(sites.distinct())
+
+
+def _grown(sites: Coordinates) -> bool:
+    """Makes room for rows just past the spatial shape, as when that is their `max()`."""
+    if sites.checked or not sites.is_readable or not len(sites.cells):
+        return False
+    axes = list(zip(sites.cells[:, 1:].amax(0).tolist(), sites.shape, strict=True))
+    if max(last - size for last, size in axes) != 0:
+        return False
+    warnings.warn("some indices equal spatial_shape, which is one too small", stacklevel=1)
+    sites.shape = tuple(max(last + 1, size) for last, size in axes)
+    return True
 
 
 def distinct(features: Tensor, sites: Coordinates) -> tuple[Tensor, Coordinates]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from voxelops import unique_coords
+from voxelops.compat.torchsparse import _versions
 from voxelops.sparse.scaled import whole_cells
 
 
@@ -19,12 +20,13 @@ def sparse_quantize(
 ) -> Any:
     """The sorted int32 cells, and on request each one's first point and each point's cell.
 
-    As in torchsparse 1.4, cells are counted from the lowest one on each axis.
+    1.4 counts cells from the lowest one on each axis, and 2.1 from zero.
     """
     cells = whole_cells(
         torch.from_numpy(np.asarray(coords) / np.broadcast_to(voxel_size, 3))
     ).numpy()
-    cells -= cells.min(0) if len(cells) else 0
+    if len(cells) and cells.min(0).any() and _versions.required(_versions.chosen()) == "1.4":
+        cells -= cells.min(0)
     unique, inverse, _ = (part.numpy() for part in unique_coords(torch.from_numpy(cells)))
     first = np.full(len(unique), len(cells))
     np.minimum.at(first, inverse, np.arange(len(cells)))
