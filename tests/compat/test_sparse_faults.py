@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import voxelops
 import voxelops.compat.spconv.pytorch as spconv
+from tests.support import internals
 from tests.support.lattices import random_rows
 from tests.support.networks import random_tensor
 from voxelops.compat import MinkowskiEngine as ME
@@ -98,7 +99,8 @@ def test_sites_just_outside_the_spatial_shape(device, duplicates):
 @pytest.mark.parametrize("frozen", [False, True])
 def test_tf32_follows_the_peers_default(cuda, monkeypatch, library, frozen):
     """TF32 would round this coordinate to 6 cm. Only torchsparse 2.1 uses it by default."""
-    monkeypatch.setattr(torchsparse._versions, "_chosen", "2.1" if library == "2.1" else "1.4")
+    internals.restart_torchsparse(monkeypatch)
+    torchsparse.use("2.1" if library == "2.1" else "1.4")
     features = torch.full((1, 16), 70.03, device=cuda)
     coords = torch.zeros(1, 4, dtype=torch.int32, device=cuda)
     if library.startswith("spconv"):

@@ -1,6 +1,5 @@
 """torchsparse 2.1 against dense torch, and how a program's version is found."""
 
-import importlib.metadata
 import math
 import pickle
 import subprocess
@@ -13,10 +12,9 @@ from torch.nn import functional as dense
 from torch.testing import assert_close
 
 import voxelops
-from tests.support import lattices
+from tests.support import internals, lattices
 from voxelops.compat import torchsparse as ts
-from voxelops.compat.torchsparse import _versions
-from voxelops.compat.torchsparse.nn import Conv3d, conv_config
+from voxelops.compat.torchsparse.nn import Conv3d
 from voxelops.compat.torchsparse.nn import functional as F
 from voxelops.compat.torchsparse.utils.collate import sparse_collate
 from voxelops.compat.torchsparse.utils.quantize import sparse_quantize
@@ -27,9 +25,7 @@ BOTH = r"1\.4, with coordinates \(x, y, z, batch\), or 2\.1, with \(batch, x, y,
 
 @pytest.fixture(autouse=True)
 def undecided(monkeypatch):
-    monkeypatch.delenv(_versions.VARIABLE)
-    monkeypatch.setattr(_versions, "_chosen", None)
-    monkeypatch.setattr(conv_config, "_global", None)
+    internals.restart_torchsparse(monkeypatch)
 
 
 def grid(device="cpu"):
@@ -155,8 +151,8 @@ def test_an_installed_torchsparse_picks_the_version(tmp_path, monkeypatch, insta
     (info := tmp_path / "torchsparse-0.dist-info").mkdir()
     (info / "METADATA").write_text(f"Name: torchsparse\nVersion: {installed}\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert importlib.metadata.version("torchsparse") == installed
-    assert _versions._at_start() == version
+    internals.restart_torchsparse(monkeypatch)
+    assert ts.SparseTensor(None, None).version == version
 
 
 @pytest.mark.integration

@@ -15,6 +15,8 @@ from voxelops._runtime import cache, extensions, native
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
 from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
+from voxelops.compat.torchsparse import _versions
+from voxelops.compat.torchsparse.nn import conv_config
 from voxelops.inference import blocks, proxies
 from voxelops.sparse import coordinates
 
@@ -157,3 +159,10 @@ def tracer_that_drops_relu():
 
 def without_the_check_of_traces():
     return mock.patch.object(blocks.Plan, "check")
+
+
+def restart_torchsparse(monkeypatch):
+    """As in a new process without `VOXELOPS_TORCHSPARSE`, until the test ends."""
+    monkeypatch.delenv(_versions.VARIABLE, raising=False)
+    monkeypatch.setattr(_versions, "_chosen", _versions._at_start())
+    monkeypatch.setattr(conv_config, "_global", None)
