@@ -21,13 +21,14 @@ def _layer_case() -> Case:
     coords, features = torch.nn.functional.pad(cube, (1, 0)), torch.randn(ROWS, 16)
     x = voxelops.SparseTensor(features, coords, (2, 2, 2), 1)
     layer, peer = voxelops.nn.SubMConv3d(16, 16, 3), torch.nn.Conv1d(16, 16, 3)
-    dense = torch.nn.functional.conv3d(x.dense(), layer.weight, layer.bias, padding=1)
+    weight, bias = layer.weight_and_bias()
+    dense = torch.nn.functional.conv3d(x.dense(), weight, bias, padding=1)
     torch.testing.assert_close(layer(x).dense(), dense)
     for module in (layer, peer):
         module.requires_grad_(False)
     x = layer(x).with_features(features)  # a result keeps its map
     line = features.t()[None].contiguous()
-    floor = copy_floor(features, features, layer.weight)
+    floor = copy_floor(features, features, weight)
     name = f"cached submanifold 16→16, {ROWS} rows"
     return Case(name, partial(layer, x), "torch's Conv1d", partial(peer, line), floor, 1 / 1.5)
 

@@ -63,14 +63,14 @@ def _start() -> None:
         if missing := [name for name in ("micromamba", "make") if not shutil.which(name)]:
             raise FileNotFoundError(f"the simulator needs {' and '.join(missing)} on the PATH")
         _set_up()
-        os.execv(_PYTHON, [_PYTHON, "-m", "build_tools.simulate", *sys.argv[1:]])
+        os.execv(_PYTHON, [str(_PYTHON), "-m", "build_tools.simulate", *sys.argv[1:]])
     modules = [build(target) for target in Target]
     install([], ROOT / "voxelops")
     if not list((ROOT / "voxelops" / "onnx").glob("libvoxelops_onnx.*")):
         install_operators([Target.CPU], ROOT / "voxelops")
     os.environ.update(environment_with(modules))
     simulator = ROOT / "tests" / "ptxsim" / "run"
-    os.execv(simulator, [simulator, _PYTHON, *sys.argv[1:]])
+    os.execv(simulator, [str(simulator), str(_PYTHON), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

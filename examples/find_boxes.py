@@ -53,7 +53,7 @@ def train(model: SparseDetector, streets: Sequence[Street], steps: int) -> None:
         points, boxes, labels = turned(streets[step % len(streets)], float(torch.rand(())) - 0.5)
         loss = model.loss([points], [boxes], [labels])
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         schedule.step()
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
@@ -82,7 +82,7 @@ def draw(scene: Street, found: Detections, path: Path) -> None:
     figure = Figure(figsize=(10, 8), layout="constrained")
     axes = figure.add_subplot(aspect="equal", xlabel="x, m", ylabel="y, m")
     axes.set_title("A held-out street: true boxes in green, and those found in red")
-    axes.scatter(*scene.points[:, :2].T, s=1, c="0.5", lw=0)
+    axes.scatter(scene.points[:, 0], scene.points[:, 1], s=1, c="0.5", lw=0)
     for boxes, colour in ((scene.boxes, "green"), (found.boxes[found.scores > 0.3], "red")):
         for x, y, _, dx, dy, _, yaw in boxes.tolist():
             corner, angle = (x - dx / 2, y - dy / 2), math.degrees(yaw)

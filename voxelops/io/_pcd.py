@@ -3,7 +3,7 @@
 import io
 import re
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from pypcd4.pypcd4 import Encoding, MetaData, PointCloud
@@ -82,5 +82,5 @@ def _split(path: Path) -> _File:
 def _records(header: MetaData, body: bytes) -> Array:
     if header.data is Encoding.BINARY:  # PCL may fill the last page with zeros
         require_count(min(len(body) // header.build_dtype().itemsize, header.points), header.points)
-    file = io.BufferedReader(io.BytesIO(header.compose_header().encode() + body))
+    file: Any = io.BufferedReader(io.BytesIO(header.compose_header().encode() + body))
     return np.atleast_1d(PointCloud.from_fileobj(file).pc_data)

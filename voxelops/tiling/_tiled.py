@@ -56,7 +56,7 @@ def tiled(model: Module, x: SparseTensor, max_rows: int) -> SparseTensor:
         else run(x.features, tile)
         for tile in tiles(coords, extent, max_rows)
     ]
-    features, rows = (torch.cat([part[at] for part in parts]) for at in (0, 1))
+    features, rows = torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
     order = (sites.find(rows) if extent.keeps_sites else unique_coords(rows)[1]).argsort()
     if extent.keeps_sites and len(rows) == len(coords):
         return x.with_features(features[order])

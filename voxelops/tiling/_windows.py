@@ -97,8 +97,12 @@ class Windows(torch_private.DispatchMode):
         if rows is None or rows.data_ptr() not in self.extents:
             raise NotLocalError(f"it mixes rows through {name}, whose reach is not known")
         _, before, after = self.extents[rows.data_ptr()]
-        self.before = [total + max(n, 0) for total, n in zip(self.before, before, strict=True)]
-        self.after = [total + max(n, 0) for total, n in zip(self.after, after, strict=True)]
+        self.before = [
+            total + max(n, Fraction(0)) for total, n in zip(self.before, before, strict=True)
+        ]
+        self.after = [
+            total + max(n, Fraction(0)) for total, n in zip(self.after, after, strict=True)
+        ]
 
 
 def _is_across_rows(name: str, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -115,11 +115,13 @@ def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, *options: Any, **named: Any
 
 
 def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *options: Any, **named: Any) -> Tensor:
+    """`flash_attn_func` with keys and values as [B, S, 2, H, D]."""
     k, v = _unpacked("kv", kv)
     return flash_attn_func(q, k, v, *options, **named)
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *options: Any, **named: Any) -> Tensor:
+    """`flash_attn_func` with all three as [B, S, 3, H, D]."""
     q, k, v = _unpacked("qkv", qkv)
     return flash_attn_func(q, k, v, *options, **named)
 
@@ -164,6 +166,7 @@ def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *others: Any, **named
 def flash_attn_varlen_qkvpacked_func(
     qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *options: Any, **named: Any
 ) -> Tensor:
+    """`flash_attn_varlen_func` with all three as [N, 3, H, D]."""
     q, k, v = _unpacked("qkv", qkv)
     return flash_attn_varlen_func(
         q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *options, **named

@@ -6,7 +6,7 @@ from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Sizes
 from voxelops.compat.spconv import constants
 from voxelops.compat.spconv.core import ConvAlgo
-from voxelops.compat.spconv.pytorch._window import KeyedConv, _count_is_optional, ranks
+from voxelops.compat.spconv.pytorch._window import KeyedConv, _count_is_optional
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from voxelops.compat.spconv.pytorch.modules import SparseModule
 from voxelops.sparse.conv import check_channels
@@ -157,11 +157,97 @@ class _InverseConv(SparseConvolution):
         super().__init__(*sizes, bias=bias, inverse=True, indice_key=indice_key, **options)
 
 
-SubMConv1d, SubMConv2d, SubMConv3d, SubMConv4d = ranks("SubMConv", _SubMConv)
-SparseConv1d, SparseConv2d, SparseConv3d, SparseConv4d = ranks("SparseConv", _Conv)
-SparseConvTranspose1d, SparseConvTranspose2d, SparseConvTranspose3d, SparseConvTranspose4d = ranks(
-    "SparseConvTranspose", _ConvTranspose
-)
-SparseInverseConv1d, SparseInverseConv2d, SparseInverseConv3d, SparseInverseConv4d = ranks(
-    "SparseInverseConv", _InverseConv
-)
+class SubMConv1d(_SubMConv):
+    """A submanifold convolution over one axis: it has outputs only at the input's sites."""
+
+    ndim = 1
+
+
+class SubMConv2d(_SubMConv):
+    """A submanifold convolution over two axes: it has outputs only at the input's sites."""
+
+    ndim = 2
+
+
+class SubMConv3d(_SubMConv):
+    """A submanifold convolution over three axes: it has outputs only at the input's sites."""
+
+    ndim = 3
+
+
+class SubMConv4d(_SubMConv):
+    """A submanifold convolution over four axes: it has outputs only at the input's sites."""
+
+    ndim = 4
+
+
+class SparseConv1d(_Conv):
+    """A convolution over one axis, with outputs at every site that an input reaches."""
+
+    ndim = 1
+
+
+class SparseConv2d(_Conv):
+    """A convolution over two axes, with outputs at every site that an input reaches."""
+
+    ndim = 2
+
+
+class SparseConv3d(_Conv):
+    """A convolution over three axes, with outputs at every site that an input reaches."""
+
+    ndim = 3
+
+
+class SparseConv4d(_Conv):
+    """A convolution over four axes, with outputs at every site that an input reaches."""
+
+    ndim = 4
+
+
+class SparseConvTranspose1d(_ConvTranspose):
+    """A transposed convolution over one axis, with outputs wherever an input reaches."""
+
+    ndim = 1
+
+
+class SparseConvTranspose2d(_ConvTranspose):
+    """A transposed convolution over two axes, with outputs wherever an input reaches."""
+
+    ndim = 2
+
+
+class SparseConvTranspose3d(_ConvTranspose):
+    """A transposed convolution over three axes, with outputs wherever an input reaches."""
+
+    ndim = 3
+
+
+class SparseConvTranspose4d(_ConvTranspose):
+    """A transposed convolution over four axes, with outputs wherever an input reaches."""
+
+    ndim = 4
+
+
+class SparseInverseConv1d(_InverseConv):
+    """A convolution over one axis back to the sites before a strided layer."""
+
+    ndim = 1
+
+
+class SparseInverseConv2d(_InverseConv):
+    """A convolution over two axes back to the sites before a strided layer."""
+
+    ndim = 2
+
+
+class SparseInverseConv3d(_InverseConv):
+    """A convolution over three axes back to the sites before a strided layer."""
+
+    ndim = 3
+
+
+class SparseInverseConv4d(_InverseConv):
+    """A convolution over four axes back to the sites before a strided layer."""
+
+    ndim = 4

@@ -5,7 +5,7 @@ from torch import Tensor
 from voxelops import scatter, sparse_avg_pool
 from voxelops._ops.maps import Sizes
 from voxelops.compat.spconv.core import ConvAlgo
-from voxelops.compat.spconv.pytorch._window import WindowLayer, max_from_zero, ranks
+from voxelops.compat.spconv.pytorch._window import WindowLayer, max_from_zero
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor
 from voxelops.compat.spconv.pytorch.modules import SparseModule
 from voxelops.sparse.status import nan_after_fault
@@ -92,9 +92,49 @@ class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
         super().__init__(False, name)
 
 
-SparseMaxPool1d, SparseMaxPool2d, SparseMaxPool3d, SparseMaxPool4d = ranks(
-    "SparseMaxPool", _FixedRank, SparseMaxPool
-)
-SparseAvgPool1d, SparseAvgPool2d, SparseAvgPool3d, SparseAvgPool4d = ranks(
-    "SparseAvgPool", _FixedRank, SparseAvgPool
-)
+class SparseMaxPool1d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over one axis."""
+
+    ndim = 1
+
+
+class SparseMaxPool2d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over two axes."""
+
+    ndim = 2
+
+
+class SparseMaxPool3d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over three axes."""
+
+    ndim = 3
+
+
+class SparseMaxPool4d(_FixedRank, SparseMaxPool):
+    """The maximum of each window's active inputs, over four axes."""
+
+    ndim = 4
+
+
+class SparseAvgPool1d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over one axis."""
+
+    ndim = 1
+
+
+class SparseAvgPool2d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over two axes."""
+
+    ndim = 2
+
+
+class SparseAvgPool3d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over three axes."""
+
+    ndim = 3
+
+
+class SparseAvgPool4d(_FixedRank, SparseAvgPool):
+    """The mean of each window's active inputs, over four axes."""
+
+    ndim = 4
