@@ -19,7 +19,11 @@ def public_modules():
     paths = [path.relative_to(root).with_suffix("") for path in (root / "compat").rglob("*.py")]
     parts = [[part for part in path.parts if part != "__init__"] for path in paths]
     names = [".".join(["voxelops", *p]) for p in parts if not any(s[0] == "_" for s in p)]
-    return ["voxelops", "voxelops.nn", *sorted(names)]
+    return [
+        "voxelops",
+        *(f"voxelops.{n}" for n in ("nn", "io", "models", "tiling")),
+        *sorted(names),
+    ]
 
 
 def members(module_name):

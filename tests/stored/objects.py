@@ -345,6 +345,32 @@ CASES = {
     "flex_gemm.Algorithm": Case(
         lambda _: flex_gemm.ops.spconv.Algorithm(), lambda names, _: names.IMPLICIT_GEMM
     ),
+    "models.MinkUNet": Case(
+        lambda _: vx.models.MinkUNet(2, 3, (2, 4), blocks=1).eval(),
+        lambda model, data: model(vx.SparseTensor(data["features"], data["coords3"])).features,
+    ),
+    "models.SparseDetector": Case(
+        lambda _: vx.models.SparseDetector(4, 2, 0.5, (2, 4), min_score=0).eval(),
+        lambda model, data: [*model(data["points"])],
+    ),
+    "models.Detections": Case(
+        lambda data: vx.models.Detections(_ROIS, _ROIS[:, 0], data["keys"][: len(_ROIS)]),
+        lambda found, _: [*found],
+    ),
+    "io.PointCloud": Case(
+        lambda data: vx.io.PointCloud(_xyz(data)[0], data["points"], {"key": data["keys"]}),
+        lambda cloud, _: [*cloud],
+    ),
+    "tiling.Reach": Case(
+        lambda data: vx.tiling.reach(
+            nn.SubMConv2d(2, 2, 3), vx.SparseTensor(data["features"], data["coords2"])
+        ),
+        lambda reach, data: [tile.rows for tile in vx.tiling.tiles(data["coords2"], reach, 6)],
+    ),
+    "tiling.Tile": Case(
+        lambda data: vx.tiling.Tile((0, 2, 1), (1, 6, 5), data["keys"]),
+        lambda tile, data: tile.holds(data["coords2"]),
+    ),
 }
 
 
