@@ -66,6 +66,9 @@ EDITS = {
     "load": lambda m: m.load_state_dict(Network().state_dict()),
     "assign": lambda m: m.load_state_dict(Network().state_dict(), assign=True),
     "new data": lambda m: setattr(m.body[0].weight, "data", torch.randn(8, 8, 3, 3, 3) / 9),
+    "transposed data": lambda m: setattr(
+        m.body[0].weight, "data", m.body[0].weight.transpose(2, 3)
+    ),
     "no bias": lambda m: setattr(m.body[3].conv2, "bias", None),
     "eps": lambda m: setattr(m.body[1], "eps", 1.0),
     "slope": lambda m: setattr(m.body[2], "negative_slope", -1.0),
@@ -238,6 +241,35 @@ def test_int8_refuses_float_weights(edit):
     edit(int8)
     with pytest.raises(ValueError, match="cannot follow this edit"):
         int8(*given)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("route", ["compile", "export", "functional_call"])
+@torch.no_grad()
+def test_int8_refuses_float_weights_however_it_runs(route):
+    torch.compiler.reset()
+    given = inputs()
+    int8 = voxelops.quantize(Calibrated(), [given])
+    run = {
+        "compile": lambda: torch.compile(int8, fullgraph=True, backend="eager"),
+        "export": lambda: torch.export.export(int8, given).module(),
+        "functional_call": lambda: (
+            lambda *x: torch.func.functional_call(int8, int8.state_dict(), x)
+        ),
+    }[route]()
+    assert torch.equal(run(*given), int8(*given))
+    int8.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3))
+    with pytest.raises((ValueError, RuntimeError), match="cannot follow this edit"):
+        run(*given)
+
+
+def test_a_used_model_and_its_copies_each_follow_their_own_weights():
+    frozen, given = voxelops.freeze(Network()), inputs()
+    before = frozen(*given)
+    for twin in (copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen))):
+        twin.body[0].weight.data.neg_()
+        assert torch.equal(frozen(*given), before)
+        assert not torch.equal(twin(*given), before)
 
 
 def test_int8_refuses_an_average_of_parameters():

@@ -21,7 +21,7 @@ _CUDAGRAPH_UNSAFE = [tag for tag in [getattr(torch.Tag, "cudagraph_unsafe", None
 _PLAIN = frozenset({Tensor, Parameter, type(None)})
 
 _is_compiling = torch.compiler.is_compiling
-_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_is_tracing = torch_private.is_jit_tracing
 _is_transforming = torch_private.is_transforming
 _has_modes = torch_private.dispatch_modes
 _is_profiling = torch_private.is_profiling

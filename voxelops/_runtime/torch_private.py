@@ -28,6 +28,7 @@ assert_async = torch._assert_async
 dispatch_modes = torch._C._len_torch_dispatch_stack
 is_profiling = torch._C._autograd._profiler_enabled
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+is_jit_tracing = torch._C._is_tracing  # `torch.jit.is_tracing` costs three calls
 
 # torch.func
 is_transforming = torch._C._are_functorch_transforms_active

@@ -9,7 +9,7 @@ from torch import Tensor
 from voxelops._ops.maps import KernelMap
 from voxelops.inference.classes import is_ours, is_plain
 from voxelops.inference.guards import has_own_statistics
-from voxelops.inference.layers import LINEAR, Epilogue, FrozenConvolution
+from voxelops.inference.layers import LINEAR, FrozenConvolution
 from voxelops.inference.nodes import (
     ACTIVATIONS,
     Add,
@@ -54,13 +54,12 @@ class Fused:
         def convolve(features: Tensor, map: KernelMap) -> Tensor:
             if add and not self._lines_up(x, other, map, add.whole):
                 apart.append(True)
-                return conv.convolve(features, map, Epilogue(self.norm), rounded)
+                return conv.convolve(features, map, self.norm, rounded)
             residual = None if other is None else other._features
             # A pointwise layer may pass on duplicates unseen, which the next one has to add up.
             reader = self.result_reader if rounded or map._table.shape[1] > 1 else None
             steps = _step(self.other_reader), _step(reader)
-            epilogue = Epilogue(self.norm, activation, residual, *steps)
-            return conv.convolve(features, map, epilogue, rounded)
+            return conv.convolve(features, map, self.norm, rounded, activation, residual, *steps)
 
         y = conv.run(x, convolve, *others[: self.has_sites])
         if add is None or other is None:

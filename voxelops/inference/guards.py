@@ -4,15 +4,16 @@ from typing import Any
 
 from torch.nn import Module
 
-from voxelops.inference.classes import is_plain, original_class
+from voxelops.inference.classes import original_class
 
 MISSING = object()
 _PLAIN = (type(None), bool, int, float, str)
+_VALUES = (*_PLAIN, tuple)
 
 
 class Guards:
     def __init__(self) -> None:
-        self.modules: list[tuple[Module, type, tuple[bool, ...], list[tuple[str, Any]]]] = []
+        self.modules: list[tuple[Module, type, tuple[Any, ...], list[tuple[str, Any]]]] = []
         self.attributes: list[tuple[Any, str, Any]] = []
         self.entries: list[tuple[dict[str, Any], str, Any]] = []
         self._known: set[tuple[int, str]] = set()
@@ -27,6 +28,7 @@ class Guards:
         if self._is_new(module, ""):
             self.modules.append((module, type(module), _state(module), [*module._modules.items()]))
             self.attribute(original_class(module), "forward")
+            self.attribute(type(module), "__call__")
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = getattr(owner, name, MISSING)
@@ -42,12 +44,11 @@ class Guards:
 
     def hold(self) -> bool:
         for module, cls, state, children in self.modules:
-            now = module._modules
-            if type(module) is not cls or _state(module) != state or len(now) != len(children):
+            if type(module) is not cls or _state(module) != state:
                 return False
             if children:
-                for (name, child), (known_name, known) in zip(now.items(), children, strict=True):
-                    if child is not known or name != known_name:
+                for (name, child), known in zip(module._modules.items(), children, strict=True):
+                    if child is not known[1] or name != known[0]:
                         return False
         for owner, name, value in self.attributes:
             if not _same(getattr(owner, name, MISSING), value):
@@ -55,11 +56,12 @@ class Guards:
         return all(_same(names.get(name, MISSING), value) for names, name, value in self.entries)
 
 
-def _state(module: Module) -> tuple[bool, ...]:
-    buffers = module._buffers
-    if not buffers:
-        return is_plain(module), module.training
-    return is_plain(module), module.training, "weight_steps" in buffers, has_own_statistics(module)
+def _state(module: Module) -> tuple[Any, ...]:
+    """All of the instance that `is_plain` and the fusing look at."""
+    own, buffers = module.__dict__, module._buffers
+    hooks = len(module._forward_hooks) + len(module._forward_pre_hooks)
+    state = hooks, "forward" in own, "convolve" in own, module.training, len(module._modules)
+    return (state, "weight_steps" in buffers, has_own_statistics(module)) if buffers else state
 
 
 def has_own_statistics(norm: Module) -> bool:
@@ -73,6 +75,6 @@ def is_constant(value: Any) -> bool:
 
 
 def _same(now: Any, known: Any) -> bool:
-    if is_constant(known):
-        return type(now) is type(known) and is_constant(now) and now == known
-    return now is known
+    if type(known) not in _VALUES or not is_constant(known):
+        return now is known
+    return type(now) is type(known) and is_constant(now) and now == known

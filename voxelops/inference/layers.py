@@ -1,10 +1,12 @@
-"""Frozen convolutions. They derive nothing ahead: each call reads the layers' own tensors."""
+"""Frozen convolutions. They keep no copies: each call reads the layers' own tensors."""
 
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -12,7 +14,7 @@ from torch.nn import Module, Parameter
 from voxelops import _kernels
 from voxelops._ops.conv import allows_tf32, check_width, is_usual, operands
 from voxelops._ops.maps import KernelMap, checked_features
-from voxelops._runtime import torch_private
+from voxelops._runtime import checks, torch_private
 from voxelops.inference.classes import Frozen, is_ours
 from voxelops.sparse import SparseConvBase
 
@@ -32,14 +34,18 @@ _EDITED = (
 )
 
 
-class Epilogue(NamedTuple):
-    """What a call does besides convolving. The steps are those of int8 tensors."""
+@dataclass(slots=True)
+class _View:
+    """A weight as the kernels take it. It shares the weight's memory, and so shows every edit."""
 
-    norm: Any = None
-    activation: Activation = LINEAR
-    residual: Tensor | None = None
-    residual_step: Tensor | None = None
-    out_step: Tensor | None = None
+    of: tuple[Any, ...]
+    """The weight's shape, strides and dtype, and the layer's groups."""
+    stored: Tensor
+    layout: str
+    peak: Tensor | None = None
+    """On the CPU, an element of the int8 weight that was 127 or -127."""
+    version: int = -1
+    """On CUDA, the version at which it had one."""
 
 
 class FrozenConvolution(Frozen, SparseConvBase):
@@ -50,8 +56,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
     _buffers: dict[str, Any]
     _frozen_note = ""
     """Its error in int8, or why it stayed in floats."""
-    _peak = -1
-    """Where the int8 weight reached 127, or on CUDA the version at which it did."""
+    _view: _View | None = None
 
     @property
     def is_int8(self) -> bool:
@@ -72,22 +77,29 @@ class FrozenConvolution(Frozen, SparseConvBase):
         self,
         features: Tensor,
         map: KernelMap,
-        epilogue: Epilogue = Epilogue(),  # noqa: B008
+        norm: Any = None,
         rounded: bool = False,
+        activation: Activation = LINEAR,
+        residual: Tensor | None = None,
+        residual_step: Tensor | None = None,
+        out_step: Tensor | None = None,
     ) -> Tensor:
-        """`rounded` features are int8 multiples of `input_step` already."""
-        norm, activation, residual, residual_step, out_step = epilogue
+        """Then the norm, the residual and the activation. The steps are those of int8 tensors.
+
+        `rounded` features are int8 multiples of `input_step` already.
+        """
         (weight, bias), groups, buffers = self.weight_and_bias(), self.groups, self._buffers
         statistics, eps = (None, None, None, None), 0.0
         if norm is not None:  # as attributes, these are only found after a failed lookup
             kept, learnt, eps = norm._buffers, norm._parameters, norm.eps
             statistics = kept["running_mean"], kept["running_var"], learnt["weight"], learnt["bias"]
         if "weight_steps" not in buffers:
-            sizes = self.in_channels, self.out_channels, groups
             if groups != 1 or not is_usual(features, weight, None, map, self.in_channels):
+                sizes = self.in_channels, self.out_channels, groups
                 features = checked_features(features, map)
                 features, weight, _, groups = operands(features, weight, None, *sizes)
-            weight, layout = self._as_stored(weight)
+            view = self._kept_view(weight)
+            weight, layout = (view.stored, view.layout) if view else self._as_stored(weight)
             return _kernels.fused_conv(
                 features, weight, self.out_channels, bias, *statistics, eps, residual,
                 map._table, layout, groups, activation, allows_tf32(features, self.wants_tf32),
@@ -96,8 +108,9 @@ class FrozenConvolution(Frozen, SparseConvBase):
         if not rounded:
             features = checked_features(features, map)
         check_width(features, self.in_channels)
-        self._check_rounded(weight)
-        weight, layout = self._as_stored(weight)
+        view = self._kept_view(weight)
+        _check_rounded(weight, view)
+        weight, layout = (view.stored, view.layout) if view else self._as_stored(weight)
         like = buffers["_like"]
         if out_step is not None and not _is_differentiated(features, bias, residual, *statistics):
             like = weight
@@ -108,6 +121,17 @@ class FrozenConvolution(Frozen, SparseConvBase):
             eps, residual, residual_step, map._table, layout, groups, activation, like, out_step,
             False,
         )  # fmt: skip
+
+    def _kept_view(self, weight: Tensor) -> _View | None:
+        """Saves making one in each call. None if torch has to see where the operand comes from."""
+        if torch.compiler.is_compiling() or type(weight) is not Parameter or weight.requires_grad:
+            return None
+        if torch_private.dispatch_modes() or torch_private.is_transforming() or weight.is_meta:
+            return None
+        view, of = self._view, (weight.shape, weight.stride(), weight.dtype, self.groups)
+        if view is None or view.stored.data_ptr() != weight.data_ptr() or view.of != of:
+            view = self._view = _View(of, *self._as_stored(weight.data))
+        return view
 
     def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
         """The weight with its axes in the order of its memory or of `target`, and that layout."""
@@ -123,6 +147,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
 
     def _frozen_prepare(self) -> None:
         """Lays the weight out as the kernels read it. Its shape stays, as with `channels_last`."""
+        self._view = None
         if self.weight_name in self._buffers:  # as it was once pickled
             self._set_weight(self._buffers.pop(self.weight_name))
             self._buffers["input_step"] = self._buffers["input_step"].view(1)
@@ -133,22 +158,8 @@ class FrozenConvolution(Frozen, SparseConvBase):
             if stored is not weight and not stored.is_contiguous():
                 weight.data = stored.contiguous().permute(_AXES[target, self.layout, weight.ndim])
 
-    def _check_rounded(self, weight: Tensor) -> None:
-        """Floats that were copied into the weight have been truncated, and no longer reach 127."""
-        if weight.dtype is not torch.int8:
-            raise ValueError(_EDITED)
-        is_traced = torch.compiler.is_compiling() or torch_private.is_transforming()
-        if is_traced or type(weight) is not Parameter or weight.is_meta:
-            return
-        if weight.is_cpu:
-            values = weight.numpy()
-            if abs(values.item(self._peak % values.size)) != 127:
-                self._peak = int(abs(values).argmax())
-                if abs(values.item(self._peak)) != 127:
-                    raise ValueError(_EDITED)
-        elif not weight.is_inference() and self._peak != torch_private.version(weight):
-            torch_private.assert_async((weight.abs() == 127).any(), _EDITED)
-            self._peak = torch_private.version(weight)
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_view": None}  # type: ignore[no-untyped-call, no-any-return]
 
     def _set_weight(self, weight: Tensor, *steps: Tensor) -> None:
         """With steps the layer becomes int8. A parameter, so that torch refuses float updates."""
@@ -187,6 +198,23 @@ class FrozenConvolution(Frozen, SparseConvBase):
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         self._frozen_prepare()
         return self
+
+
+def _check_rounded(weight: Tensor, view: _View | None) -> None:
+    """Floats that were copied into the weight have been truncated, and no longer reach 127."""
+    if weight.dtype is not torch.int8:
+        raise ValueError(_EDITED)
+    if view is not None and weight.is_cpu:
+        if view.peak is None or abs(view.peak.item()) != 127:
+            stored = view.stored
+            view.peak = stored[np.unravel_index(int(stored.abs().argmax()), stored.shape)]
+            if abs(view.peak.item()) != 127:
+                raise ValueError(_EDITED)
+    elif view is None or weight.is_inference():
+        checks.holds(weight.abs().amax() == 127, _EDITED)
+    elif view.version != (version := torch_private.version(weight)):
+        checks.holds(weight.abs().amax() == 127, _EDITED)
+        view.version = version
 
 
 def _is_differentiated(*tensors: Tensor | None) -> bool:

@@ -1,5 +1,6 @@
 """What convolution and pooling share: the rules for their output sites."""
 
+import functools
 import warnings
 import weakref
 from typing import Any
@@ -46,8 +47,7 @@ def slide(
         outputs = given_sites(inputs, window, sites)
         map = inputs.onto(window, outputs)
     else:
-        may_lose = window.kind == "regular" and inputs.will_sync(window) and layer not in _warned
-        lost = _past_the_edge(inputs, window) if may_lose else None
+        lost = _past_the_edge(layer, inputs, window) if window.kind == "regular" else None
         map, outputs = inputs.slide(window)
         if lost is not None and lost:
             _warned.add(layer)
@@ -61,22 +61,30 @@ def slide(
     return result
 
 
-def _past_the_edge(sites: Coordinates, window: Geometry) -> Tensor | None:
+def _past_the_edge(layer: Module, sites: Coordinates, window: Geometry) -> Tensor | None:
     """How many sites a regular window reaches only with `ceil_mode`; None if none can be told.
 
-    The count is on its way to the host, and is there once the window's map has been built.
+    The count is on its way to the host, and is there after the sync of the window's map.
     """
-    lost = None
-    for axis, sizes in enumerate(zip(sites.bounds or (), *window[1:], strict=False), 1):
-        extent, kernel, stride, padding, dilation, overhang = sizes
-        span = dilation * (kernel - 1) + 1
+    if sites.bounds is None or not sites.will_sync(window):
+        return None
+    if not (edges := _edges(sites.bounds, window)) or layer in _warned:
+        return None
+    lost = functools.reduce(torch.logical_or, (sites.cells[:, axis] >= at for axis, at in edges))
+    return lost.count_nonzero().to("cpu", non_blocking=True)
+
+
+@functools.lru_cache(256)
+def _edges(shape: tuple[int, ...], window: Geometry) -> list[tuple[int, int]]:
+    """Each axis on which the windows end early, with the first cell past them."""
+    edges = []
+    for axis, sizes in enumerate(zip(shape, window.spans(), *window[2:], strict=True), 1):
+        extent, span, stride, padding, _, overhang = sizes
         last, spare = divmod(extent + 2 * padding - span, stride)
-        first = last * stride - padding + (span if span > stride else stride)
+        first = last * stride - padding + max(span, stride)
         if spare and not overhang and first < extent:
-            beyond = sites.cells[:, axis] >= first
-            lost = beyond if lost is None else lost | beyond
-    # The copy is read after the sync of the map.
-    return None if lost is None else lost.count_nonzero().to("cpu", non_blocking=True)
+            edges.append((axis, first))
+    return edges
 
 
 def given_sites(inputs: Coordinates, window: Geometry, y: SparseTensor) -> Coordinates:
