@@ -1,6 +1,7 @@
 """Whatever is done to a frozen model, it gives what the unfrozen one then gives, or raises."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -171,6 +172,30 @@ def test_a_patched_class(monkeypatch):
     assert_close(frozen(*given), model(*given))
     monkeypatch.setattr(BasicBlock, "forward", lambda self, x: self.conv2(x))
     assert_close(frozen(*given), model(*given))
+
+
+@pytest.mark.parametrize("cls", [nn.SubMConv3d, nn.SparseSequential, nn.Residual])
+@pytest.mark.parametrize("early", [False, True])
+def test_a_wrapper_round_our_own_forward(monkeypatch, cls, early):
+    model, given, forward = Network(), inputs(), cls.forward
+    model.body.append(nn.Residual(nn.SubMConv3d(8, 8, 1)).eval())
+    frozen = voxelops.freeze(model)
+    monkeypatch.setattr(cls, "forward", functools.wraps(forward)(lambda *args: -forward(*args)))
+    frozen = voxelops.freeze(model) if early else frozen
+    assert_close(frozen(*given), model(*given))
+
+
+def test_a_layer_whose_run_changes_the_result():
+    class Negated(nn.SubMConv3d):
+        def run(self, *args):
+            return -super().run(*args)
+
+    model, given = Calibrated(), inputs()
+    model.body[0] = Negated(8, 8, 3).eval()
+    assert_close(voxelops.freeze(model)(*given), model(*given))
+    int8 = voxelops.quantize(model, [given])
+    assert int8.body[0].weight.dtype == torch.int8
+    assert (int8(*given) - model(*given)).norm() < 0.05 * model(*given).norm()
 
 
 def test_a_shallow_copy_has_its_own_settings():

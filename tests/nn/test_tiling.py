@@ -201,3 +201,15 @@ def test_too_few_rows_for_the_reach_are_refused():
 def test_tiny_scenes(count):
     model, x = MinkUNet(4, 3, (4, 4)).eval(), scene(count=count)
     assert torch.equal(tiled(model, x, 100).features, model(x).features)
+
+
+@pytest.mark.parametrize("bounded", [True, False])
+@pytest.mark.parametrize("axis", [1, 2, 3])
+@pytest.mark.parametrize("statistic", [torch.min, torch.max, torch.mean])
+def test_a_position_relative_to_the_scene_is_refused(statistic, axis, bounded):
+    def relative(x):
+        along = x.coords[:, axis, None].float()
+        return x.with_features(x.features + along - statistic(along))
+
+    with pytest.raises(ValueError, match="beyond the reach"):
+        tiled(Block(relative).eval(), scene(bounded=bounded), 1000)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from voxelops._runtime import torch_private
@@ -10,9 +11,16 @@ from voxelops._runtime import torch_private
 _enabled = True
 
 
+def is_known(holds: bool) -> bool:
+    """Whether a claim on sizes is true. A graph may not know them, and must not branch on them."""
+    if not torch.compiler.is_compiling():
+        return holds
+    return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(holds))
+
+
 def promise_rows(features: Tensor, least: int) -> None:
-    """Let a trace assume this many rows. The graph then raises if a run has fewer."""
-    if _enabled:
+    """Let a trace assume this many rows, unless it knows of fewer. A run with fewer then raises."""
+    if _enabled and not is_known(features.shape[0] < least):
         torch_private.promise(
             features.shape[0] >= least, lambda: "the graph needs more active sites"
         )

@@ -84,6 +84,11 @@ def is_plain(module: Module) -> bool:
 
 
 def is_ours(module: Module, *methods: str) -> bool:
-    """Whether no subclass has replaced these methods."""
+    """Whether no subclass or patch has replaced these methods."""
     cls = original_class(module)
-    return all(str(getattr(cls, name).__module__).startswith("voxelops.") for name in methods)
+    return all(home(getattr(cls, name)).startswith("voxelops.") for name in methods)
+
+
+def home(function: Any) -> str:
+    """The module of its code. `functools.wraps` gives a wrapper another's `__module__`."""
+    return str(getattr(function, "__globals__", {}).get("__name__"))

@@ -100,7 +100,7 @@ def fused(nodes: list[Node], result: int) -> dict[int, Node]:
     made: dict[int, Node] = {}
     for value, node in enumerate(nodes, 1):
         conv, has_sites = node.run.module if type(node.run) is Whole else None, len(node.inputs) > 1
-        if isinstance(conv, FrozenConvolution) and is_plain(conv):
+        if isinstance(conv, FrozenConvolution) and _takes_epilogue(conv):
             takes_them = conv.takes_sites or not has_sites
             made[value] = Node(Fused(conv, has_sites), node.inputs) if takes_them else node
             continue
@@ -120,6 +120,11 @@ def fused(nodes: list[Node], result: int) -> dict[int, Node]:
         if value != result:
             _keep_in_int8(node.run, value, made)
     return made
+
+
+def _takes_epilogue(conv: FrozenConvolution) -> bool:
+    """Another's code could change the result, which would by then be the activation's."""
+    return is_plain(conv) and is_ours(conv, "forward", "run")
 
 
 def _changes_nothing(run: Any) -> bool:
@@ -158,10 +163,8 @@ def _keep_in_int8(maker: Any, value: int, made: dict[int, Node]) -> None:
         if used == value
     ]
     readers = [run for run, at in users if at == 0]
-    if len(readers) == 1 and all(
-        type(run) is Fused and run.conv.is_int8 and is_ours(run.conv, "run")
-        for run, _ in [(maker, 0), *users]
-    ):
+    touching = [maker, *(run for run, _ in users)]
+    if len(readers) == 1 and all(type(run) is Fused and run.conv.is_int8 for run in touching):
         maker.result_reader, readers[0].takes_int8 = readers[0].conv, True
         for run, at in users:
             if at == 1 + run.has_sites:

@@ -210,11 +210,10 @@ def _check_rounded(weight: Tensor, view: _View | None) -> None:
             view.peak = stored[np.unravel_index(int(stored.abs().argmax()), stored.shape)]
             if abs(view.peak.item()) != 127:
                 raise ValueError(_EDITED)
-    elif view is None or weight.is_inference():
-        checks.holds(weight.abs().amax() == 127, _EDITED)
-    elif view.version != (version := torch_private.version(weight)):
-        checks.holds(weight.abs().amax() == 127, _EDITED)
-        view.version = version
+    elif view is None or weight.is_inference() or view.version != torch_private.version(weight):
+        checks.holds(weight.abs().max().int() == 127, _EDITED)  # ONNX Runtime compares no int8
+        if view is not None and not weight.is_inference():
+            view.version = torch_private.version(weight)
 
 
 def _is_differentiated(*tensors: Tensor | None) -> bool:

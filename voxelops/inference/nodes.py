@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import Module, functional
 
-from voxelops.inference.classes import is_plain, original_class
+from voxelops.inference.classes import home, is_plain, original_class
 from voxelops.inference.layers import Activation
 from voxelops.sparse import OnFeatures, run_layer
 
@@ -83,11 +83,8 @@ def torch_class(module: Module) -> type[Module] | None:
     """The layer of torch's that this one runs on features, if it does nothing else."""
     for cls in original_class(module).__mro__ if is_plain(module) else ():
         if "forward" in vars(cls) and cls is not OnFeatures:
-            homes = (
-                cls.__module__,
-                getattr(vars(cls)["forward"], "__globals__", {}).get("__name__", ""),
-            )
-            return cls if all(home.startswith("torch.nn.modules.") for home in homes) else None
+            homes = cls.__module__, home(vars(cls)["forward"])
+            return cls if all(name.startswith("torch.nn.modules.") for name in homes) else None
     return None
 
 

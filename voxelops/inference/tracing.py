@@ -17,7 +17,10 @@ from voxelops.sparse import OnChild, OnFeatures, SparseConvBase, takes_sparse
 _NO_OPS = (torch.nn.Identity, torch.nn.Dropout)
 _ROW_WISE = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm, torch.nn.LayerNorm, torch.nn.Linear)
 _HAVE_MODES = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm, torch.nn.Dropout, torch.nn.RReLU)
-_CONTAINERS = (SparseSequential.forward, torch.nn.Sequential.forward, Residual.forward)
+# As they are before any patch.
+_CONTAINERS = SparseSequential.forward, torch.nn.Sequential.forward, Residual.forward
+_SPARSE_SEQUENTIAL, _SEQUENTIAL, _RESIDUAL = _CONTAINERS
+_ON_CHILD = OnChild.forward
 
 
 class Trace:
@@ -49,17 +52,17 @@ class Trace:
 
     def _forward(self, module: Any, x: int) -> tuple[int, bool]:
         forward, given = original_class(module).forward, x
-        if forward is SparseSequential.forward:
+        if forward is _SPARSE_SEQUENTIAL:
             writes = self.guards.attribute(module, "writes_features")
             for layer in module._modules.values():
                 # Such a container changes the tensor that it got, and what an unknown layer gave.
                 if writes and not takes_sparse(layer) and (x == given or not self.strict):
                     raise UntraceableError("it changes a tensor that others may hold")
                 x = self.layer(layer, x)
-        elif forward is torch.nn.Sequential.forward and _iterates_plainly(module):
+        elif forward is _SEQUENTIAL and _iterates_plainly(module):
             for layer in module:
                 x = self.whole(layer, x)
-        elif forward is Residual.forward:
+        elif forward is _RESIDUAL:
             y = self.layer(module.body, x)
             if self.guards.attribute(module, "shortcut") is not None:
                 x = self.layer(module.shortcut, x)
@@ -89,7 +92,7 @@ class Trace:
                 unwraps = isinstance(module, (OnFeatures, torch.nn.Identity))
                 self.needs_torch_function |= not unwraps
                 return self.layer(module, x)
-            if forward is OnChild.forward:
+            if forward is _ON_CHILD:
                 child = getattr(module, module.child_name)
                 if self.strict or _runs_known(child):
                     return self.on_features(child, x)

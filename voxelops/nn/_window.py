@@ -11,9 +11,9 @@ from torch.nn import Module
 
 from voxelops._ops.maps import Geometry
 from voxelops._runtime import checks
+from voxelops._runtime.promises import promise_rows
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
-from voxelops.sparse.features import promise_rows
 from voxelops.sparse.modules import checked_input, refuse_training
 
 _warned: weakref.WeakSet[Module] = weakref.WeakSet()

@@ -21,7 +21,7 @@ class SparseConvBase(SparseModule):
     """What the native convolutions, the drop-ins' and your own subclass.
 
     A subclass gives its weight's `layout`, calls `make_parameters`, and defines `run`, which is its
-    rule for output sites. `freeze` and `quantize` then know it.
+    rule for output sites. `quantize` then knows it.
 
     ```py
     class Pointwise(SparseConvBase):
@@ -94,10 +94,7 @@ class SparseConvBase(SparseModule):
         return convolve(features, weight, bias, map, self.layout, *sizes, self.wants_tf32)
 
     def run(self, x: Any, convolve: Convolve, /) -> Any:
-        """Finds the map, calls `convolve(features, map)` once, and returns the output tensor.
-
-        A frozen layer passes its fused kernel, so the result must not be changed here.
-        """
+        """Finds the map, calls `convolve(features, map)`, and returns the output tensor."""
         raise NotImplementedError
 
     def forward(self, x: Any, *args: Any) -> Any:

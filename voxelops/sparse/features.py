@@ -43,10 +43,6 @@ class SparseFeatures:
         """A bool scalar on the device: whether `voxelize` or a layer had more sites than rows."""
         return (self.status or Status(0)).report(self._features.device)[2] >= 0
 
-    def live_features(self) -> Tensor:
-        """The features without the rows of padding, which costs a sync."""
-        return self._features if self.status is None else self._features[self.batch_indices() >= 0]
-
     @property
     def sums_rows(self) -> bool:
         """Whether a convolution first adds up the rows of duplicate sites."""
@@ -58,24 +54,11 @@ class SparseFeatures:
         That is for a sum of `whole` tensors, or else of their features.
         """
         same = self._features.shape[0] == map._table.shape[0]
-        return not self.sums_rows and is_known(same)
+        return not self.sums_rows and promises.is_known(same)
 
     def joined(self: Self, other: Any) -> Self:
         """This tensor, with the faults that another operand has had too."""
         return self
-
-
-def is_known(holds: bool) -> bool:
-    """Whether a claim on sizes is true. A graph may not know them, and must not branch on them."""
-    if not torch.compiler.is_compiling():
-        return holds
-    return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(holds))
-
-
-def promise_rows(features: Tensor, least: int) -> None:
-    """Wherever a batch norm may follow in a graph, unless the rows are known to be fewer."""
-    if not is_known(features.shape[0] < least):
-        promises.promise_rows(features, least)
 
 
 def checked_rows(features: Tensor, coords: Tensor) -> Tensor:

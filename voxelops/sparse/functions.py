@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from voxelops.sparse.features import SparseFeatures, promise_rows
+from voxelops._runtime.promises import promise_rows
+from voxelops.sparse.features import SparseFeatures
 from voxelops.sparse.modules import BATCH_STATISTICS, normalized
 
 _ROW_BY_ROW_NAMES = """abs alpha_dropout celu clamp clone detach dropout elu exp gelu glu group_norm

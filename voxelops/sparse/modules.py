@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, Module, SyncBatchNorm
 
 from voxelops._runtime.names import public
-from voxelops.sparse.features import SparseFeatures, promise_rows
+from voxelops._runtime.promises import promise_rows
+from voxelops.sparse.features import SparseFeatures
 
 X = TypeVar("X", bound=SparseFeatures)
 _BATCH_NORMS = (BatchNorm1d, SyncBatchNorm)

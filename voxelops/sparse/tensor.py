@@ -14,9 +14,10 @@ from voxelops._ops import maps
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
 from voxelops._runtime.names import public
+from voxelops._runtime.promises import promise_rows
 from voxelops.sparse import arithmetic, grids
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, version_key
-from voxelops.sparse.features import SparseFeatures, checked_rows, promise_rows
+from voxelops.sparse.features import SparseFeatures, checked_rows
 from voxelops.sparse.functions import torch_function
 from voxelops.sparse.points import voxelized
 from voxelops.sparse.reading import densified, sampled, within

@@ -57,7 +57,7 @@ def reach(model: Module, x: SparseTensor) -> Reach:
             raise ValueError(_refusal(name, layer, reason))
     with torch.no_grad():
         try:
-            return _measure(model, _probe(x))
+            return _measure(model, x)
         except NotLocalError as error:
             name, layer = _blame(model, _probe(x))  # a new probe, whose maps are not yet built
             raise ValueError(_refusal(name, layer, str(error))) from None
@@ -119,13 +119,17 @@ def _watched(model: Module, x: SparseTensor) -> tuple[SparseTensor, Windows]:
     return out, windows
 
 
+def _gap(rows: Tensor, windows: Windows) -> int:
+    """A step along the last axis that takes these rows out of their own reach."""
+    stride = math.ceil(max(scale[-1] for _, scale in windows.levels))
+    gap = int(rows[:, -1].max() - rows[:, -1].min()) + 2 * (windows.before[-1] + windows.after[-1])
+    return (math.ceil(gap / stride) + 2) * stride
+
+
 def _pair(near: SparseTensor, windows: Windows) -> tuple[SparseTensor, SparseTensor]:
     """The probe alone, and behind a copy out of its reach whose features would show anywhere."""
     rows, features = near.sites.rows(), near.features
-    stride = math.ceil(max(scale[-1] for _, scale in windows.levels))
-    gap = int(rows[:, -1].max() - rows[:, -1].min()) + 2 * (windows.before[-1] + windows.after[-1])
-    shift = (math.ceil(gap / stride) + 2) * stride
-    far, loud = rows.clone(), features.clone()
+    far, loud, shift = rows.clone(), features.clone(), _gap(rows, windows)
     far[:, -1] += shift
     if loud.is_floating_point():
         loud = (features.abs().amax() + 1).clamp(max=500) * 100 * features.sign()
@@ -136,17 +140,37 @@ def _pair(near: SparseTensor, windows: Windows) -> tuple[SparseTensor, SparseTen
     return on_rows(near, features, rows, wider), on_rows(near, *both, wider)
 
 
-def _measure(model: Module, near: SparseTensor) -> Reach:
+def _between_corners(x: SparseTensor, windows: Windows) -> tuple[SparseTensor, SparseTensor]:
+    """One site alone, and between two out of its reach that move the extremes and the mean."""
+    low, high = x.sites.rows().long().aminmax(dim=0)
+    rows = torch.stack([low + (high - low + 1) // 3, low, high])
+    gap, start = _gap(rows[:1], windows), int(low[-1])
+    rows[:, 0], rows[:, -1] = low[0], start + gap * rows.new_tensor([1, 0, 3])
+    shape, batch_size, lineage = grid_of(x.sites)
+    wider = shape and (*shape[:-1], max(shape[-1], start + 4 * gap)), batch_size, lineage
+    features = x.features.detach()[:1].nan_to_num(0, 0, 0).repeat(3, 1)
+    return on_rows(x, features[:1], rows[:1], wider), on_rows(x, features, rows, wider)
+
+
+def _require_same(wanted: SparseTensor, out: SparseTensor) -> None:
+    places = out.sites.find(wanted.sites.rows())
+    if (places >= 0).all():
+        found, values = out.features[places].double(), wanted.features.double()
+        # torch's products may round differently for another number of rows.
+        slack = 0.01 * float(values.nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0
+        if torch.allclose(found, values, 0, slack, equal_nan=True):
+            return
+    raise NotLocalError("its results depend on sites beyond the reach of its windows")
+
+
+def _measure(model: Module, x: SparseTensor) -> Reach:
+    near = _probe(x)
     alone, both = _pair(near, _watched(model, near)[1])
     wanted, (out, windows) = model(alone), _watched(model, both)
     if (scale := windows.scale_of(out.sites)) is None:
         raise NotLocalError("its output sites must be made by layers, on the axes of the input")
-    places = out.sites.find(wanted.sites.rows())
-    found, values = out.features[places].double(), wanted.features.double()
-    # torch's products may round differently for another number of rows.
-    slack = 0.01 * float(values.nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0
-    if (places < 0).any() or not torch.allclose(found, values, 0, slack, equal_nan=True):
-        raise NotLocalError("its results depend on sites beyond the reach of its windows")
+    _require_same(wanted, out)
+    _require_same(*map(model, _between_corners(x, windows)))
 
     coarsest = map(max, zip(*(scale for _, scale in windows.levels), strict=True))
     sizes = windows.before, windows.after, coarsest
