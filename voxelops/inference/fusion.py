@@ -20,8 +20,7 @@ from voxelops.inference.nodes import (
     activation_of,
     torch_class,
 )
-
-_NORMS = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm)
+from voxelops.sparse.modules import ROW_NORMS
 
 
 class Fused:
@@ -147,7 +146,7 @@ def _joined(last: Node, node: Node, between: int, unseen: bool) -> Node | None:
     if isinstance(run, Add) and (unseen or not run.inplace):
         host.add, host.is_left = run, node.inputs[0] == between
         return Node(host, (*last.inputs, node.inputs[host.is_left]))
-    is_constant = isinstance(module, _NORMS) and not module.training
+    is_constant = isinstance(module, ROW_NORMS) and not module.training
     if cls and is_constant and has_own_statistics(module) and host.norm is None:
         host.norm = module
         return last

@@ -56,7 +56,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
     _buffers: dict[str, Any]
     _frozen_note = ""
     """Its error in int8, or why it stayed in floats."""
-    _view: _View | None = None
+    _frozen_view: _View | None = None
 
     @property
     def is_int8(self) -> bool:
@@ -128,9 +128,9 @@ class FrozenConvolution(Frozen, SparseConvBase):
             return None
         if torch_private.dispatch_modes() or torch_private.is_transforming() or weight.is_meta:
             return None
-        view, of = self._view, (weight.shape, weight.stride(), weight.dtype, self.groups)
+        view, of = self._frozen_view, (weight.shape, weight.stride(), weight.dtype, self.groups)
         if view is None or view.stored.data_ptr() != weight.data_ptr() or view.of != of:
-            view = self._view = _View(of, *self._as_stored(weight.data))
+            view = self._frozen_view = _View(of, *self._as_stored(weight.data))
         return view
 
     def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
@@ -147,7 +147,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
 
     def _frozen_prepare(self) -> None:
         """Lays the weight out as the kernels read it. Its shape stays, as with `channels_last`."""
-        self._view = None
+        self._frozen_view = None
         if self.weight_name in self._buffers:  # as it was once pickled
             self._set_weight(self._buffers.pop(self.weight_name))
             self._buffers["input_step"] = self._buffers["input_step"].view(1)
@@ -159,7 +159,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
                 weight.data = stored.contiguous().permute(_AXES[target, self.layout, weight.ndim])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_view": None}  # type: ignore[no-untyped-call, no-any-return]
+        return super().__getstate__() | {"_frozen_view": None}  # type: ignore[no-untyped-call, no-any-return]
 
     def _set_weight(self, weight: Tensor, *steps: Tensor) -> None:
         """With steps the layer becomes int8. A parameter, so that torch refuses float updates."""

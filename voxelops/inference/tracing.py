@@ -13,10 +13,11 @@ from voxelops.inference.nodes import Add, Layer, Node, Whole, torch_class
 from voxelops.inference.proxies import UntraceableError
 from voxelops.nn import Residual, SparseSequential
 from voxelops.sparse import OnChild, OnFeatures, SparseConvBase, takes_sparse
+from voxelops.sparse.modules import ROW_NORMS
 
 _NO_OPS = (torch.nn.Identity, torch.nn.Dropout)
-_ROW_WISE = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm, torch.nn.LayerNorm, torch.nn.Linear)
-_HAVE_MODES = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm, torch.nn.Dropout, torch.nn.RReLU)
+_ROW_WISE = (*ROW_NORMS, torch.nn.LayerNorm, torch.nn.Linear)
+_HAVE_MODES = (*ROW_NORMS, torch.nn.Dropout, torch.nn.RReLU)
 # As they are before any patch.
 _CONTAINERS = SparseSequential.forward, torch.nn.Sequential.forward, Residual.forward
 _SPARSE_SEQUENTIAL, _SEQUENTIAL, _RESIDUAL = _CONTAINERS

@@ -14,15 +14,13 @@ from voxelops._runtime import checks
 from voxelops._runtime.promises import promise_rows
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
-from voxelops.sparse.modules import checked_input, refuse_training
+from voxelops.sparse.modules import checked_input
 
 _warned: weakref.WeakSet[Module] = weakref.WeakSet()
 
 
 def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
-    sites = (x if isinstance(x, SparseTensor) else checked_input(x, SparseTensor, layer)).sites
-    if layer.training and sites.status is not None:
-        refuse_training(layer)
+    sites = checked_input(x, SparseTensor, layer).sites
     if ndim is not None and len(sites.shape) != ndim:
         raise ValueError(f"the input must have {ndim} spatial axes, got {len(sites.shape)}")
     return sites

@@ -12,7 +12,7 @@ from voxelops._runtime.promises import promise_rows
 from voxelops.sparse.features import SparseFeatures
 
 X = TypeVar("X", bound=SparseFeatures)
-_BATCH_NORMS = (BatchNorm1d, SyncBatchNorm)
+ROW_NORMS = (BatchNorm1d, SyncBatchNorm)
 
 
 @public("voxelops.nn")
@@ -88,10 +88,10 @@ def _guarded(
     """`forward(features)`, with what batch norms need on padded rows and in a graph."""
     if is_padded:
         refuse_training(layer)
-        if any(isinstance(m, _BATCH_NORMS) and _uses_batch(m) for m in layer.modules()):
+        if any(isinstance(m, ROW_NORMS) and _uses_batch(m) for m in layer.modules()):
             raise ValueError(BATCH_STATISTICS)
     if torch.compiler.is_compiling():
-        is_norm = isinstance(layer, _BATCH_NORMS)
+        is_norm = isinstance(layer, ROW_NORMS)
         known = type(layer).__module__.startswith(("torch.", "voxelops.")) and not (
             layer._modules or layer._forward_hooks or layer._forward_pre_hooks
         )

@@ -15,13 +15,13 @@ from voxelops import nn
 from voxelops._runtime.names import public
 from voxelops.sparse import SparseTensor, links
 from voxelops.sparse.coordinates import Coordinates, Lineage
+from voxelops.sparse.modules import ROW_NORMS
 from voxelops.tiling._windows import NotLocalError, Windows
 
 Grid = tuple[tuple[int, ...] | None, int, Lineage]
 
 _PROBE_ROWS = 128
 _GLOBAL = (nn.SparseGlobalAvgPool, nn.SparseGlobalMaxPool, nn.SparseGroupNorm)
-_NORMS = (torch.nn.BatchNorm1d, torch.nn.SyncBatchNorm)
 
 
 @public("voxelops.tiling")
@@ -71,7 +71,7 @@ def check_input(x: Any) -> None:
 
 
 def _sees_everything(layer: Module) -> str | None:
-    if isinstance(layer, _GLOBAL) or (isinstance(layer, _NORMS) and layer.running_mean is None):
+    if isinstance(layer, _GLOBAL) or (isinstance(layer, ROW_NORMS) and layer.running_mean is None):
         return "each of its results depends on the whole scene"
     has_state = isinstance(layer, torch.nn.Dropout) or any(True for _ in layer.buffers(False))
     return "it is in training mode; call eval()" if layer.training and has_state else None
