@@ -90,6 +90,14 @@ def test_functions_give_their_layers_results_and_set_the_key():
         assert key == y.coordinate_map_key
 
 
+def test_the_instance_norm_function():
+    x = tensor()
+    out = ME.MinkowskiInstanceNormFunction.apply(x.F, x.coordinate_key, None, x.coordinate_manager)
+    for rows in x.decomposition_permutations:
+        variance, mean = torch.var_mean(x.F[rows], 0, correction=0)
+        assert_close(out[rows], (x.F[rows] - mean) / (variance + 1e-8).sqrt())
+
+
 def test_tensors_of_two_managers_fail_as_programs_expect():
     with pytest.raises(AssertionError, match="share their coordinate_manager"):
         tensor() + tensor()

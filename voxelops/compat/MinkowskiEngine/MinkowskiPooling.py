@@ -1,12 +1,11 @@
 """MinkowskiEngine's pooling, over windows and over whole batch elements."""
 
-from typing import Any
-
 from torch import Tensor
 
 from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
 from voxelops._ops.maps import Sizes
 from voxelops._ops.pool import sparse_sum_pool
+from voxelops.compat.MinkowskiEngine._enums import PoolingMode
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import (
@@ -20,6 +19,7 @@ from voxelops.sparse.status import nan_after_fault
 
 class _Pooling(WindowLayer):
     _pools = True
+    pooling_mode = PoolingMode.LOCAL_SUM_POOLING
 
     def __init__(
         self,
@@ -47,12 +47,16 @@ class MinkowskiSumPooling(_Pooling):
 class MinkowskiAvgPooling(_Pooling):
     """The mean of each window's sites."""
 
+    pooling_mode = PoolingMode.LOCAL_AVG_POOLING
+
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_avg_pool(features, map)
 
 
 class MinkowskiMaxPooling(_Pooling):
     """The maximum of each window's sites."""
+
+    pooling_mode = PoolingMode.LOCAL_MAX_POOLING
 
     def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
         return sparse_max_pool(features, map)
@@ -79,19 +83,17 @@ class MinkowskiPoolingTranspose(_Pooling):
 class MinkowskiGlobalPooling(MinkowskiModuleBase):
     """Each batch element's mean, or the reduction that `mode` names, at the origin."""
 
-    _reduce = "mean"
+    pooling_mode = PoolingMode.GLOBAL_AVG_POOLING_DEFAULT
 
-    def __init__(self, mode: Any = None) -> None:
+    def __init__(self, mode: PoolingMode | None = None) -> None:
         super().__init__()
         if mode is not None:
-            self._reduce = ("sum", "mean", "max")[mode.value % 3]
+            self.pooling_mode = PoolingMode(mode)
 
     def forward(self, input: Rows) -> SparseTensor:
         manager = checked_rows(input, Rows)._manager
-        key = manager.origin()
-        features = scatter(
-            input.F, input.batch_indices(), manager.size(key), self._reduce, check=False
-        )
+        key, reduce = manager.origin(), ("sum", "mean", "max")[self.pooling_mode.value % 3]
+        features = scatter(input.F, input.batch_indices(), manager.size(key), reduce, check=False)
         features = nan_after_fault(features, input.status)
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
@@ -103,10 +105,10 @@ class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
 class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
     """Each batch element's sum, at the origin."""
 
-    _reduce = "sum"
+    pooling_mode = PoolingMode.GLOBAL_SUM_POOLING_DEFAULT
 
 
 class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
     """Each batch element's maximum, at the origin."""
 
-    _reduce = "max"
+    pooling_mode = PoolingMode.GLOBAL_MAX_POOLING_DEFAULT

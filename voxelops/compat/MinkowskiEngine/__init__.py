@@ -15,21 +15,24 @@ from voxelops.compat.MinkowskiEngine._conv import (
     MinkowskiConvolutionTranspose,
     MinkowskiGenerativeConvolutionTranspose,
 )
-from voxelops.compat.MinkowskiEngine._functions import (
+from voxelops.compat.MinkowskiEngine._enums import (
     BroadcastMode,
     ConvolutionMode,
     CoordinateMapType,
     GPUMemoryAllocatorType,
+    PoolingMode,
+)
+from voxelops.compat.MinkowskiEngine._functions import (
     MinkowskiBroadcastFunction,
     MinkowskiConvolutionFunction,
     MinkowskiConvolutionTransposeFunction,
     MinkowskiDirectMaxPoolingFunction,
     MinkowskiGlobalPoolingFunction,
+    MinkowskiInstanceNormFunction,
     MinkowskiInterpolationFunction,
     MinkowskiLocalPoolingFunction,
     MinkowskiLocalPoolingTransposeFunction,
     MinkowskiPruningFunction,
-    PoolingMode,
 )
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
@@ -123,6 +126,7 @@ __all__ = [
     "MinkowskiGlobalPoolingFunction",
     "MinkowskiGlobalSumPooling",
     "MinkowskiInstanceNorm",
+    "MinkowskiInstanceNormFunction",
     "MinkowskiInterpolation",
     "MinkowskiInterpolationFunction",
     "MinkowskiLinear",

@@ -4,6 +4,7 @@ from typing import Any
 
 from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Sizes, identity_map
+from voxelops.compat.MinkowskiEngine._enums import ConvolutionMode
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import KernelGenerator, Targets, WindowLayer
@@ -12,6 +13,7 @@ from voxelops.sparse.conv import Convolve, SparseConvBase
 
 class _Convolution(WindowLayer, SparseConvBase):
     weight_name, layout = "kernel", "kio"
+    convolution_mode = ConvolutionMode.DEFAULT
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
-"""MinkowskiEngine's autograd functions and their enums. Each `apply` runs the matching layer."""
+"""MinkowskiEngine's autograd functions. Each `apply` runs the matching layer."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,57 +9,13 @@ from voxelops import gather, scatter
 from voxelops._ops.conv import convolve, matmul_tf32
 from voxelops.compat.MinkowskiEngine import MinkowskiPooling as pooling
 from voxelops.compat.MinkowskiEngine import _sites
+from voxelops.compat.MinkowskiEngine._enums import BroadcastMode, PoolingMode
 from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator
 from voxelops.compat.MinkowskiEngine._manager import CoordinateManager as Manager
 from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey as Key
-from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+from voxelops.compat.MinkowskiEngine._pointwise import MinkowskiInstanceNorm
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, TensorField
 from voxelops.compat.MinkowskiEngine._window import WindowLayer
-
-
-class PoolingMode(enum.Enum):
-    """Only the reduction in a name has an effect."""
-
-    LOCAL_SUM_POOLING = 0
-    LOCAL_AVG_POOLING = 1
-    LOCAL_MAX_POOLING = 2
-    GLOBAL_SUM_POOLING_DEFAULT = 3
-    GLOBAL_AVG_POOLING_DEFAULT = 4
-    GLOBAL_MAX_POOLING_DEFAULT = 5
-    GLOBAL_SUM_POOLING_KERNEL = 6
-    GLOBAL_AVG_POOLING_KERNEL = 7
-    GLOBAL_MAX_POOLING_KERNEL = 8
-    GLOBAL_SUM_POOLING_PYTORCH_INDEX = 9
-    GLOBAL_AVG_POOLING_PYTORCH_INDEX = 10
-    GLOBAL_MAX_POOLING_PYTORCH_INDEX = 11
-
-
-class BroadcastMode(enum.Enum):
-    """Spelled as in MinkowskiEngine."""
-
-    ELEMENTWISE_ADDITON = 0
-    ELEMENTWISE_MULTIPLICATION = 1
-
-
-class ConvolutionMode(enum.Enum):
-    """Accepted, and without effect."""
-
-    DEFAULT = 0
-    DIRECT_GEMM = 1
-    COPY_GEMM = 2
-
-
-class CoordinateMapType(enum.Enum):
-    """Accepted, and without effect."""
-
-    CPU = 0
-    CUDA = 1
-
-
-class GPUMemoryAllocatorType(enum.Enum):
-    """Accepted, and without effect."""
-
-    PYTORCH = 0
-    CUDA = 1
 
 
 def _tensor(features: Tensor, key: Key, manager: Manager) -> SparseTensor:
@@ -139,14 +94,15 @@ class MinkowskiLocalPoolingTransposeFunction(MinkowskiLocalPoolingFunction):
 
 
 class MinkowskiGlobalPoolingFunction:
-    """`MinkowskiGlobalPooling`."""
+    """`MinkowskiGlobalPooling`, of a sparse tensor or a field."""
 
     @staticmethod
     def apply(
         features: Tensor, mode: PoolingMode, in_key: Key, out_key: Key | None, manager: Manager
     ) -> Tensor:
-        layer = pooling.MinkowskiGlobalPooling(mode)
-        return _result(layer(_tensor(features, in_key, manager)), out_key)
+        on_sites = in_key in manager._levels and manager.size(in_key) == len(features)
+        x = (SparseTensor if on_sites else TensorField)(features, None, 1, in_key, manager)
+        return _result(pooling.MinkowskiGlobalPooling(mode)(x), out_key)
 
 
 class MinkowskiDirectMaxPoolingFunction:
@@ -174,6 +130,17 @@ class MinkowskiBroadcastFunction:
         layer = _sites.MinkowskiBroadcastAddition, _sites.MinkowskiBroadcastMultiplication
         inputs = _tensor(features, in_key, manager), _tensor(pooled, pooled_key, manager)
         return _result(layer[mode.value]()(*inputs), None)
+
+
+class MinkowskiInstanceNormFunction:
+    """`MinkowskiInstanceNorm` without a weight or a bias."""
+
+    @staticmethod
+    def apply(
+        features: Tensor, in_key: Key, pooled_key: Key | None, manager: Manager, mode: Any = None
+    ) -> Tensor:
+        layer = MinkowskiInstanceNorm(features.shape[1]).to(features).requires_grad_(False)
+        return _result(layer(_tensor(features, in_key, manager)), None)
 
 
 class MinkowskiPruningFunction:

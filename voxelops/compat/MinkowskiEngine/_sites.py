@@ -5,6 +5,7 @@ from torch import Tensor
 
 from voxelops import gather, scatter
 from voxelops._runtime import checks
+from voxelops.compat.MinkowskiEngine._enums import BroadcastMode
 from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, union_of
@@ -69,6 +70,8 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
 class MinkowskiBroadcastAddition(MinkowskiBroadcast):
     """Adds a global pooling's result to each site."""
 
+    operation_type = BroadcastMode.ELEMENTWISE_ADDITON
+
     def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
         return features + spread
 
@@ -76,6 +79,8 @@ class MinkowskiBroadcastAddition(MinkowskiBroadcast):
 @named
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
     """Multiplies each site by a global pooling's result."""
+
+    operation_type = BroadcastMode.ELEMENTWISE_MULTIPLICATION
 
     def _combine(self, features: Tensor, spread: Tensor) -> Tensor:
         return features * spread

@@ -52,7 +52,7 @@ def _holds_batches(column: Tensor, batch_size: int | None) -> bool:
     values = column.unique()
     if not len(values):
         return True
-    low, high = values[0].item(), values[-1].item()
+    low, high = int(values[0]), int(values[-1])
     if low < 0 or batch_size is not None:
         return low >= 0 and high < (batch_size or 0)
     return high < 2 * len(values) + 8 and (high < 256 or bool((column.diff() >= 0).all()))

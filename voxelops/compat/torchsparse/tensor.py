@@ -210,7 +210,7 @@ class SparseTensor(_Fields, SparseFeatures):
         return {**vars(self), "kmaps": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        older = {"version": "1.4", "spatial_range": None, "windows": {}}
+        older: dict[str, Any] = {"version": "1.4", "spatial_range": None, "windows": {}}
         for name, value in {**older, **state}.items():
             setattr(self, name, value)
 
