@@ -23,7 +23,7 @@ MODELS = {
 
 
 def load(checkout: Path) -> None:
-    voxelops.compat.install(cpu=True)
+    voxelops.compat.install(cpu=True, torchsparse="1.4")
     sys.path.insert(0, str(checkout))
     os.chdir(checkout)
     for name in ("pointcept.models", "pointcept.datasets.transform", "pointcept.utils.config"):
