@@ -1,17 +1,16 @@
 """The `device` fixture runs a test on the CPU and on CUDA, be that a card or the simulator."""
 
-import os
-
 import pytest
 import torch
 
 import voxelops
 from tests import ptxsim
 from tests.support import backends, internals, memory
+from voxelops.compat import torchsparse
 
 pytest_plugins = ["tests.ptxsim.plugin"]
 # Small random coordinates fit either version.
-os.environ["VOXELOPS_TORCHSPARSE"] = "1.4"
+torchsparse.use("1.4")
 
 
 def pytest_addoption(parser):
