@@ -116,7 +116,7 @@ def convolve(
     features: Tensor, matrices: Tensor, bias: Any, table: Tensor, _: Tensor, mirrored: bool
 ) -> Tensor:
     """`matrices` is [K, groups, Cin, Cout], and most often a view of a weight in torch's layout."""
-    weight, tf32 = matrices.permute(1, 3, 2, 0), conv.allows_tf32(features)
+    weight, tf32 = matrices.permute(1, 3, 2, 0), conv.allows_tf32(features, conv.cudnn_tf32)
     groups, columns = weight.shape[:2]
     return _kernels.sparse_conv(
         features, weight, bias, table, groups * columns, "oik", groups, mirrored, False, tf32
@@ -132,7 +132,15 @@ def weight_gradient(
 ) -> Tensor:
     shape = [table.shape[1], groups, *(t.shape[1] // max(groups, 1) for t in (features, grad))]
     return _kernels.sparse_conv_gradient(
-        features, grad, table, shape, "kio", groups, mirrored, False, conv.allows_tf32(features)
+        features,
+        grad,
+        table,
+        shape,
+        "kio",
+        groups,
+        mirrored,
+        False,
+        conv.allows_tf32(features, conv.cudnn_tf32),
     )
 
 

@@ -66,6 +66,13 @@ def is_usual(features: Any, weight: Any, bias: Any, map: Any, in_channels: int) 
     )
 
 
+def cudnn_tf32() -> bool:
+    """The switch that `torch.nn.Conv3d` follows."""
+    # From torch 2.9 the older flag refuses to be read once the newer one has been set.
+    newer = getattr(torch.backends.cudnn, "conv", None)
+    return bool(newer.fp32_precision == "tf32" if newer else torch.backends.cudnn.allow_tf32)
+
+
 def convolve(
     features: Tensor,
     weight: Tensor,
@@ -75,7 +82,7 @@ def convolve(
     in_channels: int,
     out_channels: int,
     groups: int,
-    wants_tf32: Callable[[], bool] | None = None,
+    wants_tf32: Callable[[], bool] = cudnn_tf32,
 ) -> Tensor:
     """`sparse_conv` with a weight in any of the layouts of `codegen/conv`."""
     if groups != 1 or not is_usual(features, weight, bias, map, in_channels):
@@ -133,21 +140,14 @@ def _autocast(
     return features.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
 
 
-def allows_tf32(features: Tensor, wanted: Callable[[], bool] | None = None) -> bool:
-    return features.is_cuda and features.dtype == torch.float32 and (wanted or cudnn_tf32)()
+def allows_tf32(features: Tensor, wanted: Callable[[], bool]) -> bool:
+    return features.is_cuda and features.dtype == torch.float32 and wanted()
 
 
 def matmul_tf32() -> bool:
     """The switch that `torch.mm` follows, and so the peers that call cuBLAS."""
     newer = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
     return bool(newer == "tf32" if newer else torch.backends.cuda.matmul.allow_tf32)
-
-
-def cudnn_tf32() -> bool:
-    """The switch that `torch.nn.Conv3d` follows."""
-    # From torch 2.9 the older flag refuses to be read once the newer one has been set.
-    newer = getattr(torch.backends.cudnn, "conv", None)
-    return bool(newer.fp32_precision == "tf32" if newer else torch.backends.cudnn.allow_tf32)
 
 
 # What `torch.compiler.assume_constant_result` does, without importing the compiler.
