@@ -21,6 +21,7 @@ def main() -> int:
         **os.environ,
         **environment_with([module]),
         "VOXELOPS_SANITIZE": "1",
+        "OMP_WAIT_POLICY": "passive",
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2:"
         "allocator_may_return_null=1:max_allocation_size_mb=1024",

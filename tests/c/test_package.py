@@ -98,8 +98,9 @@ def test_it_exports_the_headers_functions_alone_and_needs_no_python(prefix):
     exported = output("nm", "-D", "--defined-only", "--format=just-symbols", path).decode().split()
     assert set(exported) == {"VOXELOPS_1", *(f"{name}@@VOXELOPS_1" for name in declared)}
     controls = {"connect", "supported_isas", "use_isa", "active_isa", "same_bytes"}
-    ops = internals.exported_names("cpu") - controls
-    assert {f"voxelops_{op}" for op in ops if op[0] != "_" and op != "openmp"} < set(declared)
+    ops = internals.exported_names("cpu") - controls - {"openmp"}
+    private = {op for op in ops if op[0] != "_" and f"voxelops_{op}" not in declared}
+    assert private == {"pool_cells_gradient"}
 
     dynamic = output("readelf", "-d", path).decode()
     assert "Library soname: [libvoxelops.so.1]" in dynamic

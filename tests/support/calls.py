@@ -123,13 +123,14 @@ def epilogues(rng, n):
         affine, table = (t.to(features.device) for t in constants)
         features, weight, ops = features.detach(), weight.detach(), internals.kernels
         reading = None, table, "oik", 1, (0.5, -9, 9)
+        wide = affine.to(torch.promote_types(features.dtype, affine.dtype))
         norm, step = (affine[1], affine[0], affine[0].abs(), None, None, 0.5), affine[0, :1]
         fused = ops.fused_conv(features, weight, 40, *norm, *reading, False, True)
         rounded = [ops.round_to_int8(values, 0.1) for values in (features, weight)]
         return (
             fused,
             ops.fused_int8_conv(*rounded, affine[0], step, *norm, None, *reading, step, step, True),
-            ops.frozen_conv(features, weight, affine, *reading, False),
+            ops.frozen_conv(features, weight, wide, *reading, False),
             ops.int8_conv(*rounded, affine, *reading, features, 1, 1),
         )
 

@@ -160,7 +160,8 @@ def _optimize(model: ir.Model) -> None:
     onnxscript's rewriting rules are left out: they take `x + 1e-8` for `x`.
     """
     passes.InlinePass()(model)
-    onnxscript.optimizer.fold_constants(model)
+    # It has no way to evaluate our operators.
+    onnxscript.optimizer.fold_constants(model, should_fold=lambda n: False if n.domain else None)
     ir.passes.Sequential(
         passes.RemoveUnusedNodesPass(),
         passes.RemoveUnusedFunctionsPass(),  # type: ignore[no-untyped-call]
