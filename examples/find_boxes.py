@@ -49,9 +49,11 @@ def turned(scene: Street, angle: float) -> Street:
 def train(model: SparseDetector, streets: Sequence[Street], steps: int) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
-    for step in (bar := trange(steps, desc="training")):
-        points, boxes, labels = turned(streets[step % len(streets)], float(torch.rand(())) - 0.5)
-        loss = model.loss([points], [boxes], [labels])
+    for _ in (bar := trange(steps, desc="training")):
+        # All boxes of a street face one way, which batch norms would cancel in a batch of one.
+        draws = zip(torch.randint(len(streets), (4,)).tolist(), torch.rand(4).tolist(), strict=True)
+        batch = [turned(streets[index], angle - 0.5) for index, angle in draws]
+        loss = model.loss(*zip(*batch, strict=True))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -94,7 +96,7 @@ def draw(scene: Street, found: Detections, path: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.find_boxes", description=__doc__)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--streets", type=int, default=32, help="to simulate and train on")
     parser.add_argument("--onnx", type=Path, default=Path("detector.onnx"))
     parser.add_argument("--out", type=Path, default=Path("boxes.png"))

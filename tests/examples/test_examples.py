@@ -59,7 +59,7 @@ def test_segmentation_learns(picture):
 
 
 def test_boxes_are_found(tmp_path, picture):
-    options = "--steps=100", "--streets=8", "--onnx", tmp_path / "a.onnx", "--out", picture
+    options = "--steps=80", "--streets=8", "--onnx", tmp_path / "a.onnx", "--out", picture
     output = python("-m", "examples.find_boxes", *options).stdout
     assert float(re.search(r"car: held-out AP ([\d.]+)", output)[1]) > 0.3
     assert is_png(picture)
