@@ -23,9 +23,8 @@ from tqdm import tqdm
 import voxelops
 from examples import segmenter, survey
 from examples.files import add_columns
-from examples.segment import draw
 from voxelops.io import SUFFIXES, read_points, write_labels
-from voxelops.tiling import Reach, Tile, reach, tiles
+from voxelops.tiling import Reach, Tile, tiles
 
 T = TypeVar("T")
 PICTURE_POINTS = 60_000
@@ -34,6 +33,7 @@ PICTURE_POINTS = 60_000
 @dataclass
 class Job:
     model: segmenter.Segmenter
+    reach: Reach
     targets: dict[Path, Path]
     """For each source."""
     work: Path
@@ -90,10 +90,9 @@ def known_features(model: segmenter.Segmenter, features: Tensor, path: Path) -> 
 
 
 def label_tiles(job: Job, pieces: survey.Pieces, total: int) -> None:
-    network, origin = job.model.network, torch.zeros(1, 3, device=job.device)
-    extent = reach(network, job.model.voxels(origin, origin.new_zeros(1, len(job.model.mean)))[0])
+    extent = job.reach
     before, after = (tuple(math.ceil(n / survey.BUCKET) for n in side) for side in extent[:2])
-    in_buckets = extent._replace(before=before, after=after, stride=(1, 1, 1))
+    in_buckets = extent._replace(before=before, after=after)
     plan = tiles(pieces.buckets, in_buckets, job.max_points, pieces.counts)
     # Dealt out from the largest down, they give each rank about the same work.
     for number, tile in shared(
@@ -122,7 +121,7 @@ def label_tile(job: Job, records: Tensor, tile: Tile, extent: Reach) -> tuple[Te
     return records[inside], classes[inside[needed]]
 
 
-def write_targets(job: Job, chunks: Sequence[survey.Chunk], total: int) -> None:
+def write_targets(job: Job, chunks: Sequence[survey.Chunk], total: int, picture: Path) -> None:
     values = np.array(job.model.classes, np.min_scalar_type(max(job.model.classes)))
     # On disk, like all else that grows with the survey. A point that is not finite keeps a 0.
     name = job.work / f"labels-{os.environ.get('RANK', 0)}"
@@ -131,8 +130,11 @@ def write_targets(job: Job, chunks: Sequence[survey.Chunk], total: int) -> None:
         path: slice(first - part.start, first - part.start + part.stop)
         for path, part, first in chunks
     }
-    for number, (source, target) in shared(job.targets.items(), "writing"):
-        if (done := job.work / f"written-{number}").exists() and target.exists():
+    for number, (source, target) in shared([*job.targets.items(), (None, picture)], "writing"):
+        if source is None:
+            draw_sample(job, total, picture)
+            continue
+        if (done := job.work / f"written-{number}-{job.field}").exists() and target.exists():
             continue
         for path in () if joined else job.work.glob("tile-*.npz"):
             with np.load(path) as tile:
@@ -142,13 +144,12 @@ def write_targets(job: Job, chunks: Sequence[survey.Chunk], total: int) -> None:
         done.touch()
 
 
-def finish(job: Job, total: int, picture: Path) -> None:
-    for _ in shared([None], ""):
-        parts = [np.load(path)["shown"] for path in sorted(job.work.glob("tile-*.npz"))]
-        shown = torch.from_numpy(np.concatenate([np.zeros((0, 4)), *parts]))
-        draw(shown[:, :3], {f"{total:,} points": shown[:, 3].long()}, job.model.names, picture)
-        shutil.rmtree(job.work)
-        print(f"labelled {total:,} points in {len(parts)} tiles, and saved {picture}")
+def draw_sample(job: Job, total: int, picture: Path) -> None:
+    from examples.segment import draw  # only one rank needs matplotlib
+
+    parts = [np.load(path)["shown"] for path in sorted(job.work.glob("tile-*.npz"))]
+    shown = torch.from_numpy(np.concatenate([np.zeros((0, 4)), *parts]))
+    draw(shown[:, :3], {f"{total:,} points": shown[:, 3].long()}, job.model.names, picture)
 
 
 def targets_of(source: Path, target: Path) -> dict[Path, Path]:
@@ -172,19 +173,22 @@ def targets_of(source: Path, target: Path) -> dict[Path, Path]:
 
 @torch.no_grad()
 def label(args: argparse.Namespace) -> None:
-    model, targets = segmenter.load(args.model), targets_of(args.source, args.target)
+    (model, reach), targets = segmenter.load(args.model), targets_of(args.source, args.target)
     model.network = voxelops.freeze(model.network.to(args.device))
     work = args.target.resolve().with_name(f"{args.target.resolve().name}.work")
-    job = Job(model, targets, work, args.max_points, args.columns, args.field, args.device)
+    job = Job(model, reach, targets, work, args.max_points, args.columns, args.field, args.device)
     chunks = survey.chunks_of(list(targets), args.max_points, args.columns)
     total = sum(chunk.rows.stop - chunk.rows.start for chunk in chunks)
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in targets]
-    options = files, args.max_points, args.columns, args.field
+    options = files, args.max_points, args.columns
     prepare(job, hashlib.sha256(args.model.read_bytes() + ascii(options).encode()).hexdigest())
     sort_into_buckets(job, chunks)
     label_tiles(job, survey.pieces_of(work, len(chunks)), total)
-    write_targets(job, chunks, total)
-    finish(job, total, args.out)
+    write_targets(job, chunks, total, args.out)
+    for _ in shared([None], ""):
+        count = len(list(work.glob("tile-*.npz")))
+        shutil.rmtree(work)
+        print(f"labelled {total:,} points in {count} tiles, and saved {args.out}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -106,7 +106,8 @@ def draw(xyz: Tensor, panels: Mapping[str, Tensor], names: Sequence[str], path: 
     colours = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
     for number, (title, labels) in enumerate(panels.items(), 1):
         axes, rows = figure.add_subplot(1, len(panels), number), order[labels[order] >= 0]
-        axes.scatter(xyz[rows, 0], xyz[rows, 1], s=2, c=colours(labels[rows].numpy()), lw=0)
+        x, y, _ = xyz[rows].numpy().T
+        axes.scatter(x, y, s=2, c=colours(labels[rows].numpy()), lw=0)
         axes.set(aspect="equal", xlabel="x", ylabel="y")
         axes.set_title(title, parse_math=False)
     dots = [axes.scatter([], [], color=colours(c)) for c in range(count)]

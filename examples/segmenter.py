@@ -1,6 +1,7 @@
 """The model that `examples.segment` trains and `examples.label` uses, and its file."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 import voxelops
 from voxelops import SparseTensor
 from voxelops.models import MinkUNet
+from voxelops.tiling import Reach, reach
 
 
 class Segmenter(torch.nn.Module):
@@ -54,17 +56,21 @@ class Segmenter(torch.nn.Module):
         return voxelops.gather(self.network(x).features, point_voxel)
 
     def save(self, path: Path) -> None:
+        """With the network's reach, which takes seconds to work out. Leaves it in eval mode."""
         settings = [self.voxel_size, self.classes, self.names, self.mean, self.spread]
-        torch.save({"settings": settings, "weights": self.state_dict()}, path)
+        point = torch.zeros(1, 3), torch.zeros(1, len(self.mean))
+        halo = reach(self.network.eval(), self.voxels(*point)[0])[:2]
+        torch.save({"settings": settings, "weights": self.state_dict(), "halo": halo}, path)
 
 
-def load(path: Path) -> Segmenter:
+def load(path: Path) -> tuple[Segmenter, Reach]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         model = Segmenter(*saved["settings"])
         model.load_state_dict(saved["weights"])
+        before, after = saved["halo"]
     except OSError:
         raise
     except Exception as error:  # torch raises all kinds for another file
         raise ValueError(f"{path} is not a model from examples.segment --save") from error
-    return model.eval()
+    return model.eval(), Reach(before, after, (1, 1, 1), (Fraction(1),) * 3, True)
