@@ -63,6 +63,7 @@ def main() -> None:
     if args.write:
         page, kind = DOCS / "performance.md", args.device.type
         before, start, rest = page.read_text("utf-8").partition(f"<!-- {kind} -->\n")
+        lines = [re.sub(r"[^|]*\|$", "", line) for line in lines]  # the page has no targets
         lines += ["", f"![Our times beside the peers' and the floor]({kind}.png)", ""]
         page.write_text(before + start + "\n".join(lines) + rest[rest.index("<!--") :], "utf-8")
         report.chart(results, DOCS / f"{kind}.png")

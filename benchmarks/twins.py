@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Module, ReLU, Sequential
+from torch.nn import BatchNorm1d, Linear, Module, ReLU, Sequential
 
 import voxelops.compat.MinkowskiEngine as me
 import voxelops.compat.torchsparse as ts
@@ -76,13 +76,16 @@ class Spconv(Library):
             return self.layers.SparseSequential(copy.deepcopy(layer)), _state(layer)
         conv: Any = layer
         sizes, weight = (conv.in_channels, conv.out_channels, conv.kernel_size), conv.weight
-        options = {"bias": conv.bias is not None, "indice_key": f"{conv.kernel_size} at {depth}"}
+        if max(conv.kernel_size) == 1:  # spconv's own would read the weight in another order
+            linear = Linear(*sizes[:2], bias=conv.bias is not None)
+            return self.layers.SparseSequential(linear), _state(layer)
+        options = {"bias": False, "indice_key": f"{conv.kernel_size} at {depth}"}
         if isinstance(layer, nn.SparseInverseConv3d):
             weight = weight.transpose(0, 1)
         else:
             options["stride"] = conv.stride
         twin = getattr(self.layers, type(layer).__name__)(*sizes, **options)
-        return twin, [weight.movedim(1, -1), *_state(layer)[1:]]
+        return twin, [weight.movedim(1, -1)]
 
     def tensor(self, features: Tensor, coords: Tensor, shape: Any, batch_size: int) -> Any:
         return self.layers.SparseConvTensor(features, coords, list(shape), batch_size)

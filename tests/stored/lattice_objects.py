@@ -7,6 +7,7 @@ import torch
 from voxelops.compat import MinkowskiEngine as me
 from voxelops.compat import torchsparse
 from voxelops.compat.MinkowskiEngine.modules import resnet_block
+from voxelops.compat.torchsparse.nn import conv_config
 
 
 def _minkowski(data, cls=me.SparseTensor):
@@ -66,6 +67,8 @@ def _minkowski_layers():
             continue
         if kind in others:
             yield name, others[kind]
+        elif kind.endswith("Function"):  # it has no state
+            yield name, (lambda _, cls=cls: cls(), lambda function, _: function.apply.__qualname__)
         elif kind.endswith("ConvolutionTranspose"):
             yield name, flat(cls, 2, 3, 2, 2, inputs=coarse)
         elif kind.endswith("Pooling") and "Global" not in kind:
@@ -85,6 +88,9 @@ def _minkowski_layers():
 def _minkowski_values():
     for cls in (me.RegionType, me.SparseTensorOperationMode, me.SparseTensorQuantizationMode):
         yield cls.__name__, (lambda _, cls=cls: cls(1), lambda value, _: value.name)
+    modes = me.PoolingMode, me.BroadcastMode, me.ConvolutionMode, me.CoordinateMapType
+    for cls in (*modes, me.GPUMemoryAllocatorType):
+        yield cls.__name__, (lambda _, cls=cls: [*cls][-1], lambda value, _: value.name)
     back = me.MinkowskiPoolingTranspose(2, 2, dimension=2)
     yield from {
         "SparseTensor": (_coarse, lambda x, _: [_values(x), _values(back(x))]),
@@ -108,6 +114,8 @@ def _minkowski_values():
 def _torchsparse_cases():
     layers = {"Conv3d": (2, 3, 2, 2), "BatchNorm": (2,), "GroupNorm": (1, 2), "LeakyReLU": (0.3,)}
     layers |= {"ReLU": (), "GlobalAvgPool": (), "GlobalMaxPool": (), "SparseCrop": ((1, 1, 0),)}
+    layers |= {"InstanceNorm": (14,), "SiLU": ()}
+    yield "Dataflow", (lambda _: [*conv_config.Dataflow][-1], lambda value, _: value.name)
     for name, arguments in layers.items():
         cls = getattr(torchsparse.nn, name)
         yield name, _layer(cls, *arguments, inputs=lambda data: [_torchsparse(data)])
