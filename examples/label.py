@@ -90,29 +90,25 @@ def known_features(model: segmenter.Segmenter, features: Tensor, path: Path) -> 
 
 
 def label_tiles(job: Job, pieces: survey.Pieces, total: int) -> None:
-    extent = job.reach
-    before, after = (tuple(math.ceil(n / survey.BUCKET) for n in side) for side in extent[:2])
-    in_buckets = extent._replace(before=before, after=after)
+    before, after = (tuple(math.ceil(n / survey.BUCKET) for n in side) for side in job.reach[:2])
+    in_buckets = job.reach._replace(before=before, after=after)
     plan = tiles(pieces.buckets, in_buckets, job.max_points, pieces.counts)
     # Dealt out from the largest down, they give each rank about the same work.
-    for number, tile in shared(
-        sorted(plan, key=lambda t: -pieces.counts[t.rows].sum()), "labelling"
-    ):
+    by_size = sorted(plan, key=lambda tile: -pieces.counts[tile.rows].sum())
+    for number, tile in shared(by_size, "labelling"):
         if not (path := job.work / f"tile-{number}.npz").exists():
-            records, classes = label_tile(
-                job, survey.load(job.work, pieces, tile.rows), tile, extent
-            )
+            records, classes = label_tile(job, survey.load(job.work, pieces, tile.rows), tile)
             numbers, step = records[:, -1].long(), 1 + total // PICTURE_POINTS
             with survey.whole(path) as file:
                 shown = torch.cat([records[::step, :3], classes[::step, None]], 1)
                 np.savez(file, numbers=numbers, classes=classes.short(), shown=shown)
 
 
-def label_tile(job: Job, records: Tensor, tile: Tile, extent: Reach) -> tuple[Tensor, Tensor]:
+def label_tile(job: Job, records: Tensor, tile: Tile) -> tuple[Tensor, Tensor]:
     """The records inside the tile, and the index of each one's class."""
     cells = survey.cells_of(records[:, :3], job.model.voxel_size)
     low, high = (survey.BUCKET * torch.tensor(end) for end in (tile.low, tile.high))
-    before, after = (torch.tensor([0, *side]) for side in (extent.before, extent.after))
+    before, after = (torch.tensor([0, *side]) for side in job.reach[:2])
     needed = ((cells >= low - before) & (cells < high + after)).all(1)
     inside = ((cells >= low) & (cells < high)).all(1)
     points = records[needed].to(job.device)

@@ -14,7 +14,6 @@ from voxelops.compat.spconv.pytorch._window import (
     KeywordSequential,
     WindowLayer,
     max_from_zero,
-    ranks,
 )
 from voxelops.compat.spconv.pytorch.core import IndiceData, expand_nd
 from voxelops.compat.spconv.pytorch.core import SparseConvTensor as SparseConvTensor
@@ -183,11 +182,17 @@ class _MaxPool(SparseMaxPool):
         super().__init__(self.ndim, kernel_size, stride, padding, dilation)
 
 
-SparseConv2d, SparseConv3d, SparseConv4d = _regular = ranks("SparseConv", _Conv)[1:]
-SubMConv2d, SubMConv3d, SubMConv4d = _submanifold = ranks("SubMConv", _SubMConv)[1:]
-SparseConvTranspose2d, SparseConvTranspose3d = _up = ranks("SparseConvTranspose", _Transpose)[1:3]
-SparseInverseConv2d, SparseInverseConv3d = _back = ranks("SparseInverseConv", _InverseConv)[1:3]
-SparseMaxPool2d, SparseMaxPool3d = ranks("SparseMaxPool", _MaxPool)[1:3]
+def _ranks(name: str, *bases: type) -> list[Any]:
+    """The layer's classes for 1 to 4 axes, such as `SubMConv3d`, in the module of its bases."""
+    members = {"__module__": bases[0].__module__, "__doc__": bases[-1].__doc__}
+    return [type(f"{name}{ndim}d", bases, {**members, "ndim": ndim}) for ndim in range(1, 5)]
+
+
+SparseConv2d, SparseConv3d, SparseConv4d = _regular = _ranks("SparseConv", _Conv)[1:]
+SubMConv2d, SubMConv3d, SubMConv4d = _submanifold = _ranks("SubMConv", _SubMConv)[1:]
+SparseConvTranspose2d, SparseConvTranspose3d = _up = _ranks("SparseConvTranspose", _Transpose)[1:3]
+SparseInverseConv2d, SparseInverseConv3d = _back = _ranks("SparseInverseConv", _InverseConv)[1:3]
+SparseMaxPool2d, SparseMaxPool3d = _ranks("SparseMaxPool", _MaxPool)[1:3]
 
 
 def register(module: ModuleType) -> None:

@@ -55,12 +55,6 @@ def spconv_map(
     return build_map(coords, shape, int(batch_size), window, True)[0]
 
 
-def ranks(name: str, *bases: type) -> list[Any]:
-    """The layer's classes for 1 to 4 axes, such as `SubMConv3d`, in the module of its bases."""
-    members = {"__module__": bases[0].__module__, "__doc__": bases[-1].__doc__}
-    return [type(f"{name}{ndim}d", bases, {**members, "ndim": ndim}) for ndim in range(1, 5)]
-
-
 def max_from_zero(features: Tensor, map: KernelMap) -> Tensor:
     return sparse_max_pool(features, map, from_zero=True, all_ties=True)
 
