@@ -48,6 +48,12 @@ def resolve(path):
     return pkgutil.resolve_name(path)
 
 
-def schemas():
+def schemas(namespace="voxelops"):
     registered = torch._C._jit_get_all_schemas()
-    return sorted(str(schema) for schema in registered if schema.name.startswith("voxelops::"))
+    return sorted(str(schema) for schema in registered if schema.name.split("::")[0] == namespace)
+
+
+def scripted():
+    """The schemas of the drop-ins' functions, which saved TorchScript names."""
+    public_objects()  # importing them registers these
+    return schemas("voxelops_compat")

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 import voxelops as vx
+import voxelops.compat.spconv as spconv1
 import voxelops.compat.spconv.pytorch as spconv
 from voxelops import nn
 from voxelops.compat import MinkowskiEngine as me
@@ -13,6 +14,7 @@ from voxelops.compat.MinkowskiEngine.modules.resnet_block import BasicBlock
 
 SHAPE = (4, 6, 4)
 WIDTH = 8  # the least that int8 takes
+_CAPACITY = {"capacity": 16, "batch_size": 2}
 
 
 def _rows(data):
@@ -31,20 +33,28 @@ def _padded(data, capacity=(16, 8)):
     return vx.SparseTensor(features, coords, SHAPE, 2, capacity=capacity)
 
 
-def _spconv(data):
-    return spconv.SparseConvTensor(*_rows(data), SHAPE, 2)
+def _spconv(data, **options):
+    return spconv.SparseConvTensor(*_rows(data), SHAPE, 2, **options)
 
 
-def _minkowski(data):
+def _minkowski(data, **options):
     features, coords = _rows(data)
-    return me.SparseTensor(features, coords - torch.IntTensor([0, 1, 3, 2]))
+    return me.SparseTensor(features, coords - torch.IntTensor([0, 1, 3, 2]), **options)
 
 
-def _torchsparse(data):
+def _torchsparse(data, **options):
     features, coords = _rows(data)
-    x = torchsparse.SparseTensor(features, coords.roll(-1, 1))
+    x = torchsparse.SparseTensor(features, coords.roll(-1, 1), **options)
     x.cmaps[x.s] = x.C
     return x
+
+
+def _torchsparse2(data):
+    return torchsparse.SparseTensor(*_rows(data), 1, (2, *SHAPE), version="2.1")
+
+
+def _from_points(data):
+    return vx.SparseTensor.from_points(data["points"] - 1, 0.6, data["points"].repeat(1, 2))[0]
 
 
 def _values(x):
@@ -52,6 +62,8 @@ def _values(x):
         return [x.F.detach(), x.C]
     if isinstance(x, spconv.SparseConvTensor):
         return [x.features.detach(), x.indices]
+    if x.spatial_shape is None:
+        return [x.features.detach(), x.coords, x.centers(), list(x.stride)]
     if x.overflow:
         # Its own `dense()` is NaN, so this reads the rows that were kept.
         kept = vx.SparseTensor(x.features, x.coords, x.spatial_shape, x.batch_size, capacity=1)
@@ -116,6 +128,14 @@ def _torchsparse_unet():
     return UNet(*parts, layers.Conv3d(WIDTH + 2, 2, 1), torchsparse.cat).eval()
 
 
+def _torchsparse2_unet():
+    torchsparse.use("2.1")
+    try:
+        return _torchsparse_unet()
+    finally:
+        torchsparse.use("1.4")
+
+
 # How each library's U-Net is made, and its input.
 LIBRARIES = {
     "nn": (partial(_gridded, nn), _native),
@@ -123,6 +143,9 @@ LIBRARIES = {
     "spconv": (partial(_gridded, spconv), _spconv),
     "ME": (_minkowski_unet, _minkowski),
     "torchsparse": (_torchsparse_unet, _torchsparse),
+    "unbounded": (partial(_gridded, nn), _from_points),
+    "spconv1": (partial(_gridded, spconv1), _spconv),
+    "torchsparse2": (_torchsparse2_unet, _torchsparse2),
 }
 
 
@@ -177,6 +200,11 @@ def _use_minkowski(x, _):
     return [_values(x), _values(me.MinkowskiSumPooling(3, 2, dimension=3)(x))]
 
 
+def _cross(_):
+    kernel = me.KernelGenerator(3, region_type=me.RegionType.HYPER_CROSS, dimension=3)
+    return me.MinkowskiConvolution(WIDTH, 2, kernel_generator=kernel, dimension=3)
+
+
 def _cases():
     for name, parts in LIBRARIES.items():
         yield f"{name}.midway", _midway(*parts)
@@ -204,6 +232,16 @@ def _cases():
         ),
         "ME.field-and-voxels": (_field, lambda pair, _: _values(pair[1].slice(pair[0]))),
         "ME.pruned": (_pruned_minkowski, _use_minkowski),
+        "ME.cross": (_cross, lambda layer, data: _values(layer(_minkowski(data)))),
+        "ME.midway-padded": _midway(_minkowski_unet, partial(_minkowski, **_CAPACITY)),
+        "spconv.midway-padded": _midway(LIBRARIES["spconv"][0], partial(_spconv, capacity=16)),
+        "torchsparse.midway-padded": _midway(_torchsparse_unet, partial(_torchsparse, **_CAPACITY)),
+        "spconv1.pooled": (
+            lambda _: spconv1.SparseSequential(
+                spconv1.SparseConvTranspose3d(WIDTH, 2, 2, 2), spconv1.SparseMaxPool3d(3, 2)
+            ),
+            lambda model, data: _values(model(_spconv(data))),
+        ),
     }.items()
 
 

@@ -215,6 +215,18 @@ def _unlisted(features, coords, boxes, points):
     )
 
 
+def _unbounded(layers, points):
+    """The operators of a lattice without bounds, and those that came with it."""
+    x, point_voxel = vx.SparseTensor.from_points(points - 1, 0.6)
+    y, rows = layers(x), points.detach()
+    cells = ops.point_cells(rows[:, :3], [0.0] * 3, [0.6] * 3, [1.0] * 3)
+    index = ops.checked_index(torch.arange(rows.shape[0]), 0, rows.shape[0]).long()
+    return (
+        *(y.features, y.coords, y.centers(), point_voxel, cells, *vx.unique_coords(x.coords)),
+        ops.pool_cells_gradient(rows[:3], index, index * 0, None, rows.shape[0], "mean"),
+    )
+
+
 def _cloud(rng, n):
     return [_floats(rng, 3 * n, 4, low=-0.2, high=3.5)]
 
@@ -250,6 +262,7 @@ def programs():
         "regions": (Program(_regions), _scene),
         "segments": (Program(_segments), _sites),
         "unlisted": (Program(_unlisted), _both),
+        "unbounded": (Program(_unbounded, _backbone_layers()), _cloud),
     }
 
 

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 import voxelops
 from tests.stored import interface, objects, programs
 from tests.stored.releases import HERE, RELEASES, described
+from voxelops.compat import torchsparse
 
 
 def saved(tree):
@@ -75,6 +76,7 @@ def main():
     folder = HERE / parser.parse_args().folder
     if folder.exists():
         parser.error(f"{folder} exists")
+    torchsparse.use("1.4")  # as the tests do
     archives = {"objects.zip": dict(object_files()), "programs.zip": dict(program_files())}
     places = "|".join(re.escape(str(place)) for place in (HERE.parents[1], sys.prefix))
     for files in archives.values():
@@ -85,7 +87,8 @@ def main():
     for name, files in archives.items():
         write_archive(folder / name, files)
     versions = {"voxelops": voxelops.__version__, "torch": torch.__version__.partition("+")[0]}
-    text = json.dumps(versions | {"schemas": interface.schemas()}, indent=1)
+    operators = {"schemas": interface.schemas(), "scripted": interface.scripted()}
+    text = json.dumps(versions | operators, indent=1)
     (folder / "interface.json").write_text(text + "\n")
 
 

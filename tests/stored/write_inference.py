@@ -79,6 +79,7 @@ if __name__ == "__main__":
     path = HERE / "inference" / f"{parser.parse_args().name}.zip"
     if path.exists():
         parser.error(f"{path} exists")
+    torchsparse.use("1.4")  # as the tests do
     files = dict(_files())
     path.parent.mkdir(exist_ok=True)
     write_archive(path, files)

@@ -1,5 +1,6 @@
-"""`python -m tests.stored.write_onnx`: store a file of today's operator set, and its signatures."""
+"""`python -m tests.stored.write_onnx v3`: store a file of today's operators, with signatures."""
 
+import argparse
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ from codegen import FAMILIES
 from codegen.bindings import onnx
 from tests.stored.releases import HERE
 from voxelops import nn
+from voxelops.compat import mmcv
 
 GRID = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 12, 12, 6))
 
@@ -50,7 +52,12 @@ class Sampler(torch.nn.Module):
         boxes = torch.cat([xyz[:, :2], xyz[:, :2] * 0 + 3, points[:, 3:]], 1)
         centres = voxelops.gather(xyz, voxelops.farthest_points(xyz, 8))
         cells, inverse, _ = voxelops.unique_coords(voxelops.voxel_coords(points, GRID))
+        unbounded = self.frozen(voxelops.SparseTensor.from_points(points - 3, 1.0)[0])
+        region = torch.tensor([[6.0, 6, 3, 9, 8, 5, 0.4]])
         return {
+            "unbounded": unbounded.features,
+            "regions": voxelops.roi_aware_pool(xyz, points, region, 2),
+            "picked": mmcv.gather_points(points.T[None], inverse.clamp(min=0)[None]),
             "dense": self.plain(self.frozen(x)).dense(),
             "int8": self.int8(x).features,
             "kept": voxelops.nms_rotated(boxes, points[:, 3], 0.3),
@@ -61,7 +68,9 @@ class Sampler(torch.nn.Module):
 
 
 def main():
-    folder = HERE / f"onnx{onnx.VERSION}"
+    parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
+    parser.add_argument("name", help="the release's")
+    folder = HERE / f"onnx{onnx.VERSION}-{parser.parse_args().name}"
     folder.mkdir()  # what has been released never changes
     torch.manual_seed(0)
     model, points = Sampler().eval(), cloud(150)
