@@ -1,5 +1,6 @@
-"""Writes a ninja file and runs it, with its progress in sight."""
+"""Writes a ninja file and its `compile_commands.json`, and runs it with its progress in sight."""
 
+import io
 import os
 import shlex
 import subprocess
@@ -36,29 +37,36 @@ def run_ninja(
     only: Sequence[str] = (),
 ) -> None:
     """Compile the sources, in their order, and link them with `linked`; or make `only` some."""
+    write_if_changed(folder / "build.ninja", _plan(folder, commands, sources, product, linked))
+    program = [os.path.join(ninja.BIN_DIR, "ninja"), "-C", str(folder)]
+    compilers = [rule for rule in commands if rule != "link"]
+    database = subprocess.check_output([*program, "-t", "compdb", *compilers])
+    write_if_changed(folder / "compile_commands.json", database)
+    _run_in_sight([*program, "-j", os.environ.get("MAX_JOBS", str(os.cpu_count())), *only])
+
+
+def _plan(
+    folder: Path, commands: Commands, sources: Sequence[Path], product: str, linked: Sequence[Path]
+) -> bytes:
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    lines = []
-    for rule, command in commands.items():
-        lines += [f"rule {rule}", f"  description = {folder.name} $out"]
-        text = quote(command).replace("$", "$$")
+    text = io.StringIO()
+    writer = ninja.Writer(text, width=sys.maxsize)  # type: ignore[arg-type]
+    for rule, words in commands.items():
+        command, step = ninja.escape(quote(words)), f"{folder.name} $out"
         if rule == "link":
-            lines.append(f"  command = {text} $in -o $out")
+            writer.rule(rule, f"{command} $in -o $out", step)
         else:
-            lines.append(f"  command = {text} -MD -MF $out.d -c $in -o $out")
-            lines += ["  depfile = $out.d", "  deps = gcc"]
+            command += " -MD -MF $out.d -c $in -o $out"
+            writer.rule(rule, command, step, depfile="$out.d", deps="gcc")
     for source in sources:
-        lines.append(f"build {object_name(source)}: {_rule(source)} {_path(source, folder)}")
-    inputs = [*map(object_name, sources), *(_path(path, folder) for path in linked)]
-    lines.append(f"build {product}: link {' '.join(inputs)}")
-    write_if_changed(folder / "build.ninja", "\n".join([*lines, ""]).encode())
-    jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
-    program = str(Path(ninja.BIN_DIR, "ninja")) if ninja.BIN_DIR else "ninja"
-    _run_in_sight([program, "-C", str(folder), "-j", jobs, *only])
+        writer.build(object_name(source), _rule(source), _relative(source, folder))
+    others = [_relative(path, folder) for path in linked]
+    writer.build(product, "link", [*map(object_name, sources), *others])
+    return text.getvalue().encode()
 
 
-def _path(path: Path, folder: Path) -> str:
-    text = Path(os.path.relpath(path, folder)).as_posix()
-    return text.replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 def _run_in_sight(command: list[str]) -> None:

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -77,7 +78,7 @@ def test_only_a_usable_card_counts(monkeypatch, tmp_path, script, found):
 
 
 @pytest.mark.integration
-def test_a_build_whose_output_is_kept_shows_its_steps_on_the_terminal(tmp_path):
+def test_a_build_shows_its_steps_on_the_terminal_and_lists_its_commands(tmp_path):
     (source := tmp_path / "family" / "Entries" / "unit.cc").parent.mkdir(parents=True)
     source.write_text("int main() {}")
     program = f"""
@@ -94,6 +95,9 @@ run_ninja(source.parents[2], dict(cc=["c++"], link=["c++"]), [source], "program"
         os.set_blocking(screen, False)
         for text in (kept, shown.read(4096).decode()):
             assert f"[1/2] {tmp_path.name} family-unit.o" in text
+    (unit,) = json.loads((tmp_path / "compile_commands.json").read_text())
+    assert os.path.samefile(os.path.join(unit["directory"], unit["file"]), source)
+    assert unit["command"].startswith("c++ ")
 
 
 def test_a_card_newer_than_nvcc_gets_ptx():
