@@ -59,9 +59,9 @@ def _plan(
             command += " -MD -MF $out.d -c $in -o $out"
             writer.rule(rule, command, step, depfile="$out.d", deps="gcc")
     for source in sources:
-        writer.build(object_name(source), _rule(source), _relative(source, folder))
+        writer.build([object_name(source)], _rule(source), [_relative(source, folder)])
     others = [_relative(path, folder) for path in linked]
-    writer.build(product, "link", [*map(object_name, sources), *others])
+    writer.build([product], "link", [*map(object_name, sources), *others])
     return text.getvalue().encode()
 
 

@@ -46,4 +46,4 @@ def test_a_wheel_with_another_hash_is_refused(pin, tmp_path, capfd):
     with pytest.raises(OSError, match=r"could not download.*without a network"):
         headers.third_party_headers()
     assert "DO NOT MATCH THE HASHES" in capfd.readouterr().err
-    assert not list(tmp_path.rglob("tensor.h"))
+    assert not list(tmp_path.rglob("tensorview"))
