@@ -32,8 +32,8 @@ def source(families: Sequence[Family], targets: Sequence[Target]) -> str:
                 lines += _declaration(op, f"{target.device}::{family.name}::Entries")
     lines += ["  return all;", "}", ""]
     lines += [
-        'extern "C" VX_EXPORTED ort::Status* RegisterCustomOps(ort::Options* options,',
-        "                                                      const ort::Base* base) {",
+        'extern "C" VX_EXPORTED OrtStatus* RegisterCustomOps(OrtSessionOptions* options,',
+        "                                                    const OrtApiBase* base) {",
         f'  return register_operators(options, base, "{DOMAIN}", {VERSION}, providers);',
         "}",
     ]

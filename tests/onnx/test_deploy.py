@@ -1,4 +1,4 @@
-"""`examples/deploy/`, and the declared interface, against ONNX Runtime's own headers and library.
+"""`examples/deploy/`, and the build's header, against a later ONNX Runtime's headers and library.
 
 `VOXELOPS_ONNXRUNTIME` names the prefix under which those are installed.
 """
@@ -15,6 +15,7 @@ import torch
 
 import voxelops
 from build_tools.compile import compiler
+from build_tools.headers import third_party_headers
 from tests.support import ROOT, scans, sessions
 from tests.support.processes import python
 
@@ -71,7 +72,14 @@ def test_the_models_match_torch_and_a_detector_runs_from_cpp(tmp_path):
 
 
 @needs_headers
-def test_the_declared_interface_is_onnx_runtimes():
-    header, source = next(Path(PREFIX).rglob("onnxruntime_c_api.h")), Path(__file__).parent
-    flags = ["-std=c++17", "-fsyntax-only", "-w", f"-I{ROOT / 'include'}", f"-I{header.parent}"]
-    subprocess.run([*compiler(), *flags, source / "interface.cc"], check=True)
+def test_the_table_goes_on_as_in_a_later_release(tmp_path):
+    def printed(headers):
+        flags = ["-std=c++17", "-w", f"-I{ROOT / 'include'}", f"-I{headers}"]
+        source, program = Path(__file__).parent / "interface.cc", tmp_path / "interface"
+        subprocess.run([*compiler(), *flags, source, "-o", program], check=True)
+        return [int(word) for word in subprocess.check_output([program]).split()]
+
+    ours, *our_places = printed(third_party_headers())
+    theirs, *their_places = printed(next(Path(PREFIX).rglob("onnxruntime_c_api.h")).parent)
+    assert ours < theirs
+    assert our_places == their_places

@@ -18,14 +18,19 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
-def probe(tmp_path_factory):
-    """`probe(writer)` opens a graph in which that node writes a table, and three others use it."""
+def library(tmp_path_factory):
     path, source = tmp_path_factory.mktemp("probe") / "probe.so", Path(__file__).parent / "probe.cc"
     flags = ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{ROOT / 'include'}"]
     command = [*compiler(), *flags, "-isystem", third_party_headers(), source, "-o", path]
     subprocess.run(command, check=True)
+    return path
 
-    def opened(writer, threads=1):
+
+@pytest.fixture
+def probe(library):
+    """`probe(writer)` opens a graph in which that node writes a table, and three others use it."""
+
+    def opened(writer):
         ours, names = {"domain": sessions.DOMAIN, "version": 1}, ["a", "b", "c"]
         nodes = [helper.make_node("use", ["table"], [name], tag=0, **ours) for name in names]
         constants = [] if writer else [sessions.constant("table", torch.tensor([7]))]
@@ -35,7 +40,7 @@ def probe(tmp_path_factory):
             )
         x, table, *outputs = (sessions.typed(n, torch.int64) for n in ("x", "table", *names))
         model = sessions.model_of(nodes, [x], outputs, constants, [table])
-        return sessions.session(model, path, threads, optimize=False)
+        return sessions.session(model, library, optimize=False)
 
     return opened
 
@@ -79,7 +84,9 @@ def test_a_constant_is_packed_in_the_first_run_only(probe):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ops_get_the_sessions_threads(probe, threads):
-    # A busy machine may wake a thread too late to be counted, but not every time.
-    counts = (sessions.run(probe("make", threads), torch.tensor([0]))[0][2] for _ in range(10))
-    assert max(counts) == min(threads, os.cpu_count())
+def test_tasks_run_on_the_sessions_threads(library, threads):
+    node = helper.make_node("meet", ["x"], ["seen"], domain=sessions.DOMAIN, version=1)
+    x, seen = (sessions.typed(name, torch.int64) for name in ("x", "seen"))
+    session = sessions.session(sessions.model_of([node], [x], [seen]), library, threads)
+    expected = min(threads, os.cpu_count())
+    assert sessions.run(session, torch.tensor([expected]))[0].item() == expected

@@ -13,14 +13,14 @@ namespace vx::onnx {
 
 // No exception reaches ONNX Runtime, which may have been built with another C++ library.
 template <class F>
-ort::Status* with_status(const F& body) noexcept {
+OrtStatus* with_status(const F& body) noexcept {
   try {
     body();
     return nullptr;
   } catch (const Error& error) {
-    return ort::CreateStatus(ort::kInvalidArgument, error.what());
+    return ort::api->CreateStatus(ORT_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
-    return ort::CreateStatus(ort::kFail, error.what());
+    return ort::api->CreateStatus(ORT_FAIL, error.what());
   }
 }
 
@@ -33,41 +33,42 @@ struct Provider {
 
 // The outputs are one variadic list, whose types the file gives. ONNX Runtime would otherwise give
 // them the type of the last input.
-class Operator : public ort::CustomOp {
+class Operator : public OrtCustomOp {
  public:
   Operator(const Provider& provider, const Declaration& op, int64_t newest)
-      : CustomOp{}, provider_(provider), op_(op), newest_(newest) {
-    using Self = const CustomOp*;
-    version = ort::kVersion;
-    name = [](Self self) { return of(self).op_.name; };
-    CustomOp::provider = [](Self self) { return of(self).provider_.name; };
-    inputs = [](Self self) { return of(self).op_.inputs.size(); };
-    input_type = output_type = [](Self, size_t) { return ort::kAny; };
-    input_presence = [](Self self, size_t at) {
-      return of(self).op_.inputs[at].optional ? ort::kOptional : ort::kRequired;
+      : OrtCustomOp{}, provider_(provider), op_(op), newest_(newest) {
+    using Self = const OrtCustomOp*;
+    version = lesser<uint32_t>(ORT_API_VERSION, ort::kVersion);
+    GetName = [](Self self) { return of(self).op_.name; };
+    GetExecutionProviderType = [](Self self) { return of(self).provider_.name; };
+    GetInputTypeCount = [](Self self) { return of(self).op_.inputs.size(); };
+    GetInputType =
+        GetOutputType = [](Self, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetInputCharacteristic = [](Self self, size_t at) {
+      return of(self).op_.inputs[at].optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
     };
-    input_memory = [](Self self, size_t at) {
+    GetInputMemoryType = [](Self self, size_t at) {
       const bool apart = of(self).provider_.on_cuda && of(self).op_.inputs[at].role != Role::tensor;
-      return apart ? ort::kHostInput : ort::kDeviceMemory;
+      return apart ? OrtMemTypeCPUInput : OrtMemTypeDefault;
     };
-    outputs = [](Self) { return size_t(1); };
-    output_presence = [](Self, size_t) { return ort::kVariadic; };
-    least_outputs = [](Self) { return 1; };
-    outputs_have_one_type = [](Self) { return 0; };
-    create = [](Self self, const void*, const ort::KernelInfo* info, void** kernel) {
+    GetOutputTypeCount = [](Self) { return size_t(1); };
+    GetOutputCharacteristic = [](Self, size_t) { return INPUT_OUTPUT_VARIADIC; };
+    GetVariadicOutputMinArity = [](Self) { return 1; };
+    GetVariadicOutputHomogeneity = [](Self) { return 0; };
+    CreateKernelV2 = [](Self self, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
       return with_status([&] { *kernel = of(self).node(info); });
     };
-    compute = [](void* kernel, ort::KernelContext* context) {
+    KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
       return with_status([&] { Call(*static_cast<Node*>(kernel), context).run(); });
     };
-    destroy = [](void* kernel) { delete static_cast<Node*>(kernel); };
+    KernelDestroy = [](void* kernel) { delete static_cast<Node*>(kernel); };
   }
 
  private:
-  static const Operator& of(const CustomOp* self) { return *static_cast<const Operator*>(self); }
+  static const Operator& of(const OrtCustomOp* self) { return *static_cast<const Operator*>(self); }
 
   // ONNX Runtime accepts any version of a custom domain, so each node repeats it.
-  Node* node(const ort::KernelInfo* info) const {
+  Node* node(const OrtKernelInfo* info) const {
     const auto written = attribute<int64_t>(op_, info, "version");
     require(1 <= written && written <= newest_, op_.name, " is from version ", written,
             " of voxelops' operator set, and this library reads versions 1 to ", newest_);
@@ -92,26 +93,28 @@ inline Declaration assertion() {
 }
 
 // Sessions keep pointers to the domain and its operators, so they last as long as the process.
-inline ort::Status* register_operators(ort::Options* options, const ort::Base* base,
-                                       const char* name, int64_t version,
-                                       std::vector<Provider> (*list)()) {
-  void* const* functions = base->functions(ort::kVersion);
+inline OrtStatus* register_operators(OrtSessionOptions* options, const OrtApiBase* base,
+                                     const char* name, int64_t version,
+                                     std::vector<Provider> (*list)()) {
+  const OrtApi* table = base->GetApi(ort::kVersion);
   static std::once_flag once;
-  std::call_once(once, [&] { ort::functions = functions ? functions : base->functions(1); });
+  // A release that is too old still gives its first table, which can make the status below.
+  std::call_once(once,
+                 [&] { ort::api = static_cast<const ort::Api*>(table ? table : base->GetApi(1)); });
   return with_status([&] {
-    require(functions, "voxelops needs ONNX Runtime 1.18 or later, got ", base->release());
-    static ort::Domain* const domain = [&] {
-      auto* made = ort::get<ort::Domain*>(ort::CreateCustomOpDomain, name);
+    require(table, "voxelops needs ONNX Runtime 1.18 or later, got ", base->GetVersionString());
+    static OrtCustomOpDomain* const domain = [&] {
+      auto* made = ort::get<OrtCustomOpDomain*>(ort::api->CreateCustomOpDomain, name);
       for (const Provider& provider : *new std::vector<Provider>(list())) {
         for (const Declaration& op : provider.ops) {
-          ort::check(ort::CustomOpDomain_Add(made, new Operator(provider, op, version)));
+          ort::check(ort::api->CustomOpDomain_Add(made, new Operator(provider, op, version)));
         }
       }
       return made;
     }();
-    ort::check(ort::AddCustomOpDomain(options, domain));
+    ort::check(ort::api->AddCustomOpDomain(options, domain));
     // A session keeps a memory pattern for every input shape, and each scan has another.
-    ort::check(ort::DisableMemPattern(options));
+    ort::check(ort::api->DisableMemPattern(options));
   });
 }
 

@@ -7,6 +7,7 @@
 #include <voxelops/cpu/pool.h>
 
 #include <atomic>
+#include <thread>
 
 namespace vx::onnx {
 
@@ -34,10 +35,14 @@ struct Declaration {
 };
 
 // In the order of `DType`.
-constexpr ort::Element kElements[] = {ort::kFloat32, ort::kInt32,  ort::kInt16,  ort::kInt8,
-                                      ort::kFloat64, ort::kBool,   ort::kUint8,  ort::kFloat16,
-                                      ort::kInt64,   ort::kUint16, ort::kUint32, ort::kUint64,
-                                      ort::kBfloat16};
+constexpr ONNXTensorElementDataType kElements[] = {
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,   ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16,   ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE,  ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8,   ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,   ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32,  ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16};
 
 struct Array {
   void* data;
@@ -45,27 +50,29 @@ struct Array {
   DType dtype;
 };
 
-inline Array array_of(const ort::Value* value, const char* name) {
-  const std::unique_ptr<ort::TypeAndShape, decltype(ort::ReleaseTensorTypeAndShapeInfo)> info(
-      ort::get<ort::TypeAndShape*>(ort::GetTensorTypeAndShape, value));
-  const size_t rank = ort::get<size_t>(ort::GetDimensionsCount, info.get());
+inline Array array_of(const OrtValue* value, const char* name) {
+  const std::unique_ptr<OrtTensorTypeAndShapeInfo, void (*)(OrtTensorTypeAndShapeInfo*)> info(
+      ort::get<OrtTensorTypeAndShapeInfo*>(ort::api->GetTensorTypeAndShape, value),
+      ort::api->ReleaseTensorTypeAndShapeInfo);
+  const size_t rank = ort::get<size_t>(ort::api->GetDimensionsCount, info.get());
   require(rank <= Ints::kCapacity, name, " may have at most ", Ints::kCapacity, " axes, got ",
           rank);
   Ints shape{{}, int(rank)};
-  ort::check(ort::GetDimensions(info.get(), shape.values, rank));
-  const auto element = ort::get<ort::Element>(ort::GetTensorElementType, info.get());
+  ort::check(ort::api->GetDimensions(info.get(), shape.values, rank));
+  const auto element =
+      ort::get<ONNXTensorElementDataType>(ort::api->GetTensorElementType, info.get());
   const auto* found = std::find(std::begin(kElements), std::end(kElements), element);
   require(found != std::end(kElements), name, " must not have ONNX's element type ", int(element));
-  void* data = ort::get<void*>(ort::GetTensorMutableData, const_cast<ort::Value*>(value));
+  void* data = ort::get<void*>(ort::api->GetTensorMutableData, const_cast<OrtValue*>(value));
   return {data, shape, DType(found - kElements)};
 }
 
 template <class T>
-T attribute(const Declaration& op, const ort::KernelInfo* info, const char* name) try {
+T attribute(const Declaration& op, const OrtKernelInfo* info, const char* name) try {
   if constexpr (std::is_integral_v<T>) {
-    return ort::get<T>(ort::KernelInfoGetAttribute_int64, info, name);
+    return ort::get<T>(ort::api->KernelInfoGetAttribute_int64, info, name);
   } else {
-    return ort::get_text(ort::KernelInfoGetAttribute_string, info, name);
+    return ort::get_text(ort::api->KernelInfoGetAttribute_string, info, name);
   }
 } catch (const std::runtime_error&) {
   const char* kind = std::is_integral_v<T> ? "an integer" : "a string";
@@ -83,39 +90,41 @@ struct Node {
   const Declaration& op;
   const bool on_cuda;
   std::shared_ptr<Session> session;
-  std::shared_ptr<ort::Allocator> allocator;
-  const ort::MemoryInfo* memory;
+  std::shared_ptr<OrtAllocator> allocator;
+  const OrtMemoryInfo* memory;
   int device;
   std::vector<Input> inputs;
   std::vector<Edge*> cacheable;
   std::vector<bool> flags;
   std::vector<std::string> texts;
 
-  Node(const Declaration& op, bool on_cuda, const ort::KernelInfo* info)
+  Node(const Declaration& op, bool on_cuda, const OrtKernelInfo* info)
       : op(op),
         on_cuda(on_cuda),
         session(Session::of(info)),
-        allocator(ort::get<ort::Allocator*>(ort::KernelInfoGetAllocator, info, ort::kDeviceMemory),
-                  ort::ReleaseAllocator),
-        memory(ort::get<const ort::MemoryInfo*>(ort::AllocatorGetInfo, allocator.get())),
-        device(on_cuda ? ort::get<int>(ort::MemoryInfoGetId, memory) : -1),
-        inputs(lesser(ort::get<size_t>(ort::KernelInfo_GetInputCount, info), op.inputs.size())) {
+        allocator(
+            ort::get<OrtAllocator*>(ort::api->KernelInfoGetAllocator, info, OrtMemTypeDefault),
+            ort::api->ReleaseAllocator),
+        memory(ort::get<const OrtMemoryInfo*>(ort::api->AllocatorGetInfo, allocator.get())),
+        device(on_cuda ? ort::get<int>(ort::api->MemoryInfoGetId, memory) : -1),
+        inputs(
+            lesser(ort::get<size_t>(ort::api->KernelInfo_GetInputCount, info), op.inputs.size())) {
     for (const auto& [name, role, _] : op.attributes) {
       flags.push_back(role == Role::flag && attribute<int64_t>(op, info, name));
       texts.push_back(role == Role::text ? attribute<std::string>(op, info, name) : "");
     }
-    const size_t results = ort::get<size_t>(ort::KernelInfo_GetOutputCount, info);
+    const size_t results = ort::get<size_t>(ort::api->KernelInfo_GetOutputCount, info);
     require(results == op.results.size(), "the node must have ", op.results.size(),
             " outputs, got ", results);
     for (size_t at = 0; at < results; ++at) {
-      const std::string name = ort::get_text(ort::KernelInfo_GetOutputName, info, at);
+      const std::string name = ort::get_text(ort::api->KernelInfo_GetOutputName, info, at);
       cacheable.push_back(op.results[at].cacheable ? &session->edge(name) : nullptr);
     }
     for (size_t at = 0; at < inputs.size(); ++at) {
-      const std::string name = ort::get_text(ort::KernelInfo_GetInputName, info, at);
+      const std::string name = ort::get_text(ort::api->KernelInfo_GetInputName, info, at);
       if (name.empty() || op.inputs[at].role != Role::tensor) continue;
       int constant = 0;
-      ort::get<const ort::Value*>(ort::KernelInfoGetConstantInput_tensor, info, at, &constant);
+      ort::get<const OrtValue*>(ort::api->KernelInfoGetConstantInput_tensor, info, at, &constant);
       if (constant) inputs[at].layouts = std::make_shared<Layouts>();
       if (!constant) inputs[at].edge = &session->edge(name);
     }
@@ -135,12 +144,15 @@ struct Node {
 
 class Call final : public Context, cpu::Pool {
  public:
-  Call(const Node& node, ort::KernelContext* context) : node_(node), context_(context) {
+  Call(const Node& node, OrtKernelContext* context) : node_(node), context_(context) {
     device = node.device;
     if (node.on_cuda) {
-      stream = ort::get<void*>(ort::KernelContext_GetGPUComputeStream, context);
+      stream = ort::get<void*>(ort::api->KernelContext_GetGPUComputeStream, context);
     } else {
-      threads = node.session->threads(context);
+      // ONNX Runtime does not tell the size of its pool, so the work is cut for every processor.
+      // A smaller pool takes the pieces in turn.
+      static const int processors = greater(int(std::thread::hardware_concurrency()), 1);
+      threads = processors;
       stream = static_cast<cpu::Pool*>(this);
     }
   }
@@ -188,7 +200,7 @@ class Call final : public Context, cpu::Pool {
       work(0);
     } else {
       const size_t count = lesser<int64_t>(workers, tasks);
-      ort::check(ort::KernelContext_ParallelFor(context_, enter, count, 0, &work));
+      ort::check(ort::api->KernelContext_ParallelFor(context_, enter, count, 0, &work));
       in_loop_ = false;
     }
     if (error) std::rethrow_exception(error);
@@ -208,13 +220,13 @@ class Call final : public Context, cpu::Pool {
   const void* queue() const { return node_.on_cuda ? stream_identity(stream) : nullptr; }
   const char* name(size_t at) const { return node_.op.inputs[at].name; }
 
-  const ort::Value* given(size_t at) const {
+  const OrtValue* given(size_t at) const {
     if (at >= node_.inputs.size()) return nullptr;
-    return ort::get<const ort::Value*>(ort::KernelContext_GetInput, context_, at);
+    return ort::get<const OrtValue*>(ort::api->KernelContext_GetInput, context_, at);
   }
 
   Array array(size_t at) const {
-    const ort::Value* value = given(at);
+    const OrtValue* value = given(at);
     require(value, name(at), " is missing");
     return array_of(value, name(at));
   }
@@ -277,12 +289,13 @@ class Call final : public Context, cpu::Pool {
     const size_t size = size_t(bytes) + kAlignment;
     // Only a scratch buffer is tied to the stream, and older releases crash on one without a
     // stream.
-    void* block = node_.on_cuda ? ort::get<void*>(ort::KernelContext_GetScratchBuffer, context_,
-                                                  node_.memory, size)
-                                : ort::get<void*>(ort::AllocatorAlloc, node_.allocator.get(), size);
+    void* block = node_.on_cuda
+                      ? ort::get<void*>(ort::api->KernelContext_GetScratchBuffer, context_,
+                                        node_.memory, size)
+                      : ort::get<void*>(ort::api->AllocatorAlloc, node_.allocator.get(), size);
     if (!block) throw std::bad_alloc();
     const auto release = [block, allocator = node_.allocator](void*) {
-      ort::ReleaseStatus(ort::AllocatorFree(allocator.get(), block));
+      ort::api->ReleaseStatus(ort::api->AllocatorFree(allocator.get(), block));
     };
     void* aligned = static_cast<char*>(block) + (-uintptr_t(block) % kAlignment);
     return kept_.emplace_back(aligned, release).get();
@@ -290,8 +303,8 @@ class Call final : public Context, cpu::Pool {
 
   void* allocate_output(int slot, DType dtype, const Ints& shape) override {
     const char* name = node_.op.results[slot].name;
-    const auto* value = ort::get<ort::Value*>(ort::KernelContext_GetOutput, context_, size_t(slot),
-                                              shape.values, size_t(shape.size));
+    const auto* value = ort::get<OrtValue*>(ort::api->KernelContext_GetOutput, context_,
+                                            size_t(slot), shape.values, size_t(shape.size));
     require(value, "the node must have an output for ", name);
     // The file says which type the output has.
     const Array made = array_of(value, name);
@@ -301,7 +314,7 @@ class Call final : public Context, cpu::Pool {
   }
 
   const Node& node_;
-  ort::KernelContext* context_;
+  OrtKernelContext* context_;
   std::vector<Source> sources_;
   std::vector<Derived> derived_;
   std::vector<Memory> kept_;

@@ -1,16 +1,13 @@
-// What outlives one call of an operator: private layouts, and the size of the session's pool.
+// What outlives one call of an operator: the private layouts of a session's tensors.
 #pragma once
 
 #include <voxelops/bindings/onnx_api.h>
 #include <voxelops/core/base.h>
 
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
-#include <thread>
 
 namespace vx::onnx {
 
@@ -92,38 +89,17 @@ class Edge {
   std::deque<Run> runs_;
 };
 
-// ONNX Runtime does not tell the size of its pool. So there is a task for each processor, and each
-// thread holds on to its first one until the others have had time to wake.
-inline int count_threads(const ort::KernelContext* context) {
-  struct Count {
-    const size_t most = greater(std::thread::hardware_concurrency(), 1u);
-    std::mutex mutex;
-    std::condition_variable arrived;
-    std::set<std::thread::id> seen;
-  } count;
-  const auto attend = [](void* data, size_t) {
-    Count& count = *static_cast<Count*>(data);
-    std::unique_lock lock(count.mutex);
-    if (!count.seen.insert(std::this_thread::get_id()).second) return;
-    count.arrived.notify_all();
-    count.arrived.wait_for(lock, std::chrono::milliseconds(20),
-                           [&] { return count.seen.size() == count.most; });
-  };
-  ort::check(ort::KernelContext_ParallelFor(context, attend, count.most, 0, &count));
-  return int(count.seen.size());
-}
-
 class Session {
  public:
   // Kernels have no handle on their session, but each session has its own logger.
-  static std::shared_ptr<Session> of(const ort::KernelInfo* info) {
+  static std::shared_ptr<Session> of(const OrtKernelInfo* info) {
     static std::mutex mutex;
-    static std::map<const ort::Logger*, std::weak_ptr<Session>> open;
+    static std::map<const OrtLogger*, std::weak_ptr<Session>> open;
     const std::lock_guard lock(mutex);
     for (auto at = open.begin(); at != open.end();) {
       at = at->second.expired() ? open.erase(at) : std::next(at);
     }
-    auto& known = open[ort::get<const ort::Logger*>(ort::KernelInfo_GetLogger, info)];
+    auto& known = open[ort::get<const OrtLogger*>(ort::api->KernelInfo_GetLogger, info)];
     std::shared_ptr<Session> session = known.lock();
     if (!session) known = session = std::make_shared<Session>();
     return session;
@@ -134,15 +110,9 @@ class Session {
     return edges_[name];
   }
 
-  int threads(const ort::KernelContext* context) {
-    const std::lock_guard lock(mutex_);
-    return threads_ ? threads_ : threads_ = count_threads(context);
-  }
-
  private:
   std::mutex mutex_;
   std::map<std::string, Edge> edges_;
-  int threads_ = 0;
 };
 
 }  // namespace vx::onnx
