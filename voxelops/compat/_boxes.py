@@ -1,5 +1,7 @@
 """What the peers' functions on (x, y, z, dx, dy, dz, yaw) boxes have in common."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -16,3 +18,10 @@ def without_yaw(name: str, boxes: Tensor) -> Tensor:
     boxes = checked_boxes(name, boxes, (7,))
     centre, reach = boxes[..., :2], boxes[..., 3:5] / 2
     return torch.cat([centre - reach, centre + reach], -1)
+
+
+def fill_kept(nms: Callable[..., Tensor], boxes: Tensor, keep: Tensor, threshold: float) -> int:
+    """Returns the number kept. The boxes arrive sorted, and equal scores keep that order."""
+    kept = nms(boxes, boxes.new_zeros(len(boxes)), threshold)
+    keep[: len(kept)] = kept
+    return len(kept)

@@ -13,6 +13,7 @@ import voxelops
 from voxelops._ops import stacked
 from voxelops._ops.scatter import checked_index
 from voxelops._runtime import checks
+from voxelops.compat._extension import adding_gradient, tensors
 
 BLOCK = 1024
 _BITS_REVERSED = np.array([int(f"{i:010b}"[::-1], 2) for i in range(BLOCK)], np.int32)
@@ -34,6 +35,11 @@ def sample(points: Tensor, count: int, precomputed: bool = False) -> Tensor:
         points, count, ranks=ranks, precomputed=precomputed, return_distances=True
     )
     return rows.masked_fill_(gaps == 0, 0).int()
+
+
+def fill_samples(*arguments: Any, precomputed: bool = False, **_sizes: int) -> None:
+    points, *_, idx = tensors(arguments)
+    idx.copy_(sample(points, idx.shape[1], precomputed))
 
 
 def sample_stack(points: Tensor, sizes: Tensor, counts: Tensor) -> Tensor:
@@ -100,7 +106,12 @@ def group_stack(features: Tensor, counts: Tensor, indices: Tensor, index_counts:
     return stacked.group_channels(features, rows.masked_fill_(rows >= ends, -1))
 
 
-def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+add_group_stack_gradient = adding_gradient(
+    lambda x, indices, index_counts, counts: group_stack(x, counts, indices, index_counts)
+)
+
+
+def nearest(queries: Tensor, points: Tensor, k: int = 3) -> tuple[Tensor, Tensor]:
     """Squared distances and indices, [B, M, k]. A missing one is the first point, at infinity."""
     squares, rows = voxelops.knn(points.detach(), queries.detach(), k, squared=True)
     return squares, rows.int().clamp_(min=0)
@@ -108,7 +119,7 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """The distances and indices, [B, N, 3], of the sources nearest to each target."""
-    squares, rows = nearest(source, target, 3)
+    squares, rows = nearest(target, source)
     return squares.sqrt_(), rows
 
 
@@ -118,9 +129,9 @@ def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Ten
 
 
 def nearest_stack(
-    points: Tensor, counts: Tensor, queries: Tensor, query_counts: Tensor
+    queries: Tensor, query_counts: Tensor, points: Tensor, counts: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The same for three, as rows of the whole stack."""
+    """`nearest` for three, as rows of the whole stack."""
     batch = ragged(counts, query_counts)
     squares, rows = voxelops.knn(points.detach(), queries.detach(), 3, squared=True, **batch)
     return squares, rows.int().clamp_(min=_first_rows(**batch, queries=rows.shape[0]))

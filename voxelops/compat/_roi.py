@@ -82,3 +82,11 @@ def pool_points(
     both = torch.cat([points.to(features.dtype), features], -1)
     pooled = voxelops.group_points(both, rows.gather(-1, turns.long()), check=False)
     return pooled, (found[..., 0] == 0).int()
+
+
+def fill_points(
+    xyz: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, empty: Tensor, margin: float = 0
+) -> None:
+    found, flags = pool_points(xyz, features, boxes, pooled.shape[2], margin)
+    pooled.copy_(found)
+    empty.copy_(flags)

@@ -9,7 +9,8 @@ from torch import Tensor
 import voxelops
 from voxelops._ops.boxes import checked_boxes
 from voxelops.compat import _roi
-from voxelops.compat._extension import Functions
+from voxelops.compat._boxes import fill_kept
+from voxelops.compat._extension import Functions, filling
 
 
 def _from_corners(boxes: Tensor) -> Tensor:
@@ -30,42 +31,23 @@ def _overlaps(mode: str, a: Tensor, b: Tensor, out: Tensor) -> None:
 
 
 def _suppress(rotated: bool, boxes: Tensor, keep: Tensor, threshold: float, _device: int) -> int:
-    """The boxes arrive sorted, and equal scores keep that order."""
-    scores = boxes.new_zeros(boxes.shape[0])
     if rotated:
-        kept = voxelops.nms_rotated(_from_corners(boxes), scores, threshold)
-    else:
-        kept = voxelops.nms(boxes[:, :4], scores, threshold)
-    keep[: len(kept)] = kept
-    return len(kept)
+        return fill_kept(voxelops.nms_rotated, _from_corners(boxes), keep, threshold)
+    return fill_kept(voxelops.nms, boxes[:, :4], keep, threshold)
+
+
+def _holding(mode: str, boxes: Tensor, points: Tensor) -> Tensor:
+    return voxelops.points_in_boxes(points, _from_lidar(boxes), mode=mode)
 
 
 FUNCTIONS = Functions(
     backward=_roi.add_cell_gradients,
     boxes_iou_bev_gpu=partial(_overlaps, "iou"),
     boxes_overlap_bev_gpu=partial(_overlaps, "overlap"),
+    forward=torch.no_grad()(lambda rois, *rest: _roi.fill_cells(_from_lidar(rois), *rest)),
     nms_gpu=partial(_suppress, True),
     nms_normal_gpu=partial(_suppress, False),
+    points_in_boxes_batch=filling(partial(_holding, "all")),
+    points_in_boxes_cpu=filling(lambda boxes, points: _holding("all", boxes, points).T),
+    points_in_boxes_gpu=filling(partial(_holding, "first")),
 )
-
-
-@FUNCTIONS.add
-def forward(
-    rois: Tensor, xyz: Tensor, x: Tensor, argmax: Tensor, lists: Tensor, out: Tensor, method: int
-) -> None:
-    _roi.fill_cells(_from_lidar(rois), xyz, x, argmax, lists, out, method)
-
-
-@FUNCTIONS.add
-def points_in_boxes_gpu(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(voxelops.points_in_boxes(points, _from_lidar(boxes)))
-
-
-@FUNCTIONS.add
-def points_in_boxes_batch(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(voxelops.points_in_boxes(points, _from_lidar(boxes), mode="all"))
-
-
-@FUNCTIONS.add
-def points_in_boxes_cpu(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(voxelops.points_in_boxes(points, _from_lidar(boxes), mode="all").T)

@@ -1,10 +1,12 @@
 """`voxel_layer`, whose coordinates are in x, y, z order, and `sparse_conv_ext`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 import voxelops
+from voxelops.compat import _voxels
 from voxelops.compat._extension import Functions
 from voxelops.compat.mmcv._ext import FUNCTIONS as MMCV
 
@@ -30,23 +32,9 @@ for _name, _ours in _FOR_EACH_DTYPE.items():
 
 
 @FUNCTIONS.add
-def hard_voxelize(
-    points: Tensor,
-    voxels: Tensor,
-    coors: Tensor,
-    num_points_per_voxel: Tensor,
-    voxel_size: Sequence[float],
-    coors_range: Sequence[float],
-    max_points: int,
-    max_voxels: int,
-    NDim: int = 3,
-    deterministic: bool = True,
-) -> int:
-    grid = voxelops.VoxelGrid(voxel_size, coors_range)
-    found = voxelops.voxelize(points, grid, max_points, max_voxels)
-    count = found.counts.shape[0]
-    voxels[:count], coors[:count] = found.features, found.coords[:, 1:].flip(1)
-    num_points_per_voxel[:count] = found.counts
+def hard_voxelize(points: Tensor, voxels: Tensor, coors: Tensor, *args: Any, **kwargs: Any) -> int:
+    count = _voxels.hard_voxelize(points, voxels, coors, *args, **kwargs)
+    coors[:count] = coors[:count].flip(1)
     return count
 
 

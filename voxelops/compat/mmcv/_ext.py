@@ -1,7 +1,6 @@
 """The drop-in for `mmcv._ext`. mmcv's Python allocates most results and passes them in."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,9 @@ from torch import Tensor
 
 import voxelops
 from voxelops.compat import mmcv
-from voxelops.compat._extension import Functions, gradients
+from voxelops.compat._boxes import fill_kept
+from voxelops.compat._extension import Functions, filling, gradients
+from voxelops.compat._voxels import hard_voxelize
 from voxelops.compat.mmcv import _ext_points, _sparse
 from voxelops.compat.mmcv._nms import SOFT_METHODS, matched_rows
 
@@ -18,36 +19,17 @@ FUNCTIONS = Functions(_ext_points.FUNCTIONS | _sparse.FUNCTIONS)
 _op = FUNCTIONS.add
 
 
-def _grid(voxel_size: Tensor, coors_range: Tensor) -> voxelops.VoxelGrid:
-    return voxelops.VoxelGrid(voxel_size.tolist(), coors_range.tolist())
-
-
 @_op
-def hard_voxelize_forward(
-    points: Tensor,
-    voxel_size: Tensor,
-    coors_range: Tensor,
-    voxels: Tensor,
-    coors: Tensor,
-    num_points_per_voxel: Tensor,
-    voxel_num: Tensor,
-    max_points: int,
-    max_voxels: int,
-    NDim: int = 3,
-    deterministic: bool = True,
-) -> None:
-    found = voxelops.voxelize(points, _grid(voxel_size, coors_range), max_points, max_voxels)
-    count = len(found.counts)
-    voxels[:count], coors[:count] = found.features, found.coords[:, 1:]
-    num_points_per_voxel[:count] = found.counts
-    voxel_num.fill_(count)
+def hard_voxelize_forward(*arguments: Any, **limits: Any) -> None:
+    points, size, bounds, voxels, coors, counts, total, *rest = arguments
+    total.fill_(hard_voxelize(points, voxels, coors, counts, size, bounds, *rest, **limits))
 
 
 @_op
 def dynamic_voxelize_forward(
-    points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
+    points: Tensor, voxel_size: Any, coors_range: Any, coors: Tensor, NDim: int = 3
 ) -> None:
-    coors.copy_(voxelops.voxel_coords(points, _grid(voxel_size, coors_range))[:, 1:])
+    coors.copy_(voxelops.voxel_coords(points, voxelops.VoxelGrid(voxel_size, coors_range))[:, 1:])
 
 
 @_op
@@ -58,18 +40,10 @@ def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: st
 
 
 @_op
-def dynamic_point_to_voxel_backward(
-    grad_feats: Tensor,
-    grad_reduced_feats: Tensor,
-    feats: Tensor,
-    reduced_feats: Tensor,
-    coors_idx: Tensor,
-    reduce_count: Tensor,
-    reduce_type: str,
-) -> None:
-    size = len(reduced_feats)
-    forward = partial(voxelops.scatter, index=coors_idx, size=size, reduce=reduce_type, check=False)
-    grad_feats.copy_(gradients(forward, grad_reduced_feats, feats)[0])
+def dynamic_point_to_voxel_backward(*arguments: Any) -> None:
+    out, grad, feats, _reduced, index, _counts, reduce = arguments
+    forward = partial(voxelops.scatter, index=index, size=len(grad), reduce=reduce, check=False)
+    out.copy_(gradients(forward, grad, feats)[0])
 
 
 @_op
@@ -97,61 +71,20 @@ def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, _: Te
 
 
 @_op
-def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
-    ans_overlap.copy_(mmcv.boxes_overlap_bev(boxes_a, boxes_b))
-
-
-@_op
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return voxelops.nms(boxes, scores, iou_threshold, offset=offset)
 
 
-FUNCTIONS["nms_match"] = matched_rows
-
-
 @_op
-def nms_rotated(
-    dets: Tensor,
-    scores: Tensor,
-    order: Tensor,
-    dets_sorted: Tensor,
-    labels: Tensor,
-    iou_threshold: float,
-    multi_label: bool,
-) -> Tensor:
+def nms_rotated(dets: Tensor, scores: Tensor, *arguments: Any) -> Tensor:
+    _order, _sorted, _labels, iou_threshold, _multi_label = arguments
     return voxelops.nms_rotated(dets[:, :5], scores, iou_threshold)
 
 
-def _keep_in_order(
-    suppress: Callable[[Tensor, Tensor, float], Tensor],
-    boxes: Tensor,
-    keep: Tensor,
-    keep_num: Tensor,
-    nms_overlap_thresh: float,
+def _suppress(
+    nms: Any, boxes: Tensor, keep: Tensor, total: Tensor, nms_overlap_thresh: float
 ) -> None:
-    """The boxes arrive sorted, and equal scores keep that order."""
-    kept = suppress(boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh)
-    keep[: len(kept)] = kept
-    keep_num.fill_(len(kept))
-
-
-FUNCTIONS["iou3d_nms3d_forward"] = partial(_keep_in_order, mmcv.nms3d)
-FUNCTIONS["iou3d_nms3d_normal_forward"] = partial(_keep_in_order, mmcv.nms3d_normal)
-
-
-@_op
-def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(mmcv.points_in_boxes_part(points, boxes))
-
-
-@_op
-def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(mmcv.points_in_boxes_all(points, boxes))
-
-
-@_op
-def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(mmcv.points_in_boxes_all(points, boxes).T)
+    total.fill_(fill_kept(nms, boxes, keep, nms_overlap_thresh))
 
 
 @_op
@@ -161,46 +94,32 @@ def softnms(boxes: Tensor, scores: Tensor, dets: Tensor, method: int, **options:
     return keep
 
 
-def _unreduced(
-    loss: Callable[..., Tensor], target: Tensor, weight: Tensor, gamma: float, alpha: float
-) -> Callable[[Tensor], Tensor]:
-    return lambda x: loss(x, target, gamma, alpha, weight if len(weight) else None, "none")
+@torch.no_grad()
+def _focal(*tensors: Tensor, gamma: float, alpha: float, softmax: bool, backward: bool) -> None:
+    """Fills the last tensor with the losses or their slopes. Softmax's gets probabilities."""
+    x, target, weight, *_, out = tensors
+    function = mmcv.softmax_focal_loss if softmax else mmcv.sigmoid_focal_loss
+    logits = x.clamp(min=torch.finfo(x.dtype).tiny).log() if softmax else x
+
+    def losses(logits: Tensor) -> Tensor:
+        return function(logits, target, gamma, alpha, weight if len(weight) else None, "none")
+
+    out.copy_(gradients(lambda x: losses(x).sum(), None, logits)[0] if backward else losses(logits))
 
 
-def _logits(softmax: Tensor) -> Tensor:
-    return softmax.clamp(min=torch.finfo(softmax.dtype).tiny).log()
-
-
-@_op
-def sigmoid_focal_loss_forward(
-    x: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
-) -> None:
-    out.copy_(_unreduced(mmcv.sigmoid_focal_loss, target, weight, gamma, alpha)(x))
-
-
-@_op
-def sigmoid_focal_loss_backward(
-    x: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
-) -> None:
-    forward = _unreduced(mmcv.sigmoid_focal_loss, target, weight, gamma, alpha)
-    out.copy_(gradients(forward, torch.ones_like(x), x)[0])
-
-
-@_op
-def softmax_focal_loss_forward(
-    p: Tensor, target: Tensor, weight: Tensor, out: Tensor, gamma: float, alpha: float
-) -> None:
-    out.copy_(_unreduced(mmcv.softmax_focal_loss, target, weight, gamma, alpha)(_logits(p)))
-
-
-@_op
-def softmax_focal_loss_backward(
-    p: Tensor, target: Tensor, weight: Tensor, _: Tensor, out: Tensor, gamma: float, alpha: float
-) -> None:
-    forward = _unreduced(mmcv.softmax_focal_loss, target, weight, gamma, alpha)
-    out.copy_(gradients(forward, p.new_ones(len(p)), _logits(p))[0])
-
-
+FUNCTIONS.update(
+    iou3d_boxes_overlap_bev_forward=filling(mmcv.boxes_overlap_bev),
+    iou3d_nms3d_forward=partial(_suppress, mmcv.nms3d),
+    iou3d_nms3d_normal_forward=partial(_suppress, mmcv.nms3d_normal),
+    nms_match=matched_rows,
+    points_in_boxes_all_forward=filling(lambda b, p: mmcv.points_in_boxes_all(p, b)),
+    points_in_boxes_cpu_forward=filling(lambda b, p: mmcv.points_in_boxes_all(p, b).T),
+    points_in_boxes_part_forward=filling(lambda b, p: mmcv.points_in_boxes_part(p, b)),
+    sigmoid_focal_loss_backward=partial(_focal, softmax=False, backward=True),
+    sigmoid_focal_loss_forward=partial(_focal, softmax=False, backward=False),
+    softmax_focal_loss_backward=partial(_focal, softmax=True, backward=True),
+    softmax_focal_loss_forward=partial(_focal, softmax=True, backward=False),
+)
 # mmcv's report on the environment asks for these.
 FUNCTIONS["get_compiler_version"] = lambda: f"voxelops {voxelops.__version__}"
 FUNCTIONS["get_compiling_cuda_version"] = FUNCTIONS["get_compiler_version"]

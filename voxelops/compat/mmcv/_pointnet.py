@@ -10,6 +10,7 @@ from voxelops._runtime import checks
 from voxelops._runtime.names import public
 from voxelops.compat import _pointnet, _roi
 from voxelops.compat._extension import Applied
+from voxelops.compat._pointnet import three_nn as three_nn
 from voxelops.compat.mmcv._boxes import centred
 
 
@@ -45,7 +46,7 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     """[B, k, M]."""
     clouds = xyz, xyz if center_xyz is None else center_xyz
     points, queries = (cloud.transpose(1, 2) if transposed else cloud for cloud in clouds)
-    return _pointnet.nearest(points, queries, k)[1].transpose(1, 2).contiguous()
+    return _pointnet.nearest(queries, points, k)[1].transpose(1, 2).contiguous()
 
 
 def grouping_operation(
@@ -58,11 +59,6 @@ def grouping_operation(
     if features_batch_cnt is None or indices_batch_cnt is None:
         return _pointnet.group(features, indices)
     return _pointnet.group_stack(features, features_batch_cnt, indices, indices_batch_cnt)
-
-
-def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """The distances and indices, [B, N, 3], of the sources nearest to each target."""
-    return _pointnet.three_nn(target, source)
 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

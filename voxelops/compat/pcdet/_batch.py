@@ -1,24 +1,29 @@
 """`pointnet2_batch_cuda`, which older programs build as `pointnet2_cuda`."""
 
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from voxelops.compat import _pointnet
-from voxelops.compat._extension import Functions, add_gradient
+from voxelops.compat._extension import Functions, adding_gradient, filling
 
-FUNCTIONS = Functions()
+FUNCTIONS = Functions(
+    farthest_point_sampling_wrapper=_pointnet.fill_samples,
+    furthest_point_sampling_wrapper=_pointnet.fill_samples,
+    furthest_point_sampling_with_dist_wrapper=partial(_pointnet.fill_samples, precomputed=True),
+    gather_points_grad_wrapper=adding_gradient(_pointnet.group),
+    gather_points_wrapper=filling(_pointnet.group),
+    group_points_grad_wrapper=adding_gradient(_pointnet.group),
+    group_points_wrapper=filling(_pointnet.group),
+    three_interpolate_grad_wrapper=adding_gradient(_pointnet.blend),
+    three_interpolate_wrapper=filling(_pointnet.blend),
+    three_nn_wrapper=filling(_pointnet.nearest, 2),
+)
 gather_operation = grouping_operation = _pointnet.group
 three_interpolate = _pointnet.blend
 farthest_point_sample = furthest_point_sample = _pointnet.sample
 ball_query, three_nn = _pointnet.ball_query, _pointnet.three_nn
-
-
-@FUNCTIONS.add
-def farthest_point_sampling_wrapper(*arguments: Any) -> None:
-    *_, count, xyz, _temp, idx = arguments
-    idx.copy_(_pointnet.sample(xyz, count))
 
 
 @FUNCTIONS.add
@@ -28,15 +33,8 @@ def ball_query_wrapper(*arguments: Any) -> None:
 
 
 @FUNCTIONS.add
-def furthest_point_sampling_with_dist_wrapper(*arguments: Any) -> None:
-    """Of forks such as IA-SSD, like the next."""
-    *_, count, distances, _temp, idx = arguments
-    idx.copy_(_pointnet.sample(distances, count, precomputed=True))
-
-
-@FUNCTIONS.add
 def ball_query_dilated_wrapper(*arguments: Any) -> None:
-    """Without an inner radius, the peer lists a point at the centre twice."""
+    """Of forks such as IA-SSD. Without an inner radius, it lists a point at the centre twice."""
     *_, outer, inner, k, centres, xyz, idx = arguments
     rows = _pointnet.ball(xyz, centres, outer, k, inner)
     if inner == 0:
@@ -44,41 +42,3 @@ def ball_query_dilated_wrapper(*arguments: Any) -> None:
         slots = torch.arange(k, device=rows.device).expand_as(rows).contiguous()
         rows = rows.gather(2, torch.searchsorted((1 + central).cumsum(2), slots, right=True))
     idx.copy_(rows)
-
-
-@FUNCTIONS.add
-def group_points_wrapper(*arguments: Any) -> None:
-    *_, features, idx, out = arguments
-    out.copy_(_pointnet.group(features, idx))
-
-
-@FUNCTIONS.add
-def group_points_grad_wrapper(*arguments: Any) -> None:
-    *_, grad, idx, total = arguments
-    add_gradient(total, lambda x: _pointnet.group(x, idx), grad)
-
-
-FUNCTIONS["furthest_point_sampling_wrapper"] = FUNCTIONS["farthest_point_sampling_wrapper"]
-FUNCTIONS["gather_points_wrapper"] = FUNCTIONS["group_points_wrapper"]
-FUNCTIONS["gather_points_grad_wrapper"] = FUNCTIONS["group_points_grad_wrapper"]
-
-
-@FUNCTIONS.add
-def three_nn_wrapper(
-    _b: int, _n: int, _m: int, target: Tensor, source: Tensor, dist2: Tensor, idx: Tensor
-) -> None:
-    squares, rows = _pointnet.nearest(source, target, 3)
-    dist2.copy_(squares)
-    idx.copy_(rows)
-
-
-@FUNCTIONS.add
-def three_interpolate_wrapper(*arguments: Any) -> None:
-    *_, features, idx, weight, out = arguments
-    out.copy_(_pointnet.blend(features, idx, weight))
-
-
-@FUNCTIONS.add
-def three_interpolate_grad_wrapper(*arguments: Any) -> None:
-    *_, grad, idx, weight, total = arguments
-    add_gradient(total, lambda x: _pointnet.blend(x, idx, weight), grad)

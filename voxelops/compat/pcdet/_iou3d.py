@@ -1,16 +1,13 @@
 """`iou3d_nms_cuda`."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._boxes import from_above
+from voxelops.compat._boxes import fill_kept, from_above, without_yaw
 from voxelops.compat._extension import Functions
-from voxelops.compat.pcdet import iou3d_nms_utils
 
 
 @torch.no_grad()
@@ -19,20 +16,13 @@ def _overlaps(mode: str, aligned: bool, a: Tensor, b: Tensor, out: Tensor) -> No
     out.copy_(voxelops.box_iou_rotated(a, b, aligned=aligned, mode=mode).view_as(out))
 
 
-def _suppress(nms: Callable[..., Any], boxes: Tensor, keep: Tensor, threshold: float) -> int:
-    """The boxes arrive sorted, and equal scores keep that order."""
-    kept, _ = nms(boxes, boxes.new_zeros(len(boxes)), threshold)
-    keep[: len(kept)] = kept
-    return len(kept)
-
-
 FUNCTIONS = Functions(
     boxes_aligned_iou_bev_cpu=partial(_overlaps, "iou", True),
     boxes_aligned_overlap_bev_gpu=partial(_overlaps, "overlap", True),
     boxes_iou_bev_cpu=partial(_overlaps, "iou", False),
     boxes_iou_bev_gpu=partial(_overlaps, "iou", False),
     boxes_overlap_bev_gpu=partial(_overlaps, "overlap", False),
-    nms_gpu=partial(_suppress, iou3d_nms_utils.nms_gpu),
-    nms_normal_gpu=partial(_suppress, iou3d_nms_utils.nms_normal_gpu),
+    nms_gpu=partial(fill_kept, voxelops.nms_rotated),
+    nms_normal_gpu=lambda boxes, *rest: fill_kept(voxelops.nms, without_yaw("boxes", boxes), *rest),
     paired_boxes_overlap_bev_gpu=partial(_overlaps, "overlap", True),
 )

@@ -5,18 +5,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-import voxelops
+from voxelops import points_in_boxes
 from voxelops._ops.boxes import checked_boxes
 from voxelops._ops.maps import Sizes
 from voxelops._runtime import checks
 from voxelops.compat import _roi
-from voxelops.compat._extension import Applied, Functions
+from voxelops.compat._extension import Applied, Functions, filling
 
 MARGIN = 1e-5
-FUNCTIONS = Functions(
-    forward=torch.no_grad()(partial(_roi.fill_cells, margin=MARGIN)),
-    backward=_roi.add_cell_gradients,
-)
 
 
 def _widened(boxes: Tensor, margin: float) -> Tensor:
@@ -25,14 +21,12 @@ def _widened(boxes: Tensor, margin: float) -> Tensor:
     return boxes
 
 
-@FUNCTIONS.add
-def points_in_boxes_gpu(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(voxelops.points_in_boxes(points, _widened(boxes, MARGIN)))
-
-
-@FUNCTIONS.add
-def points_in_boxes_cpu(boxes: Tensor, points: Tensor, out: Tensor) -> None:
-    out.copy_(voxelops.points_in_boxes(points, _widened(boxes, 1e-2), mode="all").T)
+FUNCTIONS = Functions(
+    backward=_roi.add_cell_gradients,
+    forward=torch.no_grad()(partial(_roi.fill_cells, margin=MARGIN)),
+    points_in_boxes_cpu=filling(lambda b, p: points_in_boxes(p, _widened(b, 1e-2), mode="all").T),
+    points_in_boxes_gpu=filling(lambda b, p: points_in_boxes(p, _widened(b, MARGIN))),
+)
 
 
 def _pool(rois: Tensor, pts: Tensor, features: Tensor, size: Sizes, slots: int, how: str) -> Tensor:

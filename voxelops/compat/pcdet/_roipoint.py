@@ -1,5 +1,6 @@
 """`roipoint_pool3d_cuda`."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -8,14 +9,7 @@ from voxelops.compat import _roi
 from voxelops.compat._extension import Applied, Functions
 from voxelops.compat.pcdet._roiaware import MARGIN
 
-FUNCTIONS = Functions()
-
-
-@FUNCTIONS.add
-def forward(xyz: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, empty: Tensor) -> None:
-    found, flags = _roi.pool_points(xyz, features, boxes, pooled.shape[2], MARGIN)
-    pooled.copy_(found)
-    empty.copy_(flags)
+FUNCTIONS = Functions(forward=partial(_roi.fill_points, margin=MARGIN))
 
 
 def _pool(

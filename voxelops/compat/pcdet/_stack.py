@@ -9,11 +9,16 @@ import voxelops
 from voxelops._ops import stacked
 from voxelops._runtime import checks
 from voxelops.compat import _pointnet
-from voxelops.compat._extension import Functions, add_gradient
-from voxelops.compat.pcdet import _batch
+from voxelops.compat._extension import Functions, adding_gradient, filling
 
-_SHARED = "farthest_point_sampling_wrapper"
-FUNCTIONS = Functions({_SHARED: _batch.FUNCTIONS[_SHARED]})
+FUNCTIONS = Functions(
+    farthest_point_sampling_wrapper=_pointnet.fill_samples,
+    group_points_grad_wrapper=_pointnet.add_group_stack_gradient,
+    group_points_wrapper=filling(_pointnet.group_stack),
+    three_interpolate_grad_wrapper=adding_gradient(_pointnet.blend_stack),
+    three_interpolate_wrapper=filling(_pointnet.blend_stack),
+    three_nn_wrapper=filling(_pointnet.nearest_stack, 2),
+)
 _MOST_LISTED = 1000
 grouping_operation = _pointnet.group_stack
 three_interpolate = _pointnet.blend_stack
@@ -30,36 +35,6 @@ def stack_farthest_point_sampling_wrapper(
 def ball_query_wrapper(*arguments: Any) -> None:
     *_, radius, k, centres, centre_counts, xyz, counts, idx = arguments
     idx.copy_(_pointnet.ball_stack(xyz, counts, centres, centre_counts, radius, k))
-
-
-@FUNCTIONS.add
-def group_points_wrapper(*arguments: Any) -> None:
-    *_, features, counts, idx, index_counts, out = arguments
-    out.copy_(_pointnet.group_stack(features, counts, idx, index_counts))
-
-
-@FUNCTIONS.add
-def group_points_grad_wrapper(*arguments: Any) -> None:
-    *_, grad, idx, index_counts, counts, total = arguments
-    add_gradient(total, lambda x: _pointnet.group_stack(x, counts, idx, index_counts), grad)
-
-
-@FUNCTIONS.add
-def three_nn_wrapper(*tensors: Tensor) -> None:
-    target, target_counts, source, counts, dist2, idx = tensors
-    squares, rows = _pointnet.nearest_stack(source, counts, target, target_counts)
-    dist2.copy_(squares)
-    idx.copy_(rows)
-
-
-@FUNCTIONS.add
-def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
-    out.copy_(_pointnet.blend_stack(features, idx, weight))
-
-
-@FUNCTIONS.add
-def three_interpolate_grad_wrapper(grad: Tensor, idx: Tensor, w: Tensor, total: Tensor) -> None:
-    add_gradient(total, lambda x: _pointnet.blend_stack(x, idx, w), grad)
 
 
 @FUNCTIONS.add

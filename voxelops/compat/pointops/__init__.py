@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops._ops.scatter import checked_index, ordered_sum
+from voxelops._ops.scatter import checked_index, ordered_sum, widened
 from voxelops._runtime import checks
 from voxelops.compat import _pointnet
 
@@ -37,10 +37,6 @@ def _bounds(name: str, ends: Any) -> Tensor:
     return torch.nn.functional.pad(checks.tensor(name, ends, axes="B").long(), (1, 0))
 
 
-def _single(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
 def offset2batch(offset: Tensor) -> Tensor:
     """Each row's cloud."""
     return torch.repeat_interleave(_bounds("offset", offset).diff())
@@ -68,7 +64,7 @@ def knn_query(
     if new_xyz is None or new_offset is None:
         new_xyz, new_offset = xyz, offset
     distances, rows = voxelops.knn(
-        _single(xyz.detach()),
+        widened(xyz.detach()),
         new_xyz.detach(),
         nsample,
         offsets=_bounds("offset", offset),
@@ -143,7 +139,7 @@ def random_ball_query(
 
 def grouping2(input: Tensor, idx: Tensor) -> Tensor:
     """[M, K, C], with zeros for -1."""
-    return voxelops.gather(_single(input), checked_index(idx, input.shape[0]), check=False)
+    return voxelops.gather(widened(input), checked_index(idx, input.shape[0]), check=False)
 
 
 def grouping(
@@ -231,7 +227,7 @@ def interpolation(
     weights = distances.add_(1e-8).reciprocal_()
     weights = weights / ordered_sum(weights, 1)[:, None]
     rows = rows.masked_fill_(rows < 0, feat.shape[0] - 1)
-    return _pointnet.blend_stack(_single(feat), rows, weights)
+    return _pointnet.blend_stack(widened(feat), rows, weights)
 
 
 interpolation2 = interpolation

@@ -2,5 +2,5 @@
 
 EXTENSIONS = {
     "pointpillars.ops.iou3d_op": "..bevfusion._boxes",
-    "pointpillars.ops.voxel_op": "._voxels",
+    "pointpillars.ops.voxel_op": ".._voxels",
 }
