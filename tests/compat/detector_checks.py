@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import voxelops.compat
-from tests.compat import detectors
+from tests.compat import detectors, mmcv_reference
 from tests.compat.audit import audited
 from tests.compat.comparing import same_with_gradients
 from tests.support.box_references import scene, shapely_area
@@ -153,37 +153,34 @@ def ops_that_differ_through_mmcv():
 
 
 def compare_sparse_layers():
-    """mmcv's own layers, against the spconv drop-in's with the same weights."""
+    """The layers that take the place of mmcv's, against those on a reference of its kernels."""
     voxelops.compat.install()
     import mmcv.ops
-    import spconv.pytorch
 
+    own = mmcv_reference.own_layers()
+    assert own.SubMConv3d.__module__.startswith("mmcv")
+    assert mmcv.ops.SubMConv3d.__module__.startswith("voxelops")
     coords, features = random_sites(np.random.default_rng(0), [7, 8, 9], 90), torch.randn(90, 3)
     results = []
-    for library in (mmcv.ops, spconv.pytorch):
+    for library in (mmcv.ops, own):
         torch.manual_seed(0)
         layers = library.SparseSequential(
-            library.SubMConv3d(3, 4, 3, bias=False),
+            # Cylinder3D shares a key between kernel sizes.
+            library.SubMConv3d(3, 4, (1, 3, 3), indice_key="shared"),
+            library.SubMConv3d(4, 4, 3, indice_key="shared"),
+            torch.nn.Tanh(),
             library.SparseConv3d(4, 5, 3, 2, 1, bias=False, indice_key="down"),
-            library.SparseInverseConv3d(5, 4, 3, "down", bias=False),
+            library.SubMConv3d(5, 6, 1),
+            library.SparseInverseConv3d(6, 4, 3, "down"),
+            library.SparseConv3d(4, 4, (1, 2, 3), dilation=(1, 1, 2)),
             library.SparseMaxPool3d(2, 2),
-            library.SparseConvTranspose3d(4, 2, 2, 2, bias=False),
+            library.SparseConvTranspose3d(4, 2, 3, 2, 1),
         ).double()
-        # As mmcv has them: [*kernel, Cin, Cout].
-        theirs = (lambda w: w) if library is mmcv.ops else (lambda w: w.movedim(0, -1))
-        for weight in layers.parameters():
-            theirs(weight.data).copy_(torch.randn(theirs(weight).shape))
         x = features.double().requires_grad_()
         out = layers(library.SparseConvTensor(x, coords.int(), [7, 8, 9], 2)).dense()
-        first, *rest = torch.autograd.grad(out.square().sum(), [x, *layers.parameters()])
-        results.append([out, first, *map(theirs, rest)])
-    torch.testing.assert_close(*results)
-
-    # Cylinder3D shares a key between kernel sizes, and mmcv then reads the first offsets' weights.
-    small, large = (mmcv.ops.SubMConv3d(3, 3, k, indice_key="k") for k in ((1, 3, 3), 3))
-    x = small(mmcv.ops.SparseConvTensor(features, coords.int(), [7, 8, 9], 2))
-    large.weight.data[0], large.bias.data = small.weight.data[0], small.bias.data
-    torch.testing.assert_close(large(x).features, small(x).features)
+        slopes = torch.autograd.grad(out.square().sum(), [x, *layers.parameters()])
+        results.append([layers.state_dict(), out, slopes])
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-12)
 
     # Its autograd functions reach `_ext`, here with pairs that have lost their map.
     calls = mmcv.ops.sparse_functional
