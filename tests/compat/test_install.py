@@ -174,11 +174,11 @@ def test_cpu_runs_code_that_names_cuda(python):
 
 def test_the_zoos_extensions_are_supported(python):
     script = """
-        import warnings, voxelops.compat as ours
+        import pytest, voxelops.compat as ours
         ours.install()
-        with warnings.catch_warnings(record=True) as caught:
-            import pointops, torch_cluster, torch_scatter
-        assert "no such symbol" in str(caught[0].message)
+        import pointops, torch_cluster, torch_scatter
+        with pytest.raises(AttributeError, match="torch_cluster does not load: no such symbol"):
+            torch_cluster.newer_function
         assert torch_scatter.segment_csr is ours.torch_scatter.segment_csr
         assert torch_cluster.knn is ours.torch_cluster.knn
         assert pointops.knn_query is ours.pointops.knn_query

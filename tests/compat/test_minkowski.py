@@ -348,3 +348,12 @@ def test_the_shared_manager():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(tensor(ours, "cpu")[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_collating_keeps_the_samples_within_its_limit():
+    samples = [(torch.zeros(n, 3), torch.ones(n, 1)) for n in (3, 2, 4)]
+    for limit, batch in ((-1, [0] * 3 + [1] * 2 + [2] * 4), (8, [0, 0, 0, 1, 1]), (3, [0] * 3)):
+        assert ours.utils.SparseCollation(limit)(samples)[0][:, 0].tolist() == batch
+    with pytest.raises(ValueError, match="limit_numpoints must hold the first sample's 3 points"):
+        ours.utils.SparseCollation(2)(samples)

@@ -78,8 +78,7 @@ def test_sites_just_outside_the_spatial_shape(device, duplicates):
     down = spconv.SparseConv3d(2, 2, 3, 2, 1, indice_key="k")
     for layer in (spconv.SubMConv3d(2, 2, 3, padding=1), down):
         x = spconv.SparseConvTensor(features, coords, [6, 5, 4], 2)
-        with pytest.warns(UserWarning, match="one too small|duplicates"):
-            y = layer.to(features)(x)
+        y = layer.to(features)(x)
         weight = layer.weight.movedim(-1, 1)
         dense = torch.nn.functional.conv3d(grid, weight, layer.bias, layer.stride, 1)
         assert_close(y.features, dense.movedim(1, -1)[y.indices.long().unbind(1)])

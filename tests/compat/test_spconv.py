@@ -5,7 +5,6 @@ import os
 import pickle
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -129,7 +128,8 @@ def test_voxel_generators(real):
         assert_close([torch.from_numpy(r.numpy()) for r in results], list(expected[:3]))
 
 
-def test_duplicates_warn_once_and_are_summed(device):
+@pytest.mark.filterwarnings("error")
+def test_duplicates_are_summed(device):
     indices = torch.tensor([[0, 1, 1, 1], [0, 1, 1, 1], [0, 1, 1, 2]], device=device).int()
     features = torch.tensor([[1.0], [10], [100]], device=device, requires_grad=True)
     x = ours.SparseConvTensor(features, indices, [4, 4, 4], 1)
@@ -141,15 +141,12 @@ def test_duplicates_warn_once_and_are_summed(device):
     subm, down, up = (layer.to(device) for layer in layers)
     for layer in layers:
         torch.nn.init.ones_(layer.weight)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        y = subm(x)
-        assert y.features.flatten().tolist() == [111, 111, 111]
-        assert torch.equal(y.indices, indices)
-        assert down(x).features.flatten().tolist() == [11, 100]
-        assert up(down(x)).features.flatten().tolist() == [11, 11, 100]
-        assert x.dense().sum() == 111
-    assert ["duplicates" in str(w.message) for w in caught] == [True]
+    y = subm(x)
+    assert y.features.flatten().tolist() == [111, 111, 111]
+    assert torch.equal(y.indices, indices)
+    assert down(x).features.flatten().tolist() == [11, 100]
+    assert up(down(x)).features.flatten().tolist() == [11, 11, 100]
+    assert x.dense().sum() == 111
     assert torch.autograd.grad(y.features.sum(), features)[0].flatten().tolist() == [3, 3, 3]
 
 

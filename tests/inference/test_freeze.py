@@ -29,7 +29,6 @@ def torch_ops(call):
     return {event.name for event in profile.events()}
 
 
-@pytest.mark.filterwarnings("ignore:.* sites at the edge")
 @pytest.mark.parametrize("library", [nn, spconv])
 @pytest.mark.parametrize("network", [unet, residual_net])
 def test_results(device, library, network):
@@ -218,8 +217,7 @@ def test_a_wrong_keyword_is_refused():
 def test_duplicates_in_the_drop_in():
     x, model = random_tensor("cpu", library=spconv), trained(residual_net(spconv))
     x.indices[1] = x.indices[0]
-    with pytest.warns(UserWarning, match="duplicates"):
-        assert_same(voxelops.freeze(model)(x), model(x))
+    assert_same(voxelops.freeze(model)(x), model(x))
 
 
 def test_the_original_is_untouched():

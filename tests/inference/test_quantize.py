@@ -76,7 +76,6 @@ def test_every_device_gives_the_same_bits(cuda, isa):
     assert torch.equal(int8.to(cuda)(x.to(cuda)).features.cpu(), expected)
 
 
-@pytest.mark.filterwarnings("ignore:the indices hold duplicates")
 @pytest.mark.parametrize("pointwise", [False, True])
 def test_duplicates_in_the_drop_in(pointwise):
     x, model = random_tensor("cpu", library=spconv), trained(residual_net(spconv))

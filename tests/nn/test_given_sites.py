@@ -1,8 +1,7 @@
-"""`sites=`, `ceil_mode`, the warning about lost sites, and residual blocks."""
+"""`sites=`, `ceil_mode`, the far edge, and residual blocks."""
 
 import copy
 import gc
-import warnings
 
 import numpy as np
 import pytest
@@ -37,7 +36,6 @@ def test_a_convolution_at_given_sites_equals_the_dense_one_there(device, kind, n
         )
 
 
-@pytest.mark.filterwarnings("ignore:.*ceil_mode")
 @pytest.mark.parametrize("ceil_mode", [False, True])
 @pytest.mark.parametrize("stride", [2, 3])
 def test_going_back_up_to_a_skip_connection(device, ceil_mode, stride):
@@ -118,30 +116,16 @@ def test_ceil_mode_on_a_grid_that_is_smaller_than_the_kernel():
     assert nn.SparseAvgPool1d(2, ceil_mode=True)(x).features.tolist() == [[1]]
 
 
-@pytest.mark.parametrize("make", [nn.SparseMaxPool2d, lambda k: nn.SparseConv2d(1, 1, k, k)])
-def test_a_layer_warns_once_about_lost_sites(device, make):
-    def tensor(*rows):
-        coords = torch.tensor(rows, device=device)
-        return SparseTensor(torch.ones(len(rows), 1, device=device), coords, (5, 7), 1)
-
-    layer = make(2).to(device)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        layer(tensor([0, 3, 5]))
-        nn.SparseMaxPool2d(2, ceil_mode=True)(tensor([0, 4, 6]))
-        nn.SparseMaxPool2d(1, 2)(tensor([0, 3, 5]))
-        assert not caught
-        for _ in range(2):
-            layer(tensor([0, 3, 5], [0, 4, 6], [0, 0, 6]))
-    (warning,) = caught
-    assert "2 of 3 sites" in str(warning.message)
-    assert "ceil_mode=True" in str(warning.message)
-
-
-def test_the_warning_adds_no_wait(count_syncs):
-    x = random_tensor("cuda")
-    with pytest.warns(UserWarning, match="ceil_mode"):
-        assert count_syncs(lambda: nn.SparseMaxPool3d(2)(x)) == 1
+@pytest.mark.filterwarnings("error")
+def test_only_a_spatial_shape_cuts_off_the_far_edge(device):
+    coords = torch.tensor([[0, 3, 5], [0, 4, 6], [0, 0, 6]], device=device)
+    features = torch.tensor([[1.0], [2], [3]], device=device)
+    bounded = SparseTensor(features, coords, (5, 7), 1)
+    for ceil_mode, total in ((False, 1), (True, 6)):
+        dense = nn.SparseMaxPool2d(2, ceil_mode=ceil_mode)(bounded).dense()
+        assert_close(dense, torch.nn.MaxPool2d(2, ceil_mode=ceil_mode)(bounded.dense()))
+        assert dense.sum() == total
+    assert nn.SparseMaxPool2d(2)(SparseTensor(features, coords)).features.sum() == 6
 
 
 def test_residual(device):

@@ -96,7 +96,6 @@ def random_layer(rng, undone):
     return nn.SubMConv2d(4, 4, sizes(1, 3, 5), dilation=sizes(1, 2))
 
 
-@pytest.mark.filterwarnings("ignore:.*reach no output")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_networks(seed):
     torch.manual_seed(seed)

@@ -55,15 +55,18 @@ class Detector(torch.nn.Module):
 
 @pytest.mark.parametrize("max_points", [2, 70])
 @pytest.mark.parametrize("options", [{}, {"fill": "mean"}, {"reduce": "mean"}])
-def test_padded_voxels_are_the_ordinary_ones_and_then_padding(device, max_points, options):
+@pytest.mark.parametrize(("limit", "padding"), [(50, -2), (400, -1)])
+def test_padded_voxels_are_the_ordinary_ones_and_then_padding(
+    device, max_points, options, limit, padding
+):
     points = clouds(device)
     points[0][::9] = torch.nan
-    expected = voxelops.voxelize(points, GRID, max_points, 50, **options)
-    ours = voxelops.voxelize(points, GRID, max_points, 50, pad=True, **options)
+    expected = voxelops.voxelize(points, GRID, max_points, limit, **options)
+    ours = voxelops.voxelize(points, GRID, max_points, limit, pad=True, **options)
     live = len(expected.coords)
-    assert 50 < live < 100
-    for got, wanted, filler in zip(ours[:3], expected[:3], (0, -1, 0), strict=True):
-        assert len(got) == 150
+    assert 50 < live < 2 * limit
+    for got, wanted, filler in zip(ours[:3], expected[:3], (0, padding, 0), strict=True):
+        assert len(got) == 3 * limit
         assert torch.equal(got[:live], wanted)
         assert (got[live:] == filler).all()
     assert torch.equal(ours.point_voxel, expected.point_voxel)
@@ -252,6 +255,24 @@ def test_voxels_that_do_not_fit_are_an_overflow(device):
     assert y.overflow
     with pytest.raises(ValueError, match="more voxels than max_voxels"):
         y.trimmed()
+
+
+def test_a_full_scan_gives_up_its_last_row_to_report_an_overflow(device):
+    points = FULL.to(device, copy=True).requires_grad_()
+    ours, expected = (voxelops.voxelize(points, GRID, 2, 99 + p, pad=p) for p in (True, False))
+    for got, wanted, filler in zip(ours[:3], expected[:3], (0, -2, 0), strict=True):
+        assert torch.equal(got[:99], wanted)
+        assert got[99:].unique().tolist() == [filler]
+    assert torch.equal(ours.point_voxel, expected.point_voxel)
+    assert torch.equal(*(torch.autograd.grad(v[0].sum(), points)[0] for v in (ours, expected)))
+
+
+def test_an_overflow_shows_in_coordinates_that_are_rewritten_later(device):
+    x, full = (from_voxels([FULL[:n].to(device)], 100, 100) for n in (100, 101))
+    assert not x.overflow
+    x.coords.copy_(full.coords)
+    assert x.overflow
+    assert x.dense().isnan().all()
 
 
 def test_plain_tensors_are_nan_after_an_overflow(device):

@@ -18,7 +18,7 @@ import voxelops.compat.spconv.pytorch as spconv
 from tests.support import internals
 from tests.support.lattices import random_rows
 from tests.support.networks import trained
-from voxelops import SparseTensor, nn
+from voxelops import SparseTensor, VoxelGrid, nn, voxelize
 from voxelops.compat import MinkowskiEngine as ME
 from voxelops.compat import torchsparse
 from voxelops.sparse import SparseConvBase
@@ -113,6 +113,22 @@ def test_a_capacity_gives_the_ordinary_bits_or_reports_an_overflow(device, name)
 
 
 @every_library
+@pytest.mark.parametrize("max_voxels", [26, 27])
+def test_an_overflow_of_voxelize_survives_any_copy(device, name, max_voxels):
+    points = torch.cartesian_prod(*[torch.arange(3.0)] * 3).to(device)
+    grid = VoxelGrid((1, 1, 1), (0, 0, 0, 4, 4, 4))
+    voxels = voxelize(points, grid, 1, max_voxels, reduce="mean", pad=True)
+    coords = torch.tensor(voxels.coords[:, [0, 3, 2, 1]].tolist(), device=device)
+    model = network(name, device)
+    for part in (model[:0], model[:1], model[:2], model):
+        y = part(LIBRARIES[name][1](voxels.features[:, :2].double(), coords, capacity=99))
+        assert bool(y.overflow) == (max_voxels == 26)
+        if max_voxels == 26:
+            with pytest.raises(ValueError, match="more voxels than max_voxels"):
+                y.trimmed()
+
+
+@every_library
 @pytest.mark.cuda
 @pytest.mark.pooled
 @torch.no_grad()
@@ -190,10 +206,10 @@ def test_each_layer_under_fsdp2(mesh, name):
     )
 
 
-@pytest.mark.parametrize("name", ["native", "unbounded", "spconv", "torchsparse"])
+@every_library
 @torch.no_grad()
 def test_a_kept_input_holds_no_map(name):
-    """MinkowskiEngine's manager and mmcv's `indice_dict` are shared with the input by design."""
+    """MinkowskiEngine's manager and mmcv's `indice_dict` keep the rows of later levels."""
 
     def tensor_bytes():
         gc.collect()
@@ -205,4 +221,16 @@ def test_a_kept_input_holds_no_map(name):
     for _ in range(3):
         model(x.detach())
         model(x)
-    assert tensor_bytes() - before <= 2 * values(x)[1].nbytes
+    assert tensor_bytes() - before <= (3 if name == "mmcv" else 2) * values(x)[1].nbytes
+
+
+@every_library
+@torch.no_grad()
+def test_a_result_keeps_its_maps(name):
+    model = network(name)
+    y = model[:3](tensor(name))
+    with torch.profiler.profile() as profile:
+        model[2:](y)
+    called = {event.name for event in profile.events() if event.name.startswith("voxelops::")}
+    assert "voxelops::reverse_table" in called
+    assert not [name for name in called if "map" in name]

@@ -56,7 +56,6 @@ def test_training_on_a_tensor_after_inference(device, library, depth):
     assert_trains_after_inference(model[depth:], x)
 
 
-@pytest.mark.filterwarnings("ignore:.*duplicates")
 def test_training_on_duplicates_after_inference(device):
     x = random_tensor(device, library=spconv)
     x.indices[1] = x.indices[0]

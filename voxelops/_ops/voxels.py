@@ -19,6 +19,8 @@ from voxelops._runtime.gradients import Call, Tensors, gradient
 from voxelops._runtime.names import public
 
 Cloud = Tensor | NDArray[Any]
+OVERFLOWED = -2
+"""In place of -1, the padding of coordinates that did not all fit."""
 _KEY_BITS = 63
 # The cells that `around` aligns to: six layers of stride 2 then lose no site.
 _ALIGNMENT = 64
@@ -206,8 +208,8 @@ def voxelize(
         reduce: "mean" gives [M, C] features, in place of [M, max_points, C].
         fill: Unused slots hold "zero", or the voxel's "mean".
         pad: Nothing syncs: there are always B × `max_voxels` rows, and the unused ones come last,
-            with coordinates of -1. If voxels did not fit, a sparse tensor that is made of those
-            very `coords` reports an `overflow`.
+            with coordinates of -1. If voxels did not fit, these and the last row are -2, which a
+            sparse tensor reports as an `overflow`.
         offsets: [B + 1], which cuts one tensor into B clouds.
 
     ```python
@@ -239,10 +241,15 @@ def voxelize(
         bool(pad),
     )
     if pad:
-        lost = (voxel_coords(joined, grid, offsets=offsets)[:, 0] >= 0) & (point_voxel < 0)
-        report = torch.nn.functional.pad(lost.any().int()[None], (2, 0)) - 1
-        coords = coords.detach()  # torch.compile sets no attribute on an operator's own result
-        coords._overflow_report = report  # type: ignore[attr-defined]
+        inside = voxel_coords(joined, grid, offsets=offsets)[:, 0] >= 0
+        lost, last = (inside & (point_voxel < 0)).any(), coords.shape[0] - 1
+        unused = (coords[:, 0] < 0) | (torch.arange(last + 1, device=coords.device) == last)
+        coords = coords.masked_fill((lost & unused)[:, None], OVERFLOWED)
+        point_voxel = point_voxel.masked_fill(lost & (point_voxel == last), -1)
+        features[last:].masked_fill_(lost, 0)
+        counts[last:].masked_fill_(lost, 0)
+        # Stored programs that take a sparse tensor of these count this among their inputs.
+        coords._overflow_report = overflow_report(lost)  # type: ignore[attr-defined]
     else:
         mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
@@ -254,12 +261,9 @@ def voxelize(
     return Voxels(features, coords, counts, point_voxel)
 
 
-def overflow_report(coords: Tensor) -> Tensor | None:
-    """For the `coords` of a padded `voxelize`: a map's report, which needs 0 rows on overflow.
-
-    It rides on the tensor, since callers hand that to a sparse tensor and nothing else.
-    """
-    return getattr(coords, "_overflow_report", None)
+def overflow_report(lost: Tensor) -> Tensor:
+    """In a map's format. If any of `lost` is set, it needs 0 rows."""
+    return torch.nn.functional.pad(lost.any().int()[None], (2, 0)) - 1
 
 
 def voxel_coords(

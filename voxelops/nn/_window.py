@@ -1,8 +1,5 @@
 """What convolution and pooling share: the rules for their output sites."""
 
-import functools
-import warnings
-import weakref
 from typing import Any
 
 import torch
@@ -15,8 +12,6 @@ from voxelops._runtime.promises import promise_rows
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
 from voxelops.sparse.modules import checked_input
-
-_warned: weakref.WeakSet[Module] = weakref.WeakSet()
 
 
 def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
@@ -45,44 +40,9 @@ def slide(
         outputs = given_sites(inputs, window, sites)
         map = inputs.onto(window, outputs)
     else:
-        lost = _past_the_edge(layer, inputs, window) if window.kind == "regular" else None
         map, outputs = inputs.slide(window)
-        if lost is not None and lost:
-            _warned.add(layer)
-            warnings.warn(
-                f"{int(lost):,} of {len(inputs.cells):,} sites at the edge of spatial_shape "
-                f"{inputs.shape} reach no output of {layer}, as in a dense layer. To keep them, "
-                "leave out the spatial_shape, or give the layer ceil_mode=True",
-                stacklevel=2,
-            )
     result: SparseTensor = output(layer, x, apply(x._features, map), outputs)
     return result
-
-
-def _past_the_edge(layer: Module, sites: Coordinates, window: Geometry) -> Tensor | None:
-    """How many sites a regular window reaches only with `ceil_mode`; None if none can be told.
-
-    The count is on its way to the host, and is there after the sync of the window's map.
-    """
-    if sites.bounds is None or not sites.will_sync(window):
-        return None
-    if not (edges := _edges(sites.bounds, window)) or layer in _warned:
-        return None
-    lost = functools.reduce(torch.logical_or, (sites.cells[:, axis] >= at for axis, at in edges))
-    return lost.count_nonzero().to("cpu", non_blocking=True)
-
-
-@functools.lru_cache(256)
-def _edges(shape: tuple[int, ...], window: Geometry) -> list[tuple[int, int]]:
-    """Each axis on which the windows end early, with the first cell past them."""
-    edges = []
-    for axis, sizes in enumerate(zip(shape, window.spans(), *window[2:], strict=True), 1):
-        extent, span, stride, padding, _, overhang = sizes
-        last, spare = divmod(extent + 2 * padding - span, stride)
-        first = last * stride - padding + max(span, stride)
-        if spare and not overhang and first < extent:
-            edges.append((axis, first))
-    return edges
 
 
 def given_sites(inputs: Coordinates, window: Geometry, y: SparseTensor) -> Coordinates:

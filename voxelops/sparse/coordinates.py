@@ -1,7 +1,7 @@
 """The sites of sparse tensors, and the kernel maps that lead to them."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from voxelops import _kernels
 from voxelops._ops import lookup
 from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry, is_validated, map_of
 from voxelops._ops.scatter import gather, scatter
+from voxelops._ops.voxels import OVERFLOWED
 from voxelops._runtime import cache, checks, readback, torch_private
 from voxelops._runtime.names import public
 from voxelops.sparse import grids, links
@@ -103,6 +104,9 @@ class Coordinates:
         A caller that tolerates `duplicates` goes on with `distinct`.
         """
         padded, compiling = lineage.status is not None, torch.compiler.is_compiling()
+        if lineage.status is not None:
+            lineage = Lineage(lineage.frame, lineage.status.reading(rows[:, 0]), lineage.parent)
+            rows = rows.masked_fill(rows[:, :1] == OVERFLOWED, -1)
         copy, origin = cache.cacheable_copy(rows), None
         if shape is None or batch_size is None:
             origin, shape, batch_size = grids.box_around(rows, batch_size, padded)
@@ -221,13 +225,6 @@ class Coordinates:
         elif self.owns_maps:  # not every version of the compiler can trace a weak reference
             self._outputs[link] = outputs
         return map, outputs
-
-    def will_sync(self, window: Geometry) -> bool:
-        """Whether `slide` will read the count of this strided window's outputs, in eager mode."""
-        if self.status is not None or not readback.has_values(self.cells):
-            return False
-        known = self._outputs and self._outputs.get((self._key(window), window.output_padding))
-        return not known or known() is None
 
     def _strided(self, window: Geometry) -> tuple[KernelMap, "Coordinates"]:
         origin, shape = self.box_after(window)
@@ -381,6 +378,20 @@ class Coordinates:
         Coordinates.__init__(self, **fields, checked=status is not None)
         self.bounds = state.get("bounds", self.bounds)
         self.merged = merged and Merged(self.replace(cells=merged[0]), *merged[1:])
+
+
+class MapOwner:
+    """Takes these sites' maps with it. Results hold one where their inputs keep the sites."""
+
+    def __init__(self, levels: Iterable[Coordinates]) -> None:
+        self.levels = levels
+
+    def __del__(self) -> None:
+        for sites in list(self.levels):
+            sites._maps.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()  # a copy has no maps
 
 
 def restored(state: dict[str, Any]) -> Coordinates:

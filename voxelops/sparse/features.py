@@ -41,7 +41,11 @@ class SparseFeatures:
     @property
     def overflow(self) -> Tensor:
         """A bool scalar on the device: whether `voxelize` or a layer had more sites than rows."""
-        return (self.status or Status(0)).report(self._features.device)[2] >= 0
+        return (self._status_now() or Status(0)).report(self._features.device)[2] >= 0
+
+    def _status_now(self) -> Any:
+        """With what only the coordinates that a caller holds can tell."""
+        return self.status
 
     @property
     def sums_rows(self) -> bool:

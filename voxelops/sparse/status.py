@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from voxelops._ops.voxels import overflow_report
+from voxelops._ops.voxels import OVERFLOWED, overflow_report
 from voxelops._runtime import checks, torch_private
 
 Capacity = int | tuple[int, ...]
@@ -36,6 +36,10 @@ class Status(NamedTuple):
                 known = (*known, report)
         return Status(self.capacity, known)
 
+    def reading(self, batch: Tensor) -> "Status":
+        """With an overflow of `voxelize`, which shows in a caller's batch indices."""
+        return self.including(overflow_report(batch == OVERFLOWED))
+
     def to(self, device: torch.device) -> "Status":
         return Status(self.capacity, tuple(report.to(device) for report in self.reports))
 
@@ -46,11 +50,10 @@ class Status(NamedTuple):
 
 
 def initial_status(capacity: int | Sequence[int] | None, coords: Tensor) -> Status | None:
-    """For a caller's `capacity`. It includes an overflow of the `voxelize` that gave `coords`."""
+    """For a caller's `capacity`."""
     if capacity is None:
         return None
-    report = overflow_report(coords)
-    reports = () if report is None else (report,)
+    reports = (coords._overflow_report,) if hasattr(coords, "_overflow_report") else ()
     if isinstance(capacity, Sequence):
         return Status(tuple(_rows(entry) for entry in capacity), reports)
     return Status(_rows(capacity), reports)

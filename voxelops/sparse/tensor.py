@@ -99,6 +99,10 @@ class SparseTensor(_Fields, SparseFeatures):
         result.spatial_shape, result.batch_size = sites.bounds, sites.batch_size
         return result
 
+    def _anew(self: Self, features: Tensor, sites: Coordinates) -> Self:
+        """An input like this one, which knows nothing of the layers that this one has seen."""
+        return self._at(features, sites)
+
     @classmethod
     def from_points(
         cls,
@@ -219,6 +223,9 @@ class SparseTensor(_Fields, SparseFeatures):
     @property
     def status(self) -> Status | None:
         return self._sites.status
+
+    def _status_now(self) -> Any:
+        return self.status and self.sites.status
 
     @property
     def _reports(self) -> list[Tensor]:

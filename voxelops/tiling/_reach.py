@@ -100,10 +100,7 @@ def grid_of(sites: Coordinates) -> Grid:
 
 def on_rows(x: SparseTensor, features: Tensor, rows: Tensor, grid: Grid) -> SparseTensor:
     """A tensor of `x`'s class that shares no map with it."""
-    result = x._at(features, Coordinates.of(rows, *grid))
-    if hasattr(result, "indice_dict"):  # spconv's
-        result.indice_dict = {}
-    return result
+    return x._anew(features, Coordinates.of(rows, *grid))
 
 
 def _watched(model: Module, x: SparseTensor) -> tuple[SparseTensor, Windows]:

@@ -3,6 +3,7 @@
 import enum
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from voxelops._runtime.operators import untraced
 from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator, RegionType
 from voxelops.compat.MinkowskiEngine._kernel import named as named
 from voxelops.sparse import Coordinates, grids
+from voxelops.sparse.coordinates import MapOwner
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.scaled import flip_axes, from_scaled, scaled_rows
 from voxelops.sparse.status import Status
@@ -98,6 +100,7 @@ class CoordinateManager:
         # With a capacity, the layers on all of this manager's tensors draw on one status.
         self._status: Status | None = None
         self._given_batch_size: int | None = None
+        self._owner: Callable[[], MapOwner | None] = type(None)
 
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: int | Sequence[int] = 1, string_id: str = ""
@@ -236,6 +239,14 @@ class CoordinateManager:
             return key_or_tensor_strides
         return CoordinateMapKey(checks.integers("tensor_stride", key_or_tensor_strides, self.D))
 
+    def _map_owner(self) -> MapOwner | None:
+        """For a result. Keys last as long as the manager, but maps go with the results."""
+        if torch.compiler.is_compiling():
+            return None
+        if (owner := self._owner()) is None:
+            self._owner = weakref.ref(owner := MapOwner(self._levels.values()))
+        return owner
+
     def _sites(self, key: CoordinateMapKey) -> Coordinates:
         return _found(self._levels, key)
 
@@ -264,6 +275,7 @@ class CoordinateManager:
             coordinates = coordinates.double().floor().clamp(-(2**32), 2**32)
         whole = coordinates if coordinates.dtype == torch.int32 else coordinates.long()
         given = from_scaled(flip_axes(whole), stride[::-1], self._given_batch_size, self._status)
+        self._status = given.status
         return self._add(given.distinct(), string_id), given
 
     def _changed(self, change: Callable[[Coordinates], Coordinates]) -> "CoordinateManager":

@@ -66,6 +66,7 @@ class Rows(SparseFeatures):
     _key: CoordinateMapKey
     _manager: CoordinateManager
     _C: Tensor | None = None
+    _owner: Any = None
     quantization_mode: SparseTensorQuantizationMode
 
     def _set(
@@ -88,6 +89,7 @@ class Rows(SparseFeatures):
             )
         if coordinates is None and key is not None and manager is not None:
             self._key, self._manager = key, manager
+            self._owner = None if torch.compiler.is_compiling() else manager._owner()
             return None
         if coordinates is None or key is not None:
             raise ValueError("give either coordinates, or a key with its coordinate_manager")
@@ -111,6 +113,7 @@ class Rows(SparseFeatures):
         out = object.__new__(type(self))
         out._features, out._key, out._manager = features, key or self._key, self._manager
         out.quantization_mode = self.quantization_mode
+        out._owner = self._owner if key is None else self._manager._map_owner()
         return out
 
     def with_features(self: Self, features: Tensor) -> Self:

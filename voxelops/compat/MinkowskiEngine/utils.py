@@ -1,7 +1,6 @@
 """`MinkowskiEngine.utils`: batching, quantising and initialising."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -69,11 +68,13 @@ class SparseCollation:
 
     def __call__(self, list_data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         totals = np.cumsum([len(sample[0]) for sample in list_data])
-        if 0 < self.limit_numpoints < totals[-1]:
-            list_data = list_data[: (totals <= self.limit_numpoints).sum()]
-            warnings.warn(
-                f"only {len(list_data)} of {len(totals)} samples fit limit_numpoints", stacklevel=2
+        if 0 < self.limit_numpoints < totals[0]:
+            raise ValueError(
+                f"limit_numpoints must hold the first sample's {totals[0]} points, "
+                f"got {self.limit_numpoints}"
             )
+        if self.limit_numpoints > 0:
+            list_data = list_data[: (totals <= self.limit_numpoints).sum()]
         return batch_sparse_collate(list_data, self.dtype, self.device)
 
 

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib.machinery import ModuleSpec
@@ -59,17 +58,12 @@ def _followed(peer: ModuleSpec, then: _Fill, *, optional: bool = False) -> Modul
         except (ImportError, OSError) as error:
             if not optional:
                 raise
-            _warn_unusable(peer.name, error)
+            vars(module)["__unusable__"] = f"; the installed {peer.name} does not load: {error}"
         then(module)
 
     loader: Any = _Loader(fill, theirs)
     peer.loader = loader
     return peer
-
-
-def _warn_unusable(name: str, error: Exception) -> None:
-    message = f"the installed {name} does not load, so only voxelops' part of it will work: {error}"
-    warnings.warn(message, stacklevel=2)
 
 
 def _alias(name: str, ours: str) -> ModuleSpec | None:
@@ -95,12 +89,21 @@ def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
             if not peer and f"{name}.{key}" in OVERLAYS:
                 importlib.import_module(f"{name}.{key}")  # later, it would hide the function
             setattr(module, key, getattr(ours, key))
-        if replaced == "*":  # its version, and the names that only raise
-            vars(module).setdefault("__getattr__", partial(getattr, ours))
+        if replaced == "*":
+            reason = vars(module).get("__unusable__", "")
+            vars(module).setdefault("__getattr__", partial(_other, ours, reason))
 
     if peer is None:
         return _spec(name, fill, package=True)
     return _followed(peer, fill, optional=replaced == "*") if replaced else peer
+
+
+def _other(ours: ModuleType, reason: str, key: str) -> Any:
+    """Its version, and the names that only raise."""
+    try:
+        return getattr(ours, key)
+    except AttributeError as error:
+        raise AttributeError(f"{error}{reason}") from None
 
 
 def _fill_package(module: ModuleType) -> None:
@@ -118,26 +121,26 @@ def _patch(name: str, module: ModuleType) -> None:
 def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
     """A function that neither we nor a compiled peer has raises only when it is called."""
     name, peer = module.__name__, None
+    needs = f"a compiled {name}"
     if compiled and compiled.loader:
         try:
             peer = importlib.util.module_from_spec(compiled)
             compiled.loader.exec_module(peer)
         except ImportError as error:
-            peer = None
-            _warn_unusable(name, error)
+            peer, needs = None, f"{needs}, and the installed one does not load: {error}"
     sys.modules[name] = module  # loading an extension registers it under this name
 
     def other(key: str) -> Any:
         if key.startswith("__"):
             raise AttributeError(key)
-        return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, name, key)
+        return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, needs, key)
 
     functions = importlib.import_module(EXTENSIONS[name]).FUNCTIONS
     vars(module).update(functions, __getattr__=other, __built__=bool(peer))
 
 
-def _lacking(module: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
-    raise NotImplementedError(f"voxelops does not have {function}; it needs a compiled {module}")
+def _lacking(needs: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
+    raise NotImplementedError(f"voxelops does not have {function}; it needs {needs}")
 
 
 def _set_up(_torch: ModuleType) -> None:

@@ -23,6 +23,7 @@ from voxelops.compat.spconv.pytorch.modules import is_sparse_conv as is_sparse_c
 from voxelops.compat.spconv.pytorch.modules import is_spconv_module as is_spconv_module
 from voxelops.sparse import SparseModule as SparseModule
 from voxelops.sparse.conv import Convolve
+from voxelops.sparse.coordinates import MapOwner
 
 
 class SparseSequential(KeywordSequential):
@@ -33,6 +34,13 @@ class SparseSequential(KeywordSequential):
     def fused(self) -> torch.nn.Module:
         """A copy for inference, with each batch norm folded into the convolution before it."""
         return voxelops.freeze(self)
+
+
+def _owning(out: SparseConvTensor, x: SparseConvTensor) -> SparseConvTensor:
+    """The input shares the `indice_dict`, which leads to all levels."""
+    if not torch.compiler.is_compiling() and out._sites is not x._sites:
+        out._owners = (*x._owners, MapOwner([out.sites.distinct()]))
+    return out
 
 
 class SparseConvolution(KeyedConv):
@@ -93,7 +101,8 @@ class SparseConvolution(KeyedConv):
         return indice_dict
 
     def _slide(self, x: SparseConvTensor, apply: Convolve, merge: str = "sum") -> SparseConvTensor:
-        return super()._slide(x, lambda features, map: apply(features, self._widened(map)), merge)
+        out = super()._slide(x, lambda features, map: apply(features, self._widened(map)), merge)
+        return _owning(out, x)
 
     def _widened(self, map: KernelMap) -> KernelMap:
         """With an offset for each of the weight's."""
@@ -172,7 +181,7 @@ class SparseMaxPool(WindowLayer):
         self._set_sizes(ndim, subm, kernel_size, stride, padding, dilation)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._slide(input, max_from_zero, "max")
+        return _owning(self._slide(input, max_from_zero, "max"), input)
 
 
 class _MaxPool(SparseMaxPool):

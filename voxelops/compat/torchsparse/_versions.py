@@ -42,7 +42,7 @@ def fitting(coords: Tensor, batch_size: int | None = None, padded: bool = False)
         return None
     if coords.shape[1:] != (4,) or not readback.has_values(coords):
         return None
-    rows = coords[(coords != -1).any(1)] if padded else coords
+    rows = coords[(coords >= 0).any(1)] if padded else coords
     last, first = (_holds_batches(rows[:, column], batch_size) for column in (3, 0))
     return None if last == first else "1.4" if last else "2.1"
 

@@ -122,11 +122,15 @@ class SparseTensor(_Fields, SparseFeatures):
 
     def joined(self, other: "SparseTensor") -> "SparseTensor":
         out = self.with_features(self._features)
-        out.status = joined(self.status, other.status)
+        out.status = joined(self.status, other._status_now())
         return out
 
+    def _status_now(self) -> Any:
+        return self.status and self.status.reading(self.coords[:, self._batch_column()])
+
     def batch_indices(self) -> Tensor:
-        return self.coords[:, self._batch_column()]
+        batch = self.coords[:, self._batch_column()]
+        return batch if self.status is None else batch.clamp(min=-1)
 
     def _batch_column(self) -> int:
         return 3 if self._settled() == "1.4" else 0
@@ -146,7 +150,7 @@ class SparseTensor(_Fields, SparseFeatures):
         """Without a capacity's padding. Raises for an overflow."""
         if self.status is None:
             return self
-        raise_report(*self.status.report(self.coords.device).tolist())
+        raise_report(*self._status_now().report(self.coords.device).tolist())
         live, column = self.batch_indices() >= 0, self._batch_column()
         out = self.with_features(self._features[live])
         out.coords, out.status, out.kmaps = self.coords[live], None, {}

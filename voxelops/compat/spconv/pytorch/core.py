@@ -1,7 +1,6 @@
 """spconv's sparse tensor, as a `SparseTensor` with its attributes and its tolerance."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -119,6 +118,7 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
     replacer_names = ("with_features", "replace_feature")
     indices = SparseTensor.coords
     is_quantized = False
+    _owners: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -182,6 +182,11 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
         twin = self.replace_feature(features)
         twin._coords, twin._sites = None, sites
         twin.spatial_shape, twin.batch_size = list(sites.bounds or sites.shape), sites.batch_size
+        return twin
+
+    def _anew(self, features: Tensor, sites: Coordinates) -> "SparseConvTensor":
+        twin = self._at(features, sites)
+        twin.indice_dict, twin._owners = {}, ()
         return twin
 
     def _changed(
@@ -265,7 +270,6 @@ def _tolerating(sites: Coordinates, use: Callable[[Coordinates], Any]) -> Any:
                 return _tolerating(sites, use)
             if not isinstance(error, checks.DuplicateCoordinatesError):
                 raise
-            warnings.warn("the indices hold duplicates, whose features are summed", stacklevel=1)
     return use(sites.distinct())
 
 
@@ -276,7 +280,6 @@ def _grown(sites: Coordinates) -> bool:
     axes = list(zip(sites.cells[:, 1:].amax(0).tolist(), sites.shape, strict=True))
     if max(last - size for last, size in axes) != 0:
         return False
-    warnings.warn("some indices equal spatial_shape, which is one too small", stacklevel=1)
     sites.shape = tuple(max(last + 1, size) for last, size in axes)
     return True
 

@@ -75,7 +75,7 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
     def forward(self, input: SparseConvTensor) -> Tensor:
         reduce = "mean" if self.is_mean else "max"
         pooled = scatter(input._features, input.batch_indices(), int(input.batch_size), reduce)
-        return nan_after_fault(pooled, input.status)
+        return nan_after_fault(pooled, input._status_now())
 
 
 class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):

@@ -109,7 +109,7 @@ def _extreme(rows: Tensor, sign: int) -> Tensor:
 
 
 def strided(x: SparseTensor, inputs: Level, kernel: Kernel) -> Level:
-    fine = inputs.sites.replace(status=x.status)
+    fine = inputs.sites.replace(status=x._status_now())
     floors = kernel.tiles or kernel.downsample_mode == "minkowski"
     if floors and kernel.kmap_mode == "hashmap":
         sites = fine.slide(geometry(3, "regular", kernel.stride, kernel.stride))[1]

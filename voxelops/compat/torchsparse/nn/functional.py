@@ -121,7 +121,8 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
 
 
 def _global_pool(x: SparseTensor, reduce: str) -> Tensor:
-    return nan_after_fault(scatter(x.feats, x.batch_indices(), x._batch_size(), reduce), x.status)
+    pooled = scatter(x.feats, x.batch_indices(), x._batch_size(), reduce)
+    return nan_after_fault(pooled, x._status_now())
 
 
 def global_avg_pool(inputs: SparseTensor) -> Tensor:
