@@ -23,7 +23,7 @@ from tqdm import tqdm
 import voxelops
 from examples import segmenter, survey
 from examples.files import add_columns
-from voxelops.io import SUFFIXES, read_points, write_labels
+from voxelops.io import SUFFIXES, check_target, read_points, write_labels
 from voxelops.tiling import Reach, Tile, tiles
 
 T = TypeVar("T")
@@ -149,15 +149,11 @@ def draw_sample(job: Job, total: int, picture: Path) -> None:
 
 
 def targets_of(source: Path, target: Path) -> dict[Path, Path]:
+    if not source.is_dir():
+        check_target(source, target)
+        return {source: target}
     if source.resolve() == target.resolve():
         raise ValueError(f"TARGET must not be SOURCE, got {target}")
-    if not target.parent.is_dir():
-        raise ValueError(f"TARGET must be in a folder that exists, got {target}")
-    if not source.is_dir():
-        endings = {source.suffix.lower(), target.suffix.lower()}
-        if target.is_dir() or (len(endings) > 1 and endings != {".las", ".laz"}):
-            raise ValueError(f"TARGET must be a {source.suffix} file like SOURCE, got {target}")
-        return {source: target}
     paths = sorted(p for p in source.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
     # The text beside a survey's LAS files is its notes.
     paths = [path for path in paths if path.suffix.lower() in (".las", ".laz")] or paths

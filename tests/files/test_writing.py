@@ -1,5 +1,8 @@
 """Labels join a file's own fields, and a failure leaves everything as it was."""
 
+from pathlib import Path
+from unittest import mock
+
 import laspy
 import numpy as np
 import pytest
@@ -119,3 +122,32 @@ def test_a_label_that_its_field_cannot_hold_is_refused(tmp_path, name):
     with pytest.raises(ValueError, match="label 256 does not fit the file's uint8"):
         labelled(files.write(tmp_path, name, files.records()), LABELS + 240, field="red")
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("name", ["little.ply", "text.PLY", "binary.pcd", "text.pcd", "a.npy"])
+def test_each_format_counts_the_labels_and_reads_its_source_once(tmp_path, name):
+    source = files.write(tmp_path, name, files.records())
+    assert_counted_in_one_reading(source)
+
+
+def test_so_do_tables(tmp_path):
+    table = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    np.savetxt(tmp_path / "a.xyz", table)
+    assert_counted_in_one_reading(tmp_path / "a.xyz")
+    table.tofile(tmp_path / "a.bin")
+    for wrong in (LABELS[1:], LABELS[:, None]):
+        with pytest.raises(ValueError, match=r"shape \[50\]"):
+            labelled(tmp_path / "a.bin", wrong, columns=4)
+    np.savetxt(tmp_path / "flat.xyz", table[:, :2])
+    with pytest.raises(ValueError, match="needs x, y and z"):
+        labelled(tmp_path / "flat.xyz")
+
+
+def assert_counted_in_one_reading(source):
+    for wrong in (LABELS[1:], LABELS[:, None], LABELS[:1]):
+        with pytest.raises(ValueError, match=r"shape \[50\]"):
+            labelled(source, wrong)
+    assert list(source.parent.iterdir()) == [source]
+    with mock.patch.object(Path, "open", autospec=True, side_effect=Path.open) as opened:
+        labelled(source)
+    assert [call.args[0] for call in opened.call_args_list].count(source) == 1

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from voxelops.io._cloud import PointCloud, from_columns, from_fields
+from voxelops.io._cloud import PointCloud, as_cloud
 from voxelops.io._labels import Array
 
-__all__ = ["SUFFIXES", "PointCloud", "count_points", "read_points", "write_labels"]
+__all__ = ["SUFFIXES", "PointCloud", "check_target", "count_points", "read_points", "write_labels"]
 
 _FORMATS = {
     **{".bin": "_bin", ".npy": "_npy", ".ply": "_ply", ".pcd": "_pcd"},
@@ -52,8 +52,7 @@ def read_points(
         raise ValueError(f"rows must have a step of 1, got {rows}")
     format, options = _format(path, columns)
     with _naming(path):
-        found = format.read(path, rows, **options)
-        return from_fields(found) if isinstance(found, dict) else from_columns(found)
+        return as_cloud(format.read(path, rows, **options))
 
 
 def count_points(path: str | os.PathLike[str], columns: int | None = None) -> int:
@@ -64,6 +63,18 @@ def count_points(path: str | os.PathLike[str], columns: int | None = None) -> in
         return len(read_points(path, columns).xyz)
     with _naming(path):
         return int(format.count(path))
+
+
+def check_target(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    """Raise what `write_labels` would for these paths, before the work of finding the labels."""
+    source, target = Path(source), Path(target)
+    endings = {source.suffix.lower(), target.suffix.lower()}
+    if target.is_dir() or (len(endings) > 1 and endings != {".las", ".laz"}):
+        raise ValueError(f"target must end in {source.suffix} and be a file, got {target}")
+    if target.exists() and target.samefile(source):
+        raise ValueError(f"target must not be its source, got {target}")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"target must be in a folder that exists, got {target}")
 
 
 def write_labels(
@@ -91,20 +102,12 @@ def write_labels(
     """
     source, target = Path(source), Path(target)
     format, options = _format(source, columns)
-    endings = {source.suffix.lower(), target.suffix.lower()}
-    if len(endings) > 1 and endings != {".las", ".laz"}:
-        raise ValueError(f"target must end in {source.suffix} like its source, got {target}")
-    if target.exists() and target.samefile(source):
-        raise ValueError(f"target must not be its source, got {target}")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"target must be in a folder that exists, got {target}")
+    check_target(source, target)
     if field is not None and not (field.isascii() and field.isidentifier()):
         raise ValueError(f"field must be a name of letters, digits and _, got {field!r}")
     values = labels.numpy(force=True) if isinstance(labels, torch.Tensor) else np.asarray(labels)
     if values.dtype.kind not in "iub" and values.size:
         raise TypeError(f"labels must be integers, got {values.dtype}")
-    if values.shape != (count := count_points(source, columns),):
-        raise ValueError(f"labels must have the shape [{count}] of {source}, got {[*values.shape]}")
     values = values.astype(np.uint8) if values.dtype.kind in "bf" else values
 
     partial = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")

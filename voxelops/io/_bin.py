@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from voxelops.io._labels import Array, fitted
+from voxelops.io._labels import Array, fitted, require_labels
 
 _WIDTHS = range(3, 17)
 
@@ -31,8 +31,9 @@ def read(path: Path, rows: slice, columns: int | None) -> Array:
 def write(
     source: Path, target: BinaryIO, labels: Array, field: str | None, columns: int | None
 ) -> None:
-    table = np.column_stack([read(source, slice(None), columns), fitted(labels, np.float32)])
-    target.write(table.astype("<f4").tobytes())
+    table = read(source, slice(None), columns)
+    require_labels(labels, len(table))
+    target.write(np.column_stack([table, fitted(labels, np.float32)]).astype("<f4").tobytes())
 
 
 def _bears_out(values: Array, width: int) -> bool:

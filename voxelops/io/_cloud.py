@@ -1,5 +1,6 @@
 """From a file's fields or columns to coordinates and features."""
 
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxelops._runtime.names import public
-from voxelops.io._labels import Array
+from voxelops.io._labels import Array, require_labels
 
 _AXES = (("x", "easting"), ("y", "northing"), ("z", "elevation", "height"))
 _INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
@@ -35,13 +36,22 @@ class PointCloud(NamedTuple):
     """Every field by its name in the file; a column of text is a list. Empty without names."""
 
 
-def from_columns(table: Array) -> PointCloud:
+def as_cloud(found: Array | Mapping[str, Array]) -> PointCloud:
+    return _from_fields(found) if isinstance(found, Mapping) else _from_columns(found)
+
+
+def check_labels(labels: Array, found: Array | Mapping[str, Array]) -> None:
+    """What a writer has loaded must be a cloud, with a label for each point."""
+    require_labels(labels, len(as_cloud(found).xyz))
+
+
+def _from_columns(table: Array) -> PointCloud:
     if table.shape[1] < 3:
         raise ValueError(f"each point needs x, y and z, got {table.shape[1]} columns")
     return PointCloud(_xyz(table.T[:3]), _tensor(table[:, 3:].astype(np.float32, order="C")), {})
 
 
-def from_fields(fields: Mapping[str, Array]) -> PointCloud:
+def _from_fields(fields: Mapping[str, Array]) -> PointCloud:
     axes = axis_names(fields)
     if len(axes) < 3:
         raise ValueError(f"the fields must include x, y and z, got {', '.join(map(repr, fields))}")
@@ -71,15 +81,14 @@ def numbers(name: str, values: Array) -> Array:
         raise ValueError(f"{name} must have one value for each point, got {values.shape[1]}")
     if values.dtype.kind in "fiub":
         return values
-    for row, value in enumerate(values.tolist(), 1):
-        try:
-            float(value)
-        except (TypeError, ValueError):
-            hint = ". Write numbers with a decimal point and no separators" * ("," in str(value))
-            raise ValueError(
-                f"{name} of point {row} must be a number, got {value!r}{hint}"
-            ) from None
-    return values.astype(np.float64)
+    rest = iter(cells := values.tolist())
+    try:
+        return np.fromiter(map(float, rest), np.float64, len(cells))
+    except (TypeError, ValueError):
+        row = len(cells) - operator.length_hint(rest)
+        value = cells[row - 1]
+        hint = ". Write numbers with a decimal point and no separators" * ("," in str(value))
+        raise ValueError(f"{name} of point {row} must be a number, got {value!r}{hint}") from None
 
 
 def as_declared(fields: dict[str, Array], single: Iterable[str]) -> dict[str, Array]:

@@ -38,3 +38,10 @@ def labelled_lines(lines: Sequence[bytes], column: int | None, labels: Array) ->
 def require_count(found: int, promised: int, what: str = "points") -> None:
     if found != promised:
         raise ValueError(f"it holds {found:,} {what}, but its header says {promised:,}")
+
+
+def require_labels(labels: Array, count: int) -> None:
+    if labels.shape != (count,):
+        raise ValueError(
+            f"labels must have the shape [{count}] of its points, got {[*labels.shape]}"
+        )

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import laspy
 import numpy as np
 
-from voxelops.io._labels import Array, fitted, require_count
+from voxelops.io._labels import Array, fitted, require_count, require_labels
 
 _CHUNK = 500_000
 _RECORD_HEADER = 54
@@ -34,11 +34,10 @@ def read(path: Path, rows: slice) -> dict[str, Array]:
 def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
     field = field or "classification"
     with _open(source) as reader:
+        require_labels(labels, reader.header.point_count)
         reader.read_evlrs()
         header = reader.header.copy()
-        header.version = max(
-            header.version, laspy.header.Version(1, 1)
-        )  # the oldest that it writes
+        header.version = max(header.version, laspy.header.Version(1, 1))  # the oldest it writes
         # A COPC file's index gives places in the old bytes, so its copy is a plain LAZ file.
         header.vlrs = [record for record in header.vlrs if record.user_id != "copc"]
         trailing = [record for record in reader.evlrs or () if record.user_id != "copc"]

@@ -5,16 +5,20 @@ from typing import BinaryIO
 
 import numpy as np
 
+from voxelops.io._cloud import check_labels
 from voxelops.io._labels import Array, fitted, labelled_records
 
 
 def read(path: Path, rows: slice) -> Array | dict[str, Array]:
-    table = _load(path)[rows]
+    return _found(_load(path)[rows])
+
+
+def _found(table: Array) -> Array | dict[str, Array]:
     return {name: table[name] for name in table.dtype.names} if table.dtype.names else table
 
 
 def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
-    table = _load(source)
+    check_labels(labels, _found(table := _load(source)))
     if table.dtype.names:
         np.save(target, labelled_records(table, field or "label", labels, np.int32))
     else:

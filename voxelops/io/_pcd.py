@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from pypcd4.pypcd4 import Encoding, MetaData, PointCloud
 
-from voxelops.io._cloud import as_declared, axis_names
+from voxelops.io._cloud import as_declared, axis_names, check_labels
 from voxelops.io._labels import Array, fitted, labelled_lines, labelled_records, require_count
 
 _PER_FIELD = ("FIELDS", "SIZE", "TYPE", "COUNT")
@@ -18,16 +18,17 @@ class _File(NamedTuple):
     comments: list[bytes]
     header: MetaData
     body: bytes
+    records: Array
+    single: list[str]
+    """The coordinates that are declared as float32, and were read from text as doubles."""
 
 
 def read(path: Path, rows: slice) -> dict[str, Array]:
-    _, header, body = _split(path)
-    single = []
-    if header.data is Encoding.ASCII:
-        types = dict(zip(header.fields, zip(header.type, header.size, strict=True), strict=True))
-        single = [name for name in axis_names(types) if types[name] == ("F", 4)]
-        header = header.derive(size=tuple(8 if n in single else types[n][1] for n in types))
-    records = _records(header, body)
+    return _fields(_load(path), rows)
+
+
+def _fields(file: _File, rows: slice = slice(None)) -> dict[str, Array]:
+    _, header, _, records, single = file
     columns, fields = (records[name] for name in records.dtype.names or ()), {}
     for name, count in zip(header.fields, header.count, strict=True):
         parts = [next(columns) for _ in range(count)]
@@ -40,8 +41,9 @@ def read(path: Path, rows: slice) -> dict[str, Array]:
 
 
 def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
-    field, (comments, header, body) = field or "label", _split(source)
-    records, labelled = _records(header, body), header
+    field, file = field or "label", _load(source)
+    check_labels(labels, _fields(file))
+    (comments, header, body, records, _), labelled = file, file.header
     if field not in header.fields:
         last = zip(_PER_FIELD, (field, 4, "I" if (labels < 0).any() else "U", 1), strict=True)
         labelled = header.derive(**{k.lower(): (*getattr(header, k.lower()), v) for k, v in last})
@@ -56,7 +58,7 @@ def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> N
         PointCloud(labelled, records).save(target, header.data)
 
 
-def _split(path: Path) -> _File:
+def _load(path: Path) -> _File:
     """The file in the one form that pypcd4 takes: version 0.7, no empty field, single spaces."""
     parts = re.split(rb"(?m)^(DATA[^\n]*\n?)", path.read_bytes(), maxsplit=1)
     if len(parts) < 3:
@@ -71,12 +73,16 @@ def _split(path: Path) -> _File:
         require_count(len(entries[key]), len(counts), f"entries in {key}")
         entries[key] = [v for v, count in zip(entries[key], counts, strict=True) if count != "0"]
     header = MetaData.parse_header([" ".join([key, *values]) for key, values in entries.items()])
-    body = parts[2]
+    body, parsed, single = parts[2], header, []
     if header.data is Encoding.ASCII:
         rows = [b" ".join(line.split()) for line in body.splitlines() if line.strip()]
         require_count(len(rows), header.points)
         body = b"\n".join(rows)
-    return _File([line for line in lines if line.startswith(b"#")], header, body)
+        types = dict(zip(header.fields, zip(header.type, header.size, strict=True), strict=True))
+        single = [name for name in axis_names(types) if types[name] == ("F", 4)]
+        parsed = header.derive(size=tuple(8 if n in single else types[n][1] for n in types))
+    comments = [line for line in lines if line.startswith(b"#")]
+    return _File(comments, header, body, _records(parsed, body), single)
 
 
 def _records(header: MetaData, body: bytes) -> Array:

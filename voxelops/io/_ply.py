@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from trimesh.exchange.ply import load_ply
 
-from voxelops.io._cloud import as_declared, axis_names
+from voxelops.io._cloud import as_declared, axis_names, check_labels
 from voxelops.io._labels import Array, fitted, labelled_lines, labelled_records, require_count
 
 _SINGLE = re.compile(rb"property\s+float(?:32)?\s+(\S+)\s*")
@@ -24,7 +24,10 @@ class _File(NamedTuple):
 
 
 def read(path: Path, rows: slice) -> dict[str, Array]:
-    file = _load(path)
+    return _fields(_load(path), rows)
+
+
+def _fields(file: _File, rows: slice = slice(None)) -> dict[str, Array]:
     vertex, fields = file.elements["vertex"], {}
     for name, dtype in vertex["properties"].items():
         if not vertex["length"]:
@@ -45,6 +48,7 @@ def read(path: Path, rows: slice) -> dict[str, Array]:
 def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
     """Every byte but those of the labels is the source's, with its comments and faces."""
     field, file = field or "label", _load(source)
+    check_labels(labels, _fields(file))
     vertex, header = file.elements["vertex"], list(file.header)
     types = vertex["properties"]
     if next(iter(file.elements)) != "vertex" or any("," in dtype for dtype in types.values()):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pandas
 
-from voxelops.io._cloud import axis_names, numbers
+from voxelops.io._cloud import axis_names, check_labels, numbers
 from voxelops.io._labels import Array, require_count
 
 # Bytes that are not UTF-8, as in a comment from Windows, are written back as they were.
@@ -30,7 +30,10 @@ class _Table(NamedTuple):
 
 
 def read(path: Path, rows: slice) -> Array | dict[str, Array]:
-    table = _load(path, na_values=_MISSING)
+    return _found(_load(path, na_values=_MISSING), rows)
+
+
+def _found(table: _Table, rows: slice = slice(None)) -> Array | dict[str, Array]:
     names = table.names or [f"column {index + 1}" for index in range(table.cells.shape[1])]
     axes, fields = axis_names(table.names) or names[:3], {}
     for name, (_, cells) in zip(names, table.cells.items(), strict=True):
@@ -47,6 +50,7 @@ def read(path: Path, rows: slice) -> Array | dict[str, Array]:
 def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> None:
     """The source's cells stay the text that they were."""
     field, table = field or "label", _load(source, dtype=str)
+    check_labels(labels, _found(table))
     lines = [*table.comments, *([table.heading] if table.heading else [])]
     if table.names and field not in table.names:
         lines[-1] = lines[-1].rstrip(" \t,;") + table.separator + field
