@@ -1,9 +1,6 @@
 """From the generator's text to an extension module, through ninja."""
 
 import os
-import shlex
-import subprocess
-import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +8,7 @@ from pathlib import Path
 from build_tools import BUILD, ROOT, cuda, write_if_changed
 from build_tools.headers import third_party_headers
 from build_tools.runner import object_name, run_ninja
+from build_tools.toolchain import System, accepts, compiler, python_linkage, split, system
 from codegen import FAMILIES, generate
 from codegen.bindings.fakes import kernels
 from codegen.core.target import Target
@@ -18,14 +16,9 @@ from codegen.core.target import Target
 # No contraction into fused multiply-adds, so that every target rounds shared logic alike. The
 # other two flags change no value: they let loops with comparisons and square roots vectorise.
 _EXACT = ["-ffp-contract=off", "-fno-trapping-math", "-fno-math-errno"]
-_HOST = [*([] if sys.platform == "win32" else ["-fPIC"]), "-fvisibility=hidden", *_EXACT]
 # Skylake cannot cache a jump that crosses a 32-byte boundary, which costs tight loops a tenth.
 _ALIGN_JUMPS = "-Wa,-mbranches-within-32B-boundaries"
 _SANITIZE = ["-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-
-
-def compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX", "clang++" if sys.platform == "win32" else "c++"))
 
 
 def installed_targets() -> list[Target]:
@@ -53,7 +46,9 @@ def build(target: Target, *, sanitize: bool = False) -> Path:
     """Build one target's module, incrementally, and return its path under `build/`."""
     folder = BUILD / (_variant(target) + ("-sanitized" if sanitize else ""))
     sources = write_sources(target, folder / "src")
-    run_ninja(folder, _commands(target, folder, sanitize), sources, _module_name(target))
+    commands = _commands(target, folder, sanitize)
+    commands["link"] += python_linkage() if target.is_cpu else []
+    run_ninja(folder, commands, sources, _module_name(target))
     return folder / _module_name(target)
 
 
@@ -136,7 +131,13 @@ def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]
 
 
 def _nvcc_host_flags() -> list[str]:
-    return [*cuda.host_compiler_flags(), f"-Xcompiler={','.join(_HOST)}"]
+    return [*cuda.host_compiler_flags(), f"-Xcompiler={','.join(_host_flags())}"]
+
+
+def _host_flags() -> list[str]:
+    if system() is System.WINDOWS:
+        return ["-D_CRT_SECURE_NO_WARNINGS", *_EXACT]
+    return ["-fPIC", "-fvisibility=hidden", *_EXACT]
 
 
 def _common_flags(target: Target, folder: Path) -> list[str]:
@@ -147,16 +148,14 @@ def _common_flags(target: Target, folder: Path) -> list[str]:
 
 def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[str]]:
     """The command of each ninja rule, without its files."""
-    flags = [*_HOST, *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
-    flags += shlex.split(os.environ.get("CXXFLAGS", ""))
+    flags = [*_host_flags(), *(_SANITIZE if sanitize else ["-O3" if target.is_cpu else "-O2"])]
+    flags += split(os.environ.get("CXXFLAGS", ""))
     if target.is_cpu:
-        openmp = os.environ.get("VOXELOPS_OPENMP") != "0" and _accepts("-fopenmp", "omp.h")
-        flags += ["-fopenmp", "-DVX_OPENMP=1"] if openmp else ["-DVX_OPENMP=0"]
         flags.append("-fopenmp-simd")
-        flags += [_ALIGN_JUMPS] if _accepts(_ALIGN_JUMPS) else []
+        flags += [_ALIGN_JUMPS] if accepts(_ALIGN_JUMPS) else []
     commands = {
         "cc": [*compiler(), *_common_flags(target, folder), *flags, "-Wall", "-Wno-psabi"],
-        "link": [*compiler(), *flags, "-shared", *_python_linkage()],
+        "link": [*compiler(), *flags, "-shared"],
     }
     if target is Target.CUDA:
         nvcc = cuda.find_nvcc()
@@ -172,15 +171,3 @@ def _commands(target: Target, folder: Path, sanitize: bool) -> dict[str, list[st
         commands["link"] += ["-shared", "-cudart=none" if shared else "-cudart=static", *shared]
     commands["python"] = [*commands["cc"], "-isystem", sysconfig.get_path("include")]
     return commands
-
-
-def _python_linkage() -> list[str]:
-    if sys.platform == "win32":
-        return [f"-L{Path(sys.base_prefix, 'libs')}"]
-    return ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-
-
-def _accepts(flag: str, header: str = "cstddef") -> bool:
-    program = f"#include <{header}>\nint main() {{}}"
-    probe = [*compiler(), flag, "-x", "c++", "-", "-o", os.devnull]
-    return subprocess.run(probe, input=program.encode(), capture_output=True).returncode == 0

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from build_tools import cuda
-from build_tools.compile import compiler
+from build_tools.toolchain import compiler
 
 pytestmark = pytest.mark.integration
 

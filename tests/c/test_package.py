@@ -105,7 +105,7 @@ def test_it_exports_the_headers_functions_alone_and_needs_no_python(prefix):
     dynamic = output("readelf", "-d", path).decode()
     assert "Library soname: [libvoxelops.so.1]" in dynamic
     needed = set(re.findall(r"NEEDED.*\[lib([\w+]+)", dynamic))
-    assert needed <= {"c", "m", "dl", "rt", "pthread", "stdc++", "gcc_s", "gomp", "omp"}
+    assert needed <= {"c", "m", "dl", "rt", "pthread", "stdc++", "gcc_s"}
 
 
 @pytest.mark.skipif(backends.GPU, reason="needs a machine where CUDA cannot run")

@@ -169,7 +169,8 @@ def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
 def test_threads_follow_torch(threads):
     threads(3)
     info = voxelops.build_info()
-    assert info["threads"] == (torch.get_num_threads() if info["openmp"] else 1)
+    assert info["threads"] == 3
+    assert info["openmp"] == torch.backends.openmp.is_available()
 
 
 @pytest.mark.integration

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from build_tools import ROOT, cuda
-from build_tools.compile import compiler, installed_targets, op_objects
+from build_tools.compile import installed_targets, op_objects
 from build_tools.headers import third_party_headers
+from build_tools.toolchain import compiler
 from tests.support import backends
 
 pytestmark = pytest.mark.integration
@@ -21,7 +22,7 @@ def link(folder):
     builds = [backends.built(target).parent for target in installed_targets()]
     objects = [path for target in installed_targets() for path in op_objects(target)]
     includes = [ROOT / "include", *(build / "src" for build in builds)]
-    flags = ["-std=c++17", "-fopenmp", *(f"-I{path}" for path in includes)]
+    flags = ["-std=c++17", *(f"-I{path}" for path in includes)]
     flags += ["-isystem", third_party_headers()]
     if nvcc := cuda.find_nvcc():
         objects += [cuda.static_runtime(nvcc), "-ldl", "-lrt"]

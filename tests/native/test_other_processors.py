@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 import voxelops
-from build_tools.compile import compiler, write_sources
+from build_tools.compile import write_sources
+from build_tools.toolchain import compiler
 from codegen.core.target import Target
 from tests.support import ROOT
 

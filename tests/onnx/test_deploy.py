@@ -14,8 +14,8 @@ import pytest
 import torch
 
 import voxelops
-from build_tools.compile import compiler
 from build_tools.headers import third_party_headers
+from build_tools.toolchain import compiler
 from tests.support import ROOT, scans, sessions
 from tests.support.processes import python
 

@@ -10,8 +10,8 @@ import torch
 from onnx import helper
 
 from build_tools import ROOT
-from build_tools.compile import compiler
 from build_tools.headers import third_party_headers
+from build_tools.toolchain import compiler
 from tests.support import sessions
 
 pytestmark = pytest.mark.integration

@@ -48,7 +48,7 @@ def module_for(device_type: str) -> ModuleType:
 
 
 cpu = module_for("cpu")
-threads: Callable[[], int] = torch.get_num_threads if cpu.openmp else lambda: 1
+threads: Callable[[], int] = torch.get_num_threads
 
 
 def _use_one_thread() -> None:

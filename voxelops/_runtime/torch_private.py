@@ -1,6 +1,7 @@
 """The private names of torch that the package uses. Check these first on a new torch release.
 
 Only `compat/_hook/cpu.py` has others: it patches torch, and runs before the package is imported.
+`bindings/python_cpu.h` finds OpenMP through the file of `torch._C`.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <voxelops/bindings/c_memory.h>
+#include <voxelops/cpu/threads.h>
 
 #include <cstdio>
 
@@ -75,7 +76,7 @@ class Call final : public Context {
       : place_(context), guard_(place_.device()), results_(results) {
     threads = greater(int(place_.threads), 1);
     device = place_.device();
-    stream = device < 0 ? nullptr : place_.stream;
+    stream = device < 0 ? static_cast<cpu::Pool*>(&team_) : place_.stream;
   }
 
   Tensor tensor(const char* name, const voxelops_tensor& given, bool written = false) {
@@ -124,7 +125,8 @@ class Call final : public Context {
 
   Origin origin(const voxelops_tensor& tensor, const Ints& key) const {
     const uint64_t capture = device < 0 ? 0 : gpu::capture_id(stream);
-    return {tensor.data, tensor.dtype, key, device, stream_identity(stream), capture};
+    return {tensor.data, tensor.dtype, key, device, stream_identity(device < 0 ? nullptr : stream),
+            capture};
   }
 
   void* allocate(int64_t bytes) override {
@@ -141,6 +143,7 @@ class Call final : public Context {
 
   const Place place_;
   const gpu::DeviceGuard guard_;
+  cpu::Team team_{*this, cpu::Threads::run};
   std::list<Block> blocks_;
   std::list<Derived> derived_;
   std::vector<Result> results_;

@@ -8,11 +8,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifndef _WIN32
+#define VOXELOPS_VISIBLE __attribute__((visibility("default")))
+#elif defined(VOXELOPS_BUILDING)
+#define VOXELOPS_VISIBLE __declspec(dllexport)
+#else
+#define VOXELOPS_VISIBLE __declspec(dllimport)
+#endif
+
 #ifdef __cplusplus
-#define VOXELOPS_API extern "C" __attribute__((visibility("default")))
+#define VOXELOPS_API extern "C" VOXELOPS_VISIBLE
 #define VOXELOPS_STRUCT_SIZE(type) size_t struct_size = sizeof(type)
 #else
-#define VOXELOPS_API __attribute__((visibility("default")))
+#define VOXELOPS_API VOXELOPS_VISIBLE
 #define VOXELOPS_STRUCT_SIZE(type) size_t struct_size
 #endif
 

@@ -8,6 +8,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <voxelops/core/entry.h>
+#include <voxelops/cpu/team.h>
 
 #include <atomic>
 #include <chrono>
@@ -31,6 +32,8 @@ struct Host {
 };
 
 inline const Host* host = nullptr;
+// The CPU's module sets this as it loads.
+inline cpu::RunRegion run_region = nullptr;
 
 inline py::object owned(PyObject* result) {
   if (!result) throw py::error_already_set();
@@ -61,7 +64,8 @@ class Call final : public Context {
     if (int(args.size()) != kBefore + arguments) fail(Fault::type, "wrong number of arguments");
     threads = greater(args[0].cast<int>(), 1);
     device = args[1].cast<int>();
-    stream = reinterpret_cast<void*>(args[2].cast<uintptr_t>());
+    stream = device < 0 ? static_cast<cpu::Pool*>(&team_)
+                        : reinterpret_cast<void*>(args[2].cast<uintptr_t>());
     inputs_.resize(arguments);
   }
 
@@ -239,6 +243,7 @@ class Call final : public Context {
   }
 
   const py::args& args_;
+  cpu::Team team_{*this, run_region};
   std::vector<Input> inputs_;
   std::vector<py::object> results_, kept_;
   std::vector<Derived> derived_;

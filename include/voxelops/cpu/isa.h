@@ -7,7 +7,6 @@
 #include <string>
 
 #if defined(__x86_64__)
-#include <cpuid.h>
 #define VX_AVX2_WITH(more) __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt" more)))
 #define VX_AVX512_WITH(more) VX_AVX2_WITH(",avx512f,avx512dq,avx512bw,avx512vl" more)
 #define VX_AVX2 VX_AVX2_WITH("")
@@ -53,12 +52,45 @@ inline constexpr const char* kIsaNames[] = {"baseline",   "neon",    "neondot", 
 template <Isa I>
 using IsaTag = std::integral_constant<Isa, I>;
 
-#ifdef VX_HAS_AMX
-// Not every compiler that has these instructions has their names in `__builtin_cpu_supports`.
-inline bool has_avx_vnni() {
-  unsigned a, b, c, d;
-  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+#ifdef __x86_64__
+// `__builtin_cpu_supports` lacks some names in older compilers, and its library on Windows.
+struct Cpuid {
+  uint32_t a, b, c, d;
+
+  explicit Cpuid(uint32_t leaf, uint32_t part = 0) {
+    asm("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(leaf), "c"(part));
+  }
+};
+
+template <int... Bits>
+bool has_bits(uint32_t word) {
+  return ((word >> Bits & 1) && ...);
 }
+
+// The groups of registers that the system saves for a thread.
+inline uint32_t saved_registers() {
+  uint32_t low = 0, high;
+  if (has_bits<27>(Cpuid(1).c)) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+// With FMA, POPCNT and F16C; and with BMI 1 and 2.
+inline bool has_avx2() {
+  return Cpuid(0).a >= 7 && has_bits<1, 2>(saved_registers()) && has_bits<12, 23, 29>(Cpuid(1).c) &&
+         has_bits<5, 3, 8>(Cpuid(7).b);
+}
+
+// F, DQ, BW and VL.
+inline bool has_avx512() {
+  return has_bits<5, 6, 7>(saved_registers()) && has_bits<16, 17, 30, 31>(Cpuid(7).b);
+}
+
+inline bool has_avx512_vnni() { return has_bits<11>(Cpuid(7).c); }
+inline bool has_avx512_bf16() { return Cpuid(7).a >= 1 && has_bits<5>(Cpuid(7, 1).a); }
+#endif
+
+#ifdef VX_HAS_AMX
+inline bool has_avx_vnni() { return Cpuid(7).a >= 1 && has_bits<4>(Cpuid(7, 1).a); }
 
 // The bit of the tile registers among the state that Linux saves for a thread.
 constexpr long kTileData = 18;
@@ -66,11 +98,9 @@ constexpr long kTileData = 18;
 // Whether the processor and the kernel have AMX. Asking changes nothing in the process.
 inline bool has_amx() {
 #ifdef __linux__
-  constexpr unsigned kBf16TilesInt8 = 1 << 22 | 1 << 24 | 1 << 25;
   constexpr long kGetSupported = 0x1021;
-  unsigned a, b, c, d;
   uint64_t supported = 0;
-  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & kBf16TilesInt8) == kBf16TilesInt8 &&
+  return has_bits<22, 24, 25>(Cpuid(7).d) &&  // bfloat16, tiles and int8
          syscall(SYS_arch_prctl, kGetSupported, &supported) == 0 && (supported >> kTileData & 1);
 #else
   return false;
@@ -101,16 +131,10 @@ VX_RARE std::vector<std::string> supported_isas() {
     return present;
   };
 #if defined(__x86_64__)
-  __builtin_cpu_init();
-  if (!add(Isa::avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                          __builtin_cpu_supports("bmi2"))) {
-    return names;
-  }
+  if (!add(Isa::avx2, has_avx2())) return names;
   add(Isa::avxvnni, has_avx_vnni());
-  if (add(Isa::avx512, __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                           __builtin_cpu_supports("avx512vl")) &&
-      add(Isa::avx512vnni, __builtin_cpu_supports("avx512vnni")) &&
-      add(Isa::avx512bf16, __builtin_cpu_supports("avx512bf16"))) {
+  if (add(Isa::avx512, has_avx512()) && add(Isa::avx512vnni, has_avx512_vnni()) &&
+      add(Isa::avx512bf16, has_avx512_bf16())) {
     add(Isa::amx, has_amx());
   }
 #elif defined(__aarch64__)

@@ -1,5 +1,5 @@
-// Threads that the caller lends. An op uses them in place of OpenMP's if its context's `stream`
-// points to a `Pool`, so that two pools never spin on the same cores.
+// The threads of an op. They are its binding's: on the CPU, a context's `stream` points to a
+// `Pool`, or is null for the calling thread alone.
 #pragma once
 
 #include <cstdint>

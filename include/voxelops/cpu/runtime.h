@@ -8,11 +8,6 @@
 #include <voxelops/cpu/pool.h>
 
 #include <algorithm>
-#include <exception>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace vx::cpu {
 
@@ -28,23 +23,6 @@ inline __attribute__((noinline)) void run_tasks(const Context& ctx, int64_t task
   if (ctx.stream && tasks > 1 && ctx.threads > 1) {
     return static_cast<Pool*>(ctx.stream)->run_tasks(ctx.threads, tasks, body, run);
   }
-#ifdef _OPENMP
-  if (tasks > 1 && ctx.threads > 1) {
-    std::exception_ptr error;
-#pragma omp parallel for schedule(dynamic) num_threads(ctx.threads)
-    for (int64_t task = 0; task < tasks; ++task) {
-      try {
-        if (task >= ctx.threads) ctx.poll();
-        run(body, task, omp_get_thread_num());
-      } catch (...) {
-#pragma omp critical(vx_error)
-        error = std::current_exception();
-      }
-    }
-    if (error) std::rethrow_exception(error);
-    return;
-  }
-#endif
   for (int64_t task = 0; task < tasks; ++task) {
     if (task > 0) ctx.poll();
     run(body, task, 0);
