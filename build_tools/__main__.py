@@ -28,7 +28,7 @@ def main() -> None:
         else:
             install(installed_targets(), ROOT / "voxelops")
             install_operators(installed_targets(), ROOT / "voxelops")
-    except (OSError, subprocess.CalledProcessError) as error:
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         parser.exit(1, f"error: {error}\n")
 
 

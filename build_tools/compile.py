@@ -22,7 +22,11 @@ _SANITIZE = ["-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recove
 
 
 def installed_targets() -> list[Target]:
-    return [Target.CPU, Target.CUDA] if cuda.find_nvcc() else [Target.CPU]
+    if not cuda.find_nvcc():
+        return [Target.CPU]
+    if system() is not System.LINUX:
+        raise ValueError("CUDA needs Linux or WSL. For the CPU alone, set VOXELOPS_CPU_ONLY=1")
+    return [Target.CPU, Target.CUDA]
 
 
 def write_sources(target: Target, folder: Path) -> list[Path]:
@@ -120,7 +124,9 @@ def _shared_runtime(nvcc: str) -> list[str]:
 
 
 def _module_name(target: Target) -> str:
-    return f"{target.module}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    """As setuptools names it, also in a build for another machine."""
+    suffix = os.environ.get("SETUPTOOLS_EXT_SUFFIX") or sysconfig.get_config_var("EXT_SUFFIX")
+    return f"{target.module}{suffix}"
 
 
 def nvcc_command(nvcc: str, architectures: list[str], folder: Path) -> list[str]:

@@ -37,9 +37,15 @@ def split(words: str) -> list[str]:
 def system() -> System:
     """What the compiler builds for, which need not be this machine."""
     triple = _triple(*compiler())
-    if "windows" in triple or "mingw" in triple:
+    if "mingw" in triple:
+        raise ValueError("MinGW's GCC misaligns AVX vectors on the stack. Set CXX=clang++")
+    if "windows" in triple:
         return System.WINDOWS
     return System.MACOS if "darwin" in triple or "macos" in triple else System.LINUX
+
+
+def processor() -> str:
+    return _triple(*compiler()).partition("-")[0]
 
 
 @functools.cache
@@ -56,8 +62,18 @@ def accepts(flag: str) -> bool:
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
-def linker_flags(*options: str) -> list[str]:
-    return [word for option in options for word in ("-Xlinker", option)]
+def library_linkage(name: str, exports: str) -> list[str]:
+    """For a shared library. On Linux it exports only what the version script `exports` lists."""
+    if system() is System.WINDOWS:
+        # Microsoft's linker writes the import library unasked.
+        wanted = "msvc" not in _triple(*compiler())
+        return [f"-Wl,--out-implib,{Path(name).with_suffix('.lib')}"] if wanted else []
+    if system() is System.MACOS:
+        return [f"-Wl,-install_name,@rpath/{name}"]
+    write_if_changed(script := BUILD / f"{name}.map", exports.encode())
+    # Threads, a session's outputs and its errors may outlive a `dlclose`, so the code has to stay.
+    options = [f"-soname={name}", f"--version-script={script}", "--no-undefined", "-znodelete"]
+    return ["-pthread", *(word for option in options for word in ("-Xlinker", option))]
 
 
 def python_linkage() -> list[str]:
@@ -65,4 +81,4 @@ def python_linkage() -> list[str]:
     if system() is System.WINDOWS:
         version = "".join(map(str, sys.version_info[:2]))
         return [f"-L{Path(sys.base_prefix, 'libs')}", f"-lpython{version}"]
-    return ["-undefined", "dynamic_lookup"] if system() is System.MACOS else ["-ldl"]
+    return ["-undefined", "dynamic_lookup"] if system() is System.MACOS else ["-ldl", "-pthread"]

@@ -1,8 +1,7 @@
-"""Build a manylinux wheel, with CUDA if nvcc is found. `./run wheel` installs the tools first."""
+"""Build a wheel, with CUDA if nvcc is found. It needs the tools in wheel.txt."""
 
 import argparse
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,40 +10,35 @@ import tempfile
 from pathlib import Path
 
 from build_tools import BUILD, ROOT, cuda
-
-_OPENMP = "libgomp.so.1"
+from build_tools.toolchain import System, processor, system
 
 
 def build_wheel(folder: Path) -> Path:
+    """It bundles no library: the threads are torch's, and the rest is the system's."""
     folder.mkdir(parents=True, exist_ok=True)
     # setuptools would pack whatever an earlier build left there.
     for stale in (*BUILD.glob("lib.*"), *BUILD.glob("bdist.*")):
         shutil.rmtree(stale)
     with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        _run("build", "--wheel", "-Cquiet=1", "--outdir", work / "plain", ROOT)
-        _run("wheel", "unpack", "--dest", work / "files", _only(work / "plain"))
-        _bundle_openmp(_only(work / "files"))
-        (work / "bundled").mkdir()
-        _run("wheel", "pack", "--dest-dir", work / "bundled", _only(work / "files"))
-        _run("auditwheel", "repair", "--wheel-dir", work / "tagged", _only(work / "bundled"))
-        wheel = _only(work / "tagged")
+        plain, tagged = Path(temporary, "plain"), Path(temporary, "tagged")
+        tag = f"-C--build-option=--plat-name={_platform()}"
+        _run("build", "--wheel", "-Cquiet=1", tag, "--outdir", plain, ROOT)
+        wheel = _only(plain)
+        if system() is System.LINUX:
+            _run("auditwheel", "repair", "--wheel-dir", tagged, wheel)
+            wheel = _only(tagged)
         return Path(shutil.move(wheel, folder / wheel.name))
 
 
-def _bundle_openmp(files: Path) -> None:
-    """Under its own name, so that the loader takes torch's copy instead where that is loaded.
-
-    auditwheel would rename it, and two runtimes would then keep two pools of spinning threads.
-    """
-    bundled = files / "voxelops3d.libs" / _OPENMP
-    for library in list(files.rglob("*.so")):
-        needed = subprocess.check_output(["ldd", library], text=True)
-        if found := re.search(rf"{_OPENMP} => (.+) \(0x", needed):
-            bundled.parent.mkdir(exist_ok=True)
-            shutil.copy(found[1], bundled)
-            path = f"$ORIGIN/{os.path.relpath(bundled.parent, library.parent)}"
-            subprocess.run(["patchelf", "--set-rpath", path, library], check=True)
+def _platform() -> str:
+    """The compiler's. Python's own may be another, or name two processors as on macOS."""
+    arm = processor() in ("aarch64", "arm64")
+    if system() is System.MACOS:
+        oldest = os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "11.0")
+        return f"macosx-{oldest}-{'arm64' if arm else 'x86_64'}"
+    if system() is System.WINDOWS:
+        return "win-arm64" if arm else "win-amd64"
+    return f"linux-{processor()}"
 
 
 def _only(folder: Path) -> Path:

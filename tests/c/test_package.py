@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import voxelops
+from tests.c.consumer.check import check
 from tests.support import ROOT, backends, internals
 from tests.support.c_library import described
 from tests.support.processes import python
-from tests.support.scans import WORKLOADS
 
 pytestmark = pytest.mark.integration
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
@@ -43,30 +43,7 @@ def built(source, folder, prefix):
 
 @needs_cmake
 def test_programs_get_pythons_bits(prefix, tmp_path):
-    programs = built(Path(__file__).with_name("consumer"), tmp_path / "build", prefix)
-    assert output(programs / "plain").decode().splitlines() == [
-        voxelops.__version__,
-        "2 5 7",
-        "keys must have shape [n], got [3, 0]",
-    ]
-
-    kitti, layer = WORKLOADS["kitti"], voxelops.nn.SubMConv3d(4, 24, 3, bias=False)
-    voxels, shape = kitti.voxels(), kitti.grid.shape
-    same = voxelops.kernel_map(voxels.coords, shape, 3, 1, 1, kind="submanifold")
-    down = voxelops.kernel_map(voxels.coords, shape, 3, 2, 1, kind="regular")
-    convolved = layer(voxelops.SparseTensor(voxels.features, voxels.coords, shape, 1)).features
-    results = [voxels.features, voxels.coords, voxels.counts, same.neighbors.T, down.neighbors.T]
-    results += [down.out_coords, convolved.detach()]
-    assert len(voxels.coords) > 5000
-
-    kitti.points.numpy().tofile(points := tmp_path / "points.bin")
-    layer.weight.detach().numpy().tofile(weight := tmp_path / "weight.bin")
-    written = torch.frombuffer(
-        bytearray(output(programs / "scan", points, weight)), dtype=torch.int32
-    )
-    assert torch.equal(written, torch.cat([r.flatten().view(torch.int32) for r in results]))
-    points.write_bytes(b"")
-    assert output(programs / "scan", points, weight) == b""
+    check(built(Path(__file__).with_name("consumer"), tmp_path / "build", prefix))
 
 
 @needs_cmake

@@ -2,7 +2,6 @@
 // manual. With them a processor that has only AVX2 runs the kernels of the later sets.
 #pragma once
 
-#include <cpuid.h>
 #include <immintrin.h>
 #include <unistd.h>
 #include <voxelops/core/errors.h>
@@ -22,10 +21,11 @@ inline long arch_prctl(long, uint64_t* supported) { return *supported = 1 << 18,
 inline long arch_prctl(long, long) { return ++tile_requests, refuses_tiles ? -1 : 0; }
 }  // namespace model
 
-#define __get_cpuid_count(leaf, subleaf, a, b, c, d) (*(a) = *(b) = *(c) = *(d) = ~0u)
+#define asm(...) a = b = c = d = ~0u  // every bit of `cpuid`
 #define syscall(number, ...) model::arch_prctl(__VA_ARGS__)
 #define target(...) target("avx2,fma,f16c,bmi,bmi2,popcnt")
 #include <voxelops/cpu/isa.h>
+#undef asm
 #undef target
 #undef syscall
 #undef VX_AVX2_WITH

@@ -1,5 +1,5 @@
-// `scan POINTS WEIGHT` voxelizes a scan, builds two maps and convolves, and writes every result's
-// bytes. Four threads do so at once, sharing the weight and its cache, and must agree.
+// `scan POINTS WEIGHT OUT` voxelizes a scan, builds two maps and convolves, and writes every
+// result's bytes. Four threads do so at once, sharing the weight and its cache, and must agree.
 #include <voxelops.h>
 
 #include <cstdio>
@@ -83,7 +83,7 @@ std::string run(voxelops_tensor points, voxelops_tensor weight, int threads) {
 }
 
 int main(int count, char** arguments) {
-  if (count != 3) return 2;
+  if (count != 4) return 2;
   std::vector<char> scan = read_file(arguments[1]), weights = read_file(arguments[2]);
   const voxelops_tensor points = matrix(scan.data(), scan.size() / 16, 4);
   voxelops_tensor weight = matrix(weights.data(), weights.size() / (16 * 27), 4 * 27);
@@ -97,5 +97,5 @@ int main(int count, char** arguments) {
     if (other.get() != runs[0].get()) check(VOXELOPS_FAILED);
   }
   voxelops_cache_destroy(weight.cache);
-  fwrite(runs[0].get().data(), 1, runs[0].get().size(), stdout);
+  std::ofstream(arguments[3], std::ios::binary) << runs[0].get();
 }
