@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import Call, sgemm_floor
-from build_tools.compile import compiler
+from build_tools.toolchain import compiler
 
 _LOOP = """
 #if defined(__AVX512F__)

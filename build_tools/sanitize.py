@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from build_tools import ROOT, environment_with
-from build_tools.compile import build, compiler
+from build_tools.compile import build
+from build_tools.toolchain import compiler
 from codegen.core.target import Target
 
 
