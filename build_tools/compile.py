@@ -48,6 +48,9 @@ def install(targets: list[Target], package: Path) -> None:
 
 def build(target: Target, *, sanitize: bool = False) -> Path:
     """Build one target's module, incrementally, and return its path under `build/`."""
+    # Python's unit is the last to compile, minutes from now.
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise FileNotFoundError("this Python has no Python.h; install its headers (python3-dev)")
     folder = BUILD / (_variant(target) + ("-sanitized" if sanitize else ""))
     sources = write_sources(target, folder / "src")
     commands = _commands(target, folder, sanitize)

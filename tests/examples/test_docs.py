@@ -48,3 +48,15 @@ def test_a_docstrings_call_gives_what_its_comment_says(name):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_troubleshooting_quotes_the_real_messages():
+    folders = [ROOT / name for name in ("voxelops", "include", "build_tools")]
+    paths = [path for folder in folders for end in ("*.py", "*.h") for path in folder.rglob(end)]
+    source = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    joined = re.sub(r'"\n *f?"', "", source)  # a message may run over several lines
+    page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+    parts = {part.strip() for quote in re.findall(r'"(.+?)"', page) for part in quote.split("...")}
+    of_others = {"device-side assert triggered", "ai.voxelops:", "is not a registered function/op"}
+    assert len(parts) > len(of_others)
+    assert {part for part in parts - of_others if part not in joined} == set()

@@ -9,7 +9,7 @@ import torch
 
 import voxelops
 from build_tools import cuda, registers
-from build_tools.compile import nvcc_command
+from build_tools.compile import build, nvcc_command
 from codegen.core.target import Target
 from tests.support import backends, internals
 from tests.support.processes import python
@@ -98,6 +98,12 @@ run_ninja(source.parents[2], dict(cc=["c++"], link=["c++"]), [source], "program"
     (unit,) = json.loads((tmp_path / "compile_commands.json").read_text())
     assert os.path.samefile(os.path.join(unit["directory"], unit["file"]), source)
     assert unit["command"].startswith("c++ ")
+
+
+def test_a_python_without_headers_stops_the_build_at_once(monkeypatch, tmp_path):
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
+    with pytest.raises(FileNotFoundError, match="python3-dev"):
+        build(Target.CPU)
 
 
 def test_a_card_newer_than_nvcc_gets_ptx():
