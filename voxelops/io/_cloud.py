@@ -1,6 +1,5 @@
 """From a file's fields or columns to coordinates and features."""
 
-import operator
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -81,14 +80,16 @@ def numbers(name: str, values: Array) -> Array:
         raise ValueError(f"{name} must have one value for each point, got {values.shape[1]}")
     if values.dtype.kind in "fiub":
         return values
-    rest = iter(cells := values.tolist())
-    try:
-        return np.fromiter(map(float, rest), np.float64, len(cells))
-    except (TypeError, ValueError):
-        row = len(cells) - operator.length_hint(rest)
-        value = cells[row - 1]
-        hint = ". Write numbers with a decimal point and no separators" * ("," in str(value))
-        raise ValueError(f"{name} of point {row} must be a number, got {value!r}{hint}") from None
+    converted = []
+    for row, value in enumerate(values.tolist(), 1):
+        try:
+            converted.append(float(value))
+        except (TypeError, ValueError):
+            hint = ". Write numbers with a decimal point and no separators" * ("," in str(value))
+            raise ValueError(
+                f"{name} of point {row} must be a number, got {value!r}{hint}"
+            ) from None
+    return np.array(converted)
 
 
 def as_declared(fields: dict[str, Array], single: Iterable[str]) -> dict[str, Array]:

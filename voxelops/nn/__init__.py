@@ -1,6 +1,6 @@
 """Layers. Those on the same sites share kernel maps by themselves."""
 
-from voxelops._runtime.names import public as _public
+from voxelops._runtime.names import name_publicly as _name_publicly
 from voxelops.nn._base import Residual, SparseSequential, ToDense
 from voxelops.nn._norm import SparseGroupNorm, SparseInstanceNorm
 from voxelops.nn._pool import SparseGlobalAvgPool, SparseGlobalMaxPool, SparseUpsample
@@ -71,7 +71,4 @@ __all__ = [
     "ToDense",
     "Voxelize",
 ]
-
-# Pickles name the public path, so that the private modules are free to move.
-for _name in __all__:
-    _public(__name__)(globals()[_name])
+_name_publicly(globals())

@@ -25,6 +25,18 @@ class SparseFeatures:
     def features(self) -> Tensor:
         return self._features
 
+    @property
+    def device(self) -> torch.device:
+        return self._features.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._features.dtype
+
+    def size(self, dim: int | None = None) -> Any:
+        """That of the features."""
+        return self._features.shape if dim is None else self._features.shape[dim]
+
     def with_features(self: Self, features: Tensor) -> Self:
         """Other features on the same sites, sharing this tensor's maps."""
         raise NotImplementedError

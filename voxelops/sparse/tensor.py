@@ -213,14 +213,6 @@ class SparseTensor(_Fields, SparseFeatures):
         return self._sites.frame.stride
 
     @property
-    def device(self) -> torch.device:
-        return self._features.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._features.dtype
-
-    @property
     def status(self) -> Status | None:
         return self._sites.status
 
@@ -433,10 +425,6 @@ class SparseTensor(_Fields, SparseFeatures):
     def dim(self) -> int:
         """That of the features, which torch's norms ask for."""
         return 2
-
-    def size(self, dim: int | None = None) -> Any:
-        """That of the features."""
-        return self._features.shape if dim is None else self._features.shape[dim]
 
     def is_contiguous(self, **_: Any) -> bool:
         """`SyncBatchNorm` asks this across processes, in a function that takes only tensors."""

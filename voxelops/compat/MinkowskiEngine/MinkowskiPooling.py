@@ -1,19 +1,13 @@
 """MinkowskiEngine's pooling, over windows and over whole batch elements."""
 
-from torch import Tensor
-
-from voxelops import KernelMap, scatter, sparse_avg_pool, sparse_max_pool
+from voxelops import scatter, sparse_avg_pool, sparse_max_pool
 from voxelops._ops.maps import Sizes
 from voxelops._ops.pool import sparse_sum_pool
 from voxelops.compat.MinkowskiEngine._enums import PoolingMode
+from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator
 from voxelops.compat.MinkowskiEngine._rows import Rows, checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
-from voxelops.compat.MinkowskiEngine._window import (
-    KernelGenerator,
-    MinkowskiModuleBase,
-    Targets,
-    WindowLayer,
-)
+from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase, Targets, WindowLayer
 from voxelops.sparse.status import nan_after_fault
 
 
@@ -32,12 +26,10 @@ class _Pooling(WindowLayer):
         super().__init__()
         self._configure((kernel_size, stride, dilation), kernel_generator, False, dimension)
 
-    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
-        return sparse_sum_pool(features, map)
-
     def forward(self, input: SparseTensor, coordinates: Targets = None) -> SparseTensor:
         map, key = self._mapped(input, coordinates)
-        return input._like(self._pool(input.F, map), key)
+        pool = sparse_sum_pool, sparse_avg_pool, sparse_max_pool
+        return input._like(pool[self.pooling_mode.value % 3](input.F, map), key)
 
 
 class MinkowskiSumPooling(_Pooling):
@@ -49,17 +41,11 @@ class MinkowskiAvgPooling(_Pooling):
 
     pooling_mode = PoolingMode.LOCAL_AVG_POOLING
 
-    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
-        return sparse_avg_pool(features, map)
-
 
 class MinkowskiMaxPooling(_Pooling):
     """The maximum of each window's sites."""
 
     pooling_mode = PoolingMode.LOCAL_MAX_POOLING
-
-    def _pool(self, features: Tensor, map: KernelMap) -> Tensor:
-        return sparse_max_pool(features, map)
 
 
 class MinkowskiPoolingTranspose(_Pooling):

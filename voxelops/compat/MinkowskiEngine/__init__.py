@@ -6,6 +6,7 @@ from typing import NoReturn
 import torch
 
 from voxelops._runtime import checks
+from voxelops._runtime.names import name_publicly
 from voxelops.compat._proxy import unsupported
 from voxelops.compat.MinkowskiEngine import MinkowskiFunctional, MinkowskiOps, modules, utils
 from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS as _ACTIVATIONS
@@ -34,6 +35,7 @@ from voxelops.compat.MinkowskiEngine._functions import (
     MinkowskiLocalPoolingTransposeFunction,
     MinkowskiPruningFunction,
 )
+from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator, RegionType
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
@@ -61,12 +63,7 @@ from voxelops.compat.MinkowskiEngine._sites import (
     MinkowskiUnion,
 )
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, TensorField
-from voxelops.compat.MinkowskiEngine._window import (
-    KernelGenerator,
-    MinkowskiModuleBase,
-    MinkowskiNetwork,
-    RegionType,
-)
+from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase, MinkowskiNetwork
 from voxelops.compat.MinkowskiEngine.MinkowskiOps import (
     MinkowskiLinear,
     MinkowskiStackCat,
@@ -175,6 +172,7 @@ __all__ = [
 ]
 __all__ += list(_ACTIVATIONS)
 globals().update(_ACTIVATIONS)
+name_publicly(globals())
 
 
 def is_cuda_available() -> bool:

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import torch
 
-from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
 from voxelops.sparse import OnChild
 
@@ -24,7 +23,7 @@ class _Activation(OnChild, MinkowskiModuleBase):
 
 def _activation(name: str) -> Any:
     members = {"MODULE": getattr(torch.nn, name), "__doc__": f"`torch.nn.{name}` on the features."}
-    return named(type(f"Minkowski{name}", (_Activation,), members))
+    return type(f"Minkowski{name}", (_Activation,), members)
 
 
 ACTIVATIONS = {f"Minkowski{name}": _activation(name) for name in _NAMES.split()}

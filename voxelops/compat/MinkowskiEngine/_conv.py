@@ -5,9 +5,9 @@ from typing import Any
 from voxelops._ops.conv import matmul_tf32
 from voxelops._ops.maps import Sizes, identity_map
 from voxelops.compat.MinkowskiEngine._enums import ConvolutionMode
-from voxelops.compat.MinkowskiEngine._manager import named
+from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
-from voxelops.compat.MinkowskiEngine._window import KernelGenerator, Targets, WindowLayer
+from voxelops.compat.MinkowskiEngine._window import Targets, WindowLayer
 from voxelops.sparse.conv import Convolve, SparseConvBase
 
 
@@ -64,19 +64,16 @@ class _Convolution(WindowLayer, SparseConvBase):
         return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
 
 
-@named
 class MinkowskiConvolution(_Convolution):
     """Outputs at the input's sites, rounded down to multiples of the new tensor stride."""
 
 
-@named
 class MinkowskiConvolutionTranspose(_Convolution):
     """Outputs at the manager's sites of the finer stride, or if it has none at those reached."""
 
     is_transpose = True
 
 
-@named
 class MinkowskiGenerativeConvolutionTranspose(_Convolution):
     """Outputs at every site of the finer stride that the kernel reaches."""
 
@@ -98,7 +95,6 @@ class MinkowskiGenerativeConvolutionTranspose(_Convolution):
         super().__init__(*sizes, bias, kernel_generator, True, dimension=dimension)
 
 
-@named
 class MinkowskiChannelwiseConvolution(_Convolution):
     """A depthwise convolution, whose `kernel` is [K, C]."""
 

@@ -1,6 +1,5 @@
 """MinkowskiEngine's autograd functions. Each `apply` runs the matching layer."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -67,11 +66,7 @@ class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
 class MinkowskiLocalPoolingFunction:
     """Sum, average or max pooling."""
 
-    _layers: Sequence[Any] = (
-        pooling.MinkowskiSumPooling,
-        pooling.MinkowskiAvgPooling,
-        pooling.MinkowskiMaxPooling,
-    )
+    _layer: Any = pooling.MinkowskiSumPooling
 
     @classmethod
     def apply(
@@ -83,14 +78,16 @@ class MinkowskiLocalPoolingFunction:
         out_key: Key | None,
         manager: Manager,
     ) -> Tensor:
-        layer = cls._layers[mode.value % len(cls._layers)](1, 1, kernel_generator=kernel)
+        layer = cls._layer(1, 1, kernel_generator=kernel)
+        if not layer.is_transpose:
+            layer.pooling_mode = mode
         return _result(layer(_tensor(features, in_key, manager), _given(out_key)), out_key)
 
 
 class MinkowskiLocalPoolingTransposeFunction(MinkowskiLocalPoolingFunction):
     """`MinkowskiPoolingTranspose`."""
 
-    _layers = (pooling.MinkowskiPoolingTranspose,)
+    _layer = pooling.MinkowskiPoolingTranspose
 
 
 class MinkowskiGlobalPoolingFunction:

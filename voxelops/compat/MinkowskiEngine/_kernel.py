@@ -8,15 +8,11 @@ from torch import Tensor
 
 from voxelops._ops.maps import Geometry, KernelMap, Sizes, geometry, map_of
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.sparse import Coordinates, grids
 from voxelops.sparse.coordinates import reversed_map
 from voxelops.sparse.scaled import map_between
 
-named = public("voxelops.compat.MinkowskiEngine")
 
-
-@named
 class RegionType(enum.Enum):
     """A kernel's shape. `CUSTOM` is not supported, nor is it in MinkowskiEngine."""
 
@@ -25,7 +21,6 @@ class RegionType(enum.Enum):
     CUSTOM = 2
 
 
-@named
 class KernelGenerator:
     """A kernel's sizes. An odd size is centred, and an even one starts at the site.
 

@@ -14,17 +14,15 @@ from voxelops._ops.maps import Geometry, Sizes, geometry
 from voxelops._runtime import checks
 from voxelops._runtime.operators import untraced
 from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator, RegionType
-from voxelops.compat.MinkowskiEngine._kernel import named as named
 from voxelops.sparse import Coordinates, grids
 from voxelops.sparse.coordinates import MapOwner
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.scaled import flip_axes, from_scaled, scaled_rows
-from voxelops.sparse.status import Status
+from voxelops.sparse.status import Status, initial_status
 
 T = TypeVar("T")
 
 
-@named
 class MinkowskiAlgorithm(enum.Enum):
     """Accepted, and without effect."""
 
@@ -33,7 +31,6 @@ class MinkowskiAlgorithm(enum.Enum):
     SPEED_OPTIMIZED = 2
 
 
-@named
 class SparseTensorOperationMode(enum.Enum):
     """Whether new tensors each get a manager, or share a global one."""
 
@@ -41,7 +38,6 @@ class SparseTensorOperationMode(enum.Enum):
     SHARE_COORDINATE_MANAGER = 1
 
 
-@named
 class CoordinateMapKey:
     """Names a set of sites within its manager. Given only its number of columns, it is unset."""
 
@@ -78,7 +74,6 @@ class CoordinateMapKey:
         return f"CoordinateMapKey{self.get_key()}"
 
 
-@named
 class CoordinateManager:
     """The sites of a network's tensors, and the kernel maps between them.
 
@@ -224,10 +219,14 @@ class CoordinateManager:
 
     def interpolation_map_weight(self, key: CoordinateMapKey, samples: Tensor) -> list[Tensor]:
         """The site, the sample and the weight of each pair of a linear interpolation."""
-        sites = self._sites(key)
-        table, weights = sites.corners(in_steps(self._checked(samples).detach(), sites))
+        table, weights = self._corners(key, samples)
         live = table >= 0
         return [table[live], live.nonzero()[:, 0].int(), weights[live].to(samples)]
+
+    def _corners(self, key: CoordinateMapKey, positions: Tensor) -> tuple[Tensor, Tensor]:
+        sites, positions = self._sites(key), self._checked(positions).detach()
+        checks.same_device(sites=sites.cells, coordinates=positions)
+        return sites.corners(in_steps(positions, sites))
 
     def _by_batch(self, batch: Tensor) -> tuple[Tensor, list[Tensor]]:
         batch, count = batch.long() + 1, self._batch_size()
@@ -380,9 +379,19 @@ def clear_global_coordinate_manager() -> None:
     set_global_coordinate_manager(None)
 
 
-def new_manager(ndim: int) -> CoordinateManager:
-    if _mode is SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
-        return CoordinateManager(ndim)
-    manager = _shared or CoordinateManager(ndim)
-    set_global_coordinate_manager(manager)
+def manager_for(
+    coordinates: Tensor, given: CoordinateManager | None, capacity: Any, batch_size: int | None
+) -> CoordinateManager:
+    """Of a new tensor. One with a `capacity` or a `batch_size` always gets its own."""
+    if capacity is None and batch_size is None:
+        shares = given is None and _mode is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER
+        manager = (_shared if shares else given) or CoordinateManager(coordinates.shape[1] - 1)
+        if shares:
+            set_global_coordinate_manager(manager)
+        return manager
+    if given is not None or batch_size is None:
+        raise ValueError("a capacity needs a batch_size, and neither takes a coordinate_manager")
+    manager = CoordinateManager(coordinates.shape[1] - 1)
+    manager._given_batch_size = checks.integer("batch_size", batch_size)
+    manager._status = initial_status(capacity, coordinates)
     return manager

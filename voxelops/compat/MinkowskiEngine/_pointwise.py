@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from voxelops._runtime import checks
-from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
@@ -13,7 +12,6 @@ from voxelops.nn._norm import group_norm
 from voxelops.sparse import OnChild
 
 
-@named
 class MinkowskiBatchNorm(OnChild, MinkowskiModuleBase):
     """`torch.nn.BatchNorm1d` on the features, kept as `bn`."""
 
@@ -32,7 +30,6 @@ class MinkowskiBatchNorm(OnChild, MinkowskiModuleBase):
         self.bn = torch.nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
 
-@named
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
     """`torch.nn.SyncBatchNorm` on the features, kept as `bn`."""
 
@@ -62,7 +59,6 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         return module
 
 
-@named
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
     """Each channel normalised over each batch element's sites. Weight and bias are [1, C]."""
 

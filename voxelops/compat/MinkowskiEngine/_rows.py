@@ -4,6 +4,7 @@ import builtins
 import enum
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -13,18 +14,16 @@ from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
-    named,
-    new_manager,
+    manager_for,
 )
 from voxelops.sparse import SparseFeatures, grids
 from voxelops.sparse.coordinates import Merged
-from voxelops.sparse.status import Status, initial_status
+from voxelops.sparse.status import Status
 
 Self = TypeVar("Self", bound="Rows")
 Combine = Callable[[Any, Any], Any]
 
 
-@named
 class SparseTensorQuantizationMode(enum.Enum):
     """How the rows that share a site become one. The "random" one is the first."""
 
@@ -61,28 +60,43 @@ def quantized(
     return merged.reduced(features, _REDUCTIONS.get(mode.name, "first"))
 
 
-class Rows(SparseFeatures):
+@dataclass(init=False, repr=False, eq=False)
+class _Fields:
+    """DDP and FSDP look for a model's inputs and outputs in dataclasses, and copy those."""
+
+    features: Tensor
+    coordinate_map_key: CoordinateMapKey
+    coordinate_manager: CoordinateManager
+    quantization_mode: SparseTensorQuantizationMode
+
+
+class Rows(SparseFeatures, _Fields):  # type: ignore[override]
     feature_names = ("F", "features")
     _key: CoordinateMapKey
     _manager: CoordinateManager
     _C: Tensor | None = None
     _owner: Any = None
-    quantization_mode: SparseTensorQuantizationMode
 
-    def _set(
+    def __init__(
         self,
         features: Tensor,
-        coordinates: Tensor | None,
-        key: CoordinateMapKey | None,
-        manager: CoordinateManager | None,
-        mode: SparseTensorQuantizationMode,
-        device: Any,
-        capacity: int | Sequence[int] | None,
-        batch_size: int | None,
-    ) -> Tensor | None:
-        """Takes what both constructors take, and returns the coordinates to insert, if any."""
+        coordinates: Tensor | None = None,
+        tensor_stride: int | Sequence[int] = 1,
+        coordinate_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: SparseTensorQuantizationMode | None = None,
+        allocator_type: Any = None,
+        minkowski_algorithm: Any = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+        *,
+        capacity: int | Sequence[int] | None = None,
+        batch_size: int | None = None,
+    ) -> None:
         self._features = checks.tensor("features", features, None, "N, C").to(device)
-        self.quantization_mode = SparseTensorQuantizationMode(mode)
+        key, manager = coordinate_map_key, coordinate_manager
+        if quantization_mode is not None:
+            self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
         if not isinstance(manager, CoordinateManager | None):
             raise TypeError(
                 f"coordinate_manager must be a CoordinateManager, got {type(manager).__name__}"
@@ -90,23 +104,21 @@ class Rows(SparseFeatures):
         if coordinates is None and key is not None and manager is not None:
             self._key, self._manager = key, manager
             self._owner = None if torch.compiler.is_compiling() else manager._owner()
-            return None
-        if coordinates is None or key is not None:
+            count = self.batch_indices().shape[0]
+            checks.same_rows("features", self._features, count, "the key's coordinates")
+        elif coordinates is None or key is not None:
             raise ValueError("give either coordinates, or a key with its coordinate_manager")
-        coordinates = checks.tensor("coordinates", coordinates, None, "N, 1 + D").to(device)
-        checks.same_rows("features", self._features, coordinates.shape[0], "coordinates")
-        checks.same_device(features=self._features, coordinates=coordinates)
-        if capacity is None and batch_size is None:
-            self._manager = manager or new_manager(coordinates.shape[1] - 1)
-            return coordinates
-        if manager is not None or batch_size is None:
-            raise ValueError(
-                "a capacity needs a batch_size, and neither takes a coordinate_manager"
-            )
-        self._manager = CoordinateManager(coordinates.shape[1] - 1)
-        self._manager._given_batch_size = checks.integer("batch_size", batch_size)
-        self._manager._status = initial_status(capacity, coordinates)
-        return coordinates
+        else:
+            coordinates = checks.tensor("coordinates", coordinates, None, "N, 1 + D").to(device)
+            checks.same_rows("features", self._features, coordinates.shape[0], "coordinates")
+            checks.same_device(features=self._features, coordinates=coordinates)
+            self._manager = manager_for(coordinates, manager, capacity, batch_size)
+            self._insert(coordinates, tensor_stride)
+        if requires_grad is not None:
+            self._features.requires_grad_(requires_grad)
+
+    def _insert(self, coordinates: Tensor, tensor_stride: int | Sequence[int]) -> None:
+        raise NotImplementedError
 
     def _like(self: Self, features: Tensor, key: CoordinateMapKey | None = None) -> Self:
         """A layer's result."""
@@ -143,17 +155,17 @@ class Rows(SparseFeatures):
     def _F(self, features: Tensor) -> None:
         self._features = features
 
-    @property
-    def F(self) -> Tensor:
-        return self._features
+    F = SparseFeatures.features
 
     @property
-    def coordinate_manager(self) -> CoordinateManager:
+    def coordinate_manager(self) -> CoordinateManager:  # type: ignore[override]
         return self._manager
 
     @property
-    def coordinate_key(self) -> CoordinateMapKey:
+    def coordinate_map_key(self) -> CoordinateMapKey:  # type: ignore[override]
         return self._key
+
+    coordinate_key = coordinate_map_key
 
     @property
     def tensor_stride(self) -> list[int]:
@@ -198,22 +210,11 @@ class Rows(SparseFeatures):
         return self._features.shape
 
     @property
-    def device(self) -> torch.device:
-        return self._features.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._features.dtype
-
-    @property
     def requires_grad(self) -> bool:
         return self._features.requires_grad
 
     def requires_grad_(self, requires_grad: bool = True) -> None:
         self._features.requires_grad_(requires_grad)
-
-    def size(self) -> torch.Size:
-        return self._features.shape
 
     def get_device(self) -> int:
         return self._features.get_device()

@@ -6,13 +6,11 @@ from torch import Tensor
 from voxelops import gather, scatter
 from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._enums import BroadcastMode
-from voxelops.compat.MinkowskiEngine._manager import named
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, union_of
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
 
 
-@named
 class MinkowskiPruning(MinkowskiModuleBase):
     """Keeps the rows at which a bool mask is set, in their order."""
 
@@ -24,7 +22,6 @@ class MinkowskiPruning(MinkowskiModuleBase):
         return input._like(gather(input.F, rows, check=False), key)
 
 
-@named
 class MinkowskiUnion(MinkowskiModuleBase):
     """The sum of tensors, on the union of their sites."""
 
@@ -37,7 +34,6 @@ class MinkowskiUnion(MinkowskiModuleBase):
         return inputs[0]._like(sums, key)
 
 
-@named
 class MinkowskiInterpolation(MinkowskiModuleBase):
     """`SparseTensor.features_at_coordinates` as a layer."""
 
@@ -53,7 +49,6 @@ class MinkowskiInterpolation(MinkowskiModuleBase):
         return features, *[tuple(pairs)] * self.return_kernel_map, *[weights] * self.return_weights
 
 
-@named
 class MinkowskiBroadcast(MinkowskiModuleBase):
     """A global pooling's result at each site of its batch element."""
 
@@ -66,7 +61,6 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
         return input._like(self._combine(input.F, spread))
 
 
-@named
 class MinkowskiBroadcastAddition(MinkowskiBroadcast):
     """Adds a global pooling's result to each site."""
 
@@ -76,7 +70,6 @@ class MinkowskiBroadcastAddition(MinkowskiBroadcast):
         return features + spread
 
 
-@named
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
     """Multiplies each site by a global pooling's result."""
 
@@ -86,7 +79,6 @@ class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
         return features * spread
 
 
-@named
 class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
     """Appends a global pooling's result to each site's channels."""
 

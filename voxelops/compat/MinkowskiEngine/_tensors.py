@@ -1,7 +1,6 @@
 """`SparseTensor`, on distinct integer sites, and `TensorField`, on any real positions."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,11 +11,9 @@ from voxelops._ops.lookup import blend_rows, spread_rows
 from voxelops._ops.maps import KernelMap
 from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import (
-    CoordinateManager,
     CoordinateMapKey,
     first_and_inverse,
     in_steps,
-    named,
 )
 from voxelops.compat.MinkowskiEngine._rows import (
     Combine,
@@ -28,62 +25,22 @@ from voxelops.compat.MinkowskiEngine._rows import (
 from voxelops.compat.MinkowskiEngine._rows import SparseTensorQuantizationMode as Mode
 from voxelops.sparse import Coordinates, grids, pytree
 from voxelops.sparse.coordinates import Merged
-from voxelops.sparse.scaled import flip_axes
 from voxelops.sparse.status import nan_after_fault
 
 
-@dataclass(init=False, repr=False, eq=False)
-class _Fields:
-    """DDP and FSDP look for a model's inputs and outputs in dataclasses, and copy those."""
-
-    features: Tensor
-    coordinate_manager: CoordinateManager
-    quantization_mode: Mode
-
-
-@dataclass(init=False, repr=False, eq=False)
-class _SiteFields(_Fields):
-    coordinate_map_key: CoordinateMapKey
-
-
-@dataclass(init=False, repr=False, eq=False)
-class _PositionFields(_Fields):
-    coordinate_field_map_key: CoordinateMapKey
-
-
-@named
-class SparseTensor(Rows, _SiteFields):  # type: ignore[override]
+class SparseTensor(Rows):
     """Features at rows of batch index and position, which may be negative.
 
     Rows keep their order. Duplicates merge into the first of them, as `quantization_mode` says.
     `capacity` and `batch_size` are those of `voxelops.SparseTensor`.
     """
 
-    def __init__(
-        self,
-        features: Tensor,
-        coordinates: Tensor | None = None,
-        tensor_stride: int | Sequence[int] = 1,
-        coordinate_map_key: CoordinateMapKey | None = None,
-        coordinate_manager: CoordinateManager | None = None,
-        quantization_mode: Mode = Mode.RANDOM_SUBSAMPLE,
-        allocator_type: Any = None,
-        minkowski_algorithm: Any = None,
-        requires_grad: bool | None = None,
-        device: Any = None,
-        *,
-        capacity: int | Sequence[int] | None = None,
-        batch_size: int | None = None,
-    ) -> None:
-        place = coordinates, coordinate_map_key, coordinate_manager
-        coordinates = self._set(features, *place, quantization_mode, device, capacity, batch_size)
-        if coordinates is not None:
-            self._key, given = self._manager._insert(coordinates, tensor_stride)
-            self._F = quantized(self._F, given.merged, self.quantization_mode)
-            self.unique_index, self.inverse_mapping = first_and_inverse(given)
-        checks.same_rows("features", self._F, self._sites.cells.shape[0], "the key's sites")
-        if requires_grad is not None:
-            self._F.requires_grad_(requires_grad)
+    quantization_mode = Mode.RANDOM_SUBSAMPLE
+
+    def _insert(self, coordinates: Tensor, tensor_stride: int | Sequence[int]) -> None:
+        self._key, given = self._manager._insert(coordinates, tensor_stride)
+        self._F = quantized(self._F, given.merged, self.quantization_mode)
+        self.unique_index, self.inverse_mapping = first_and_inverse(given)
 
     @property
     def _sites(self) -> Coordinates:
@@ -103,21 +60,13 @@ class SparseTensor(Rows, _SiteFields):  # type: ignore[override]
         out._manager = self._manager._changed(Coordinates.trimmed)
         return out._holding(self._F[: out._sites.cells.shape[0]].clone())
 
-    @property
-    def coordinate_map_key(self) -> CoordinateMapKey:  # type: ignore[override]
-        return self._key
-
     def _stored_coordinates(self) -> Tensor:
         return self._manager.get_coordinates(self._key)
 
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
         """Linear interpolation between the sites of this stride. Missing ones count as zeros."""
-        return nan_after_fault(blend_rows(self._F, *self._corners(query_coordinates)), self.status)
-
-    def _corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        positions = self._manager._checked(positions).detach()
-        checks.same_device(features=self._F, coordinates=positions)
-        return self._sites.corners(in_steps(positions, self._sites))
+        corners = self._manager._corners(self._key, query_coordinates)
+        return nan_after_fault(blend_rows(self._F, *corners), self.status)
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         """This tensor interpolated at the field's positions."""
@@ -196,37 +145,20 @@ def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]
     return key, rows
 
 
-@named
-class TensorField(Rows, _PositionFields):  # type: ignore[override]
+class TensorField(Rows):
     """Features at real positions, which `sparse` gathers into sites and `slice` returns to."""
 
-    def __init__(
-        self,
-        features: Tensor,
-        coordinates: Tensor | None = None,
-        tensor_stride: int | Sequence[int] = 1,
-        coordinate_field_map_key: CoordinateMapKey | None = None,
-        coordinate_manager: CoordinateManager | None = None,
-        quantization_mode: Mode = Mode.UNWEIGHTED_AVERAGE,
-        allocator_type: Any = None,
-        minkowski_algorithm: Any = None,
-        requires_grad: bool | None = None,
-        device: Any = None,
-        *,
-        capacity: int | Sequence[int] | None = None,
-        batch_size: int | None = None,
-    ) -> None:
-        place = coordinates, coordinate_field_map_key, coordinate_manager
-        coordinates = self._set(features, *place, quantization_mode, device, capacity, batch_size)
-        if coordinates is not None:
-            self._key = self._manager.insert_field(coordinates, tensor_stride)
-        checks.same_rows("features", self._F, self.C.shape[0], "the key's positions")
-        if requires_grad is not None:
-            self._F.requires_grad_(requires_grad)
+    quantization_mode = Mode.UNWEIGHTED_AVERAGE
+    coordinate_field_map_key = Rows.coordinate_map_key
 
-    @property
-    def coordinate_field_map_key(self) -> CoordinateMapKey:  # type: ignore[override]
-        return self._key
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """The arguments are those of `SparseTensor`. The key is also `coordinate_field_map_key`."""
+        if "coordinate_field_map_key" in kwargs:
+            kwargs["coordinate_map_key"] = kwargs.pop("coordinate_field_map_key")
+        super().__init__(*args, **kwargs)
+
+    def _insert(self, coordinates: Tensor, tensor_stride: int | Sequence[int]) -> None:
+        self._key = self._manager.insert_field(coordinates, tensor_stride)
 
     def _stored_coordinates(self) -> Tensor:
         return self._manager.get_coordinate_field(self._key)
@@ -267,13 +199,12 @@ class TensorField(Rows, _PositionFields):  # type: ignore[override]
 
     def splat(self) -> SparseTensor:
         """Each position's features shared among the sites around it, by linear weights."""
-        positions = self.C.detach()
+        manager, positions = self._manager, self.C.detach()
         steps = torch.cartesian_prod(*[torch.arange(2)] * self.D).view(-1, self.D)
         around = positions[:, None] + torch.nn.functional.pad(steps, (1, 0)).to(positions)
-        key, _ = self._manager._insert(around.flatten(0, 1), 1)
-        sites = self._manager._sites(key)
-        features = spread_rows(self._F, *sites.corners(flip_axes(positions)), sites.cells.shape[0])
-        return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)
+        key, _ = manager._insert(around.flatten(0, 1), 1)
+        features = spread_rows(self._F, *manager._corners(key, positions), manager.size(key))
+        return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
 
 def _flatten(x: Rows) -> tuple[list[Any], list[Any]]:

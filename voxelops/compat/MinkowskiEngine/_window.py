@@ -7,9 +7,7 @@ from torch import Tensor
 
 from voxelops._ops.maps import KernelMap, Sizes
 from voxelops._runtime.operators import untraced
-from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator as KernelGenerator
-from voxelops.compat.MinkowskiEngine._kernel import RegionType as RegionType
-from voxelops.compat.MinkowskiEngine._kernel import named
+from voxelops.compat.MinkowskiEngine._kernel import KernelGenerator
 from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.sparse import SparseModule
@@ -19,12 +17,10 @@ from voxelops.sparse.scaled import finer_stride, reaching
 Targets = Tensor | CoordinateMapKey | SparseTensor | None
 
 
-@named
 class MinkowskiModuleBase(SparseModule):
     """The base of the layers."""
 
 
-@named
 class MinkowskiNetwork(torch.nn.Module):
     """A base for networks that knows their number of axes."""
 

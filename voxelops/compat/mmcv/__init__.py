@@ -1,5 +1,6 @@
 """The LiDAR and box ops of `mmcv.ops`, with its names and signatures."""
 
+from voxelops._runtime.names import name_publicly
 from voxelops.compat.mmcv._boxes import (
     box_iou_rotated,
     boxes_iou3d,
@@ -76,3 +77,4 @@ __all__ = [
     "three_nn",
     "voxelization",
 ]
+name_publicly(globals())

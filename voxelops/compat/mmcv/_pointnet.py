@@ -7,7 +7,6 @@ import voxelops
 from voxelops._ops import stacked
 from voxelops._ops.maps import Sizes
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.compat import _pointnet, _roi
 from voxelops.compat._extension import Applied
 from voxelops.compat._pointnet import three_nn as three_nn
@@ -109,7 +108,6 @@ RoIPointPool3dFunction = Applied(
 )
 
 
-@public("voxelops.compat.mmcv")
 class RoIAwarePool3d(nn.Module):
     """The maximum or mean of the points in each cell of each box, whose z is its bottom."""
 
@@ -124,7 +122,6 @@ class RoIAwarePool3d(nn.Module):
         return _roi.pool_cells(centred(rois), pts, pts_feature, *options)
 
 
-@public("voxelops.compat.mmcv")
 class RoIPointPool3d(nn.Module):
     """The first points in each box, whose z is its bottom, and a flag for each empty box."""
 

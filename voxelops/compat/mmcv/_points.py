@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 import voxelops
-from voxelops._runtime.names import public
 
 
 def voxelization(
@@ -25,7 +24,6 @@ def voxelization(
     return voxels.features, voxels.coords[:, 1:].contiguous(), voxels.counts
 
 
-@public("voxelops.compat.mmcv")
 class Voxelization(nn.Module):
     """`voxelization` as a layer. `max_voxels` may be a pair, for training and for testing."""
 
@@ -64,7 +62,6 @@ def dynamic_scatter(
     return voxelops.dynamic_scatter(feats, coors, reduce_type, drop_negative=True)
 
 
-@public("voxelops.compat.mmcv")
 class DynamicScatter(nn.Module):
     """The mean or maximum of each voxel's points, sorted by coordinate, batch column included."""
 
