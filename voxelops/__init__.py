@@ -25,6 +25,7 @@ else:
     from voxelops._ops.conv import sparse_conv
     from voxelops._ops.hash import HashTable
     from voxelops._ops.maps import KernelMap, kernel_map
+    from voxelops._ops.point_index import PointIndex
     from voxelops._ops.points import (
         ball_query,
         chamfer_distance,
@@ -59,6 +60,7 @@ else:
 __all__ = [
     "HashTable",
     "KernelMap",
+    "PointIndex",
     "SparseTensor",
     "VoxelGrid",
     "Voxels",

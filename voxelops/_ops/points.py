@@ -53,8 +53,8 @@ def _batched(rows: Tensor) -> Tensor:
     return rows if rows.ndim == 3 else rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])
 
 
-def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
-    """Of two checked clouds and their two offsets, each under its name."""
+def _paired_offsets(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> list[Tensor | None]:
+    """The two offsets of two checked clouds that belong together, each under its name."""
     (first, a), (second, b) = tensors.items()
     if a.shape[:-2] != b.shape[:-2]:
         raise ValueError(
@@ -65,10 +65,19 @@ def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
     if len(given) == 1:
         raise ValueError(f"{' and '.join(offsets)} must go together, got only {next(iter(given))}")
     checks.same_device(**tensors, **given)
-    dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
-    own, other = (given.get(name) for name in offsets)
-    rows = _batched(a.to(dtype))
-    return Batch(rows, rows if b is a else _batched(b.to(dtype)), own, other)
+    return [given.get(name) for name in offsets]
+
+
+def real_dtype(a: Tensor, b: Tensor) -> torch.dtype:
+    """In which the distances between two clouds are computed."""
+    return torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
+
+
+def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
+    """Of two checked clouds and their two offsets, each under its name."""
+    own, other = _paired_offsets(tensors, offsets)
+    a, b = tensors.values()
+    return Batch(_batched(a.to(real_dtype(a, b))), _batched(b.to(real_dtype(a, b))), own, other)
 
 
 def checked_number(name: str, value: Any, least: float) -> float:
@@ -168,20 +177,73 @@ def farthest_points(
     return (found, gaps.view(shape).to(points.dtype)) if return_distances else found
 
 
-def _search(
-    points: Tensor, queries: Tensor, k: int, offsets: Any, query_offsets: Any, p: Any
-) -> tuple[Batch, int, int]:
-    """The first arguments of a native search."""
-    if points.shape[-1] != queries.shape[-1]:
-        raise ValueError(
-            f"queries must have {points.shape[-1]} columns like points, got {queries.shape[-1]}"
+class Search:
+    """The searches among some points, for the functions below and for `PointIndex`."""
+
+    def __init__(self, points: Tensor, offsets: Tensor | None) -> None:
+        self._points, self._offsets = checked_cloud("points", points, offsets), offsets
+
+    def knn(
+        self,
+        queries: Tensor,
+        k: int,
+        *,
+        query_offsets: Tensor | None = None,
+        p: float = 2,
+        squared: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """`voxelops.knn` among these points: distances and indices, each [..., M, k]."""
+        queries = checked_cloud("queries", queries, query_offsets)
+        batch, k, norm = self._arguments(queries, k, query_offsets, p)
+        distances, indices = _kernels.knn(*batch, k, norm, bool(squared))
+        if self._points.dtype == queries.dtype != distances.dtype:
+            distances = distances.to(queries.dtype)
+        shape = (*queries.shape[:-1], k)
+        return distances.view(*shape), indices.view(*shape)
+
+    def ball_query(
+        self,
+        queries: Tensor,
+        radius: float,
+        k: int,
+        *,
+        query_offsets: Tensor | None = None,
+        min_radius: float = 0,
+        order: str = "index",
+        p: float = 2,
+        inclusive: bool = False,
+        include_center: bool = False,
+    ) -> Tensor:
+        """`voxelops.ball_query` among these points: indices [..., M, k]."""
+        queries = checked_cloud("queries", queries, query_offsets).detach()
+        batch, k, norm = self._arguments(queries, k, query_offsets, p)
+        checks.choice("order", order, ("index", "nearest"))
+        radii = checked_number("radius", radius, 0), checked_number("min_radius", min_radius, 0)
+        rules = order == "index", bool(inclusive), bool(include_center)
+        return _kernels.ball_query(*batch, k, norm, *radii, *rules).view(*queries.shape[:-1], k)
+
+    def _rows(self, dtype: torch.dtype) -> Tensor:
+        """The points as [B, N, D]."""
+        return _batched(self._points.to(dtype))
+
+    def _arguments(
+        self, queries: Tensor, k: int, query_offsets: Any, p: Any
+    ) -> tuple[Batch, int, int]:
+        """The first arguments of a native search."""
+        points = self._points
+        if points.shape[-1] != queries.shape[-1]:
+            raise ValueError(
+                f"queries must have {points.shape[-1]} columns like points, got {queries.shape[-1]}"
+            )
+        if not isinstance(p, (int, float)) or p not in _NORMS:
+            raise ValueError(f"p must be 1, 2 or inf, got {p!r}")
+        own, other = _paired_offsets(
+            {"points": points, "queries": queries},
+            {"offsets": self._offsets, "query_offsets": query_offsets},
         )
-    if not isinstance(p, (int, float)) or p not in _NORMS:
-        raise ValueError(f"p must be 1, 2 or inf, got {p!r}")
-    batch = checked_batch(
-        {"points": points, "queries": queries}, {"offsets": offsets, "query_offsets": query_offsets}
-    )
-    return batch, checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
+        rows = self._rows(dtype := real_dtype(points, queries))
+        asked = rows if queries is points else _batched(queries.to(dtype=dtype))
+        return Batch(rows, asked, own, other), checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
 
 
 def knn(
@@ -211,13 +273,8 @@ def knn(
     distances, indices = voxelops.knn(torch.rand(1000, 3), torch.rand(50, 3), 8)
     ```
     """
-    points = checked_cloud("points", points, offsets)
-    queries = checked_cloud("queries", queries, query_offsets)
-    batch, k, norm = _search(points, queries, k, offsets, query_offsets, p)
-    distances, indices = _kernels.knn(*batch, k, norm, bool(squared))
-    shape = (*queries.shape[:-1], k)
-    dtype = points.dtype if points.dtype == queries.dtype else distances.dtype
-    return distances.view(shape).to(dtype), indices.view(shape)
+    search = Search(points, offsets)
+    return search.knn(queries, k, query_offsets=query_offsets, p=p, squared=squared)
 
 
 def ball_query(
@@ -250,13 +307,17 @@ def ball_query(
     voxelops.ball_query(torch.rand(1000, 3), torch.rand(50, 3), radius=0.2, k=16)  # [50, 16]
     ```
     """
-    points = checked_cloud("points", points, offsets).detach()
-    queries = checked_cloud("queries", queries, query_offsets).detach()
-    batch, k, norm = _search(points, queries, k, offsets, query_offsets, p)
-    checks.choice("order", order, ("index", "nearest"))
-    radii = checked_number("radius", radius, 0), checked_number("min_radius", min_radius, 0)
-    rules = order == "index", bool(inclusive), bool(include_center)
-    return _kernels.ball_query(*batch, k, norm, *radii, *rules).view(*queries.shape[:-1], k)
+    return Search(checked_cloud("points", points, offsets).detach(), offsets).ball_query(
+        queries,
+        radius,
+        k,
+        query_offsets=query_offsets,
+        min_radius=min_radius,
+        order=order,
+        p=p,
+        inclusive=inclusive,
+        include_center=include_center,
+    )
 
 
 def group_points(

@@ -83,6 +83,13 @@ VX_FN T squared_length(const Point<T>& v) {
   return v.x * v.x + v.y * v.y + v.z * v.z;
 }
 
+// What the trees over some points depend on, but for where each cloud starts.
+template <class T>
+Ints forest_key(const Clouds<T>& clouds, int leaf) {
+  constexpr int64_t kForest = -0x7ee;  // unlike the key of any other layout
+  return ints(kForest, leaf, clouds.count, clouds.rows, clouds.columns);
+}
+
 // For rows [batches, n, ...] and their offsets, which have `bounds` entries, or 0 without any.
 inline void validate_batch(const char* name, const char* offsets, int64_t batches, int64_t n,
                            int64_t bounds) {

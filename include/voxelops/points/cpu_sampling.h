@@ -17,7 +17,7 @@ class TreeSampler {
   static constexpr int kBucket = kMaxLeaf;
 
   TreeSampler(const Sampling<T>& job, const Tree<T>& tree, Bits* gaps)
-      : job_(job), tree_(tree), gaps_(gaps), widest_(tree.nodes.size()) {}
+      : job_(job), tree_(tree), gaps_(gaps), widest_(tree.node_count) {}
 
   void run(const Context& ctx, int64_t cloud) {
     const Bits endless = bit_cast<Bits>(kInfinity<T>);
@@ -136,7 +136,7 @@ class TreeSampler {
   }
 
   const Sampling<T>& job_;
-  const Tree<T>& tree_;
+  const Tree<T> tree_;
   Bits* gaps_;
   std::vector<Widest> widest_;
 };

@@ -51,7 +51,7 @@ VX_FN void walk(const Tree<T>& tree, const Probe probe, List& list) {
     const uint32_t turn = urgency(list.worst, probe.by_row) | (kFan - 1);
     return sizeof(T) == 4 || probe.by_row ? lesser(turn, never - 1) : turn;
   };
-  open(tree.nodes.data());
+  open(tree.nodes);
   for (uint32_t last = last_turn();;) {
     uint32_t ahead = UINT32_MAX;
     VX_LANES
@@ -67,7 +67,7 @@ VX_FN void walk(const Tree<T>& tree, const Probe probe, List& list) {
     if (!(Found<T>{frame->scores[j], node.least[j]} < list.worst)) continue;
     if (node.child[j]) {
       ++frame;
-      open(tree.nodes.data() + node.child[j]);
+      open(tree.nodes + node.child[j]);
       continue;
     }
     const int32_t begin = node.begin[j];
@@ -113,12 +113,11 @@ void search(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Results
   const bool same = probes.values == clouds.values && probes.columns == clouds.columns &&
                     std::equal(clouds.starts, clouds.starts + clouds.count + 1, probes.starts);
   const bool large = lesser(clouds.rows, 8 * probes.rows) > clouds.count << 16;
-  const Forest<T> own = !same && large ? plant<T>(ctx, probes, 512) : Forest<T>();
-  const Forest<T>& ordered = same ? forest : own;
+  const Forest<T> ordered = !same && large ? plant<T>(ctx, probes, 512) : forest;
   for_runs(ctx, probes, 256, [&](int64_t cloud, int64_t begin, int64_t end) {
-    const int32_t* order = ordered.empty() ? nullptr : ordered[cloud].rows;
+    const int32_t* order = same || large ? ordered[cloud].rows : nullptr;
     const int32_t first = probes.begin(cloud), base = clouds.base(cloud);
-    with_list<T, Short>(results.k, [=, &tree = forest[cloud]](auto list) {
+    with_list<T, Short>(results.k, [=, tree = forest[cloud]](auto list) {
       for (int64_t at = begin; at < end; ++at) {
         const int64_t query = order ? order[at - first] : at;
         list.clear();
@@ -145,7 +144,7 @@ void list_wanted(Context& ctx, const Forest<T>& forest, const Probes& probes, in
     }
   };
   for_runs(ctx, probes, 16, [&](int64_t cloud, int64_t begin, int64_t end) {
-    simd([=, &tree = forest[cloud]](auto) {
+    simd([=, tree = forest[cloud]](auto) {
       for (int64_t probe = begin; probe < end; ++probe) {
         if (starts && starts[probe] < 0) continue;
         Everything list{Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};

@@ -16,7 +16,7 @@ constexpr int kFan = 8, kMaxLeaf = 64;
 constexpr int kFreeDepth = 16, kMaxDepth = 32;
 
 template <class T>
-struct alignas(32) Node {
+struct alignas(64) Node {
   T low[3][kFan], high[3][kFan];
   int32_t begin[kFan], end[kFan];  // slots
   int32_t least[kFan];             // the lowest row
@@ -33,8 +33,8 @@ template <class T>
 struct Tree {
   T *x, *y, *z;
   int32_t* rows;
-  int32_t size;
-  std::vector<Node<T>> nodes;
+  Node<T>* nodes;
+  int32_t size, node_count;
 };
 
 template <class T>
@@ -44,24 +44,32 @@ class TreeBuilder {
   typedef T Item __attribute__((vector_size(4 * sizeof(T)), aligned(16)));
   using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
-  TreeBuilder(Tree<T>& tree, void* items, void* spare, int leaf)
-      : tree_(tree),
-        items_(static_cast<Item*>(items)),
-        spare_(static_cast<Item*>(spare)),
-        leaf_(leaf) {}
+  TreeBuilder(void* items, void* spare, int leaf)
+      : items_(static_cast<Item*>(items)), spare_(static_cast<Item*>(spare)), leaf_(leaf) {}
 
   void build(const Clouds<T>& clouds, int32_t begin, int32_t end) {
-    int32_t size = 0, last = end - begin;
-    std::fill_n(tree_.rows + last, kMaxLeaf, 0);
+    int32_t size = 0, last = rows_ = end - begin;
     for (int32_t row = begin; row < end; ++row) {
       const Point<T> p = clouds.point(row);
-      items_[size] = Item{p.x, p.y, p.z, bit_cast<T>(Bits(row))};
-      p.is_finite() ? ++size : tree_.rows[--last] = row;
+      items_[p.is_finite() ? size++ : --last] = Item{p.x, p.y, p.z, bit_cast<T>(Bits(row))};
     }
-    tree_.size = size;
-    for (T* axis : {tree_.x, tree_.y, tree_.z}) std::fill_n(axis + size, kMaxLeaf, T(0));
-    tree_.nodes.reserve(size / (2 * leaf_) + 1);
+    size_ = size;
+    nodes_.reserve(size / (2 * leaf_) + 1);
     grow(measured(0, size, items_), 0);
+  }
+
+  int32_t size() const { return size_; }
+  int32_t node_count() const { return int32_t(nodes_.size()); }
+
+  void store(const Tree<T> tree) const {
+    for (int32_t slot = 0; slot < rows_; ++slot) {
+      const Item item = items_[slot];
+      tree.x[slot] = item[0], tree.y[slot] = item[1], tree.z[slot] = item[2];
+      tree.rows[slot] = row_of(item);
+    }
+    for (T* axis : {tree.x, tree.y, tree.z}) std::fill_n(axis + size_, kMaxLeaf, T(0));
+    std::fill_n(tree.rows + rows_, kMaxLeaf, 0);
+    std::copy(nodes_.begin(), nodes_.end(), tree.nodes);
   }
 
  private:
@@ -125,8 +133,8 @@ class TreeBuilder {
       if (sets[largest].size() <= leaf_) break;
       sets[count] = cut(sets[largest], depth >= kFreeDepth);
     }
-    const size_t place = tree_.nodes.size();
-    tree_.nodes.emplace_back();
+    const size_t place = nodes_.size();
+    nodes_.emplace_back();
     Node<T> node;
     for (int j = 0; j < kFan; ++j) {
       const Set set = j < count ? sets[j] : measured(0, 0, items_);
@@ -134,45 +142,108 @@ class TreeBuilder {
         node.low[axis][j] = set.low[axis], node.high[axis][j] = set.high[axis];
       }
       node.begin[j] = set.begin, node.end[j] = set.end;
-      node.child[j] = set.size() > leaf_ ? int32_t(tree_.nodes.size()) : 0;
-      node.least[j] = node.child[j] ? grow(set, depth + 1) : store(set);
+      node.child[j] = set.size() > leaf_ ? node_count() : 0;
+      node.least[j] = node.child[j] ? grow(set, depth + 1) : least_row(set);
     }
-    tree_.nodes[place] = node;
+    nodes_[place] = node;
     return *std::min_element(node.least, node.least + kFan);
   }
 
-  int32_t store(const Set& leaf) {
+  static int32_t row_of(const Item& item) { return int32_t(bit_cast<Bits>(T(item[3]))); }
+
+  int32_t least_row(const Set& leaf) const {
     int32_t least = int32_t(kMaxRows);
-    for (int32_t slot = leaf.begin; slot < leaf.end; ++slot) {
-      const Item item = items_[slot];
-      const int32_t row = int32_t(bit_cast<Bits>(T(item[3])));
-      tree_.x[slot] = item[0], tree_.y[slot] = item[1], tree_.z[slot] = item[2];
-      least = lesser(least, tree_.rows[slot] = row);
-    }
+    for (int32_t at = leaf.begin; at < leaf.end; ++at) least = lesser(least, row_of(items_[at]));
     return least;
   }
 
-  Tree<T>& tree_;
   Item *items_, *spare_;
   int leaf_;
+  int32_t rows_ = 0, size_ = 0;
+  std::vector<Node<T>> nodes_;
 };
 
+// The trees of a batch in one block of memory, so that a caller can keep them: an entry for each
+// cloud and one for the end, then every x, y, z and row, then the nodes.
 template <class T>
-using Forest = std::vector<Tree<T>>;
+class Forest {
+ public:
+  struct Entry {
+    int32_t begin, size;
+    int64_t first_node;
+  };
 
-// A leaf has at most `leaf` points.
+  Forest(const Parts& clouds, const void* memory)
+      : entries(static_cast<Entry*>(const_cast<void*>(memory))),
+        head_(head_of(clouds)),
+        slots_(slots_of(clouds)) {}
+
+  static int64_t bytes(const Parts& clouds, int64_t nodes) {
+    return head_of(clouds) + slots_of(clouds) * (3 * sizeof(T) + 4) + nodes * sizeof(Node<T>);
+  }
+
+  // Whether the rows were cut into these same clouds.
+  bool serves(const Parts& clouds) const {
+    return std::equal(clouds.starts, clouds.starts + clouds.count, entries,
+                      [](int32_t begin, const Entry& entry) { return begin == entry.begin; });
+  }
+
+  Tree<T> operator[](int64_t cloud) const {
+    T* axes = reinterpret_cast<T*>(reinterpret_cast<char*>(entries) + head_);
+    int32_t* rows = reinterpret_cast<int32_t*>(axes + 3 * slots_);
+    Node<T>* nodes = reinterpret_cast<Node<T>*>(rows + slots_);
+    const Entry& entry = entries[cloud];
+    const int64_t first = entry.begin + cloud * kMaxLeaf;
+    return {axes + first,
+            axes + slots_ + first,
+            axes + 2 * slots_ + first,
+            rows + first,
+            nodes + entry.first_node,
+            entry.size,
+            int32_t(entries[cloud + 1].first_node - entry.first_node)};
+  }
+
+  Entry* entries;
+
+ private:
+  // Each keeps what follows it on a boundary of 64 bytes.
+  static int64_t head_of(const Parts& clouds) {
+    return ceil_div((clouds.count + 1) * sizeof(Entry), 64) * 64;
+  }
+  static int64_t slots_of(const Parts& clouds) {
+    return ceil_div(clouds.rows, 16) * 16 + clouds.count * kMaxLeaf;
+  }
+
+  int64_t head_, slots_;
+};
+
+// A leaf has at most `leaf` points. Points that the caller knows to be unchanged keep their trees.
 template <class T>
 Forest<T> plant(Context& ctx, const Clouds<T>& clouds, int leaf = 32) {
-  const int64_t slots = clouds.rows + clouds.count * kMaxLeaf;
-  T *axes = ctx.scratch<T>(3 * slots), *items = ctx.scratch<T>(8 * clouds.rows);
-  int32_t* rows = ctx.scratch<int32_t>(slots);
-  Forest<T> forest(clouds.count);
+  const Ints key = forest_key(clouds, leaf);
+  if (const void* known = ctx.recall(clouds.values, key)) {
+    if (const Forest<T> forest(clouds, known); forest.serves(clouds)) return forest;
+  }
+  T* items = ctx.scratch<T>(8 * clouds.rows);
+  std::vector<TreeBuilder<T>> builders;
+  builders.reserve(clouds.count);
+  for (int64_t cloud = 0; cloud < clouds.count; ++cloud) {
+    const int64_t begin = clouds.begin(cloud);
+    builders.emplace_back(items + 4 * begin, items + 4 * (clouds.rows + begin), leaf);
+  }
   parallel_tasks(ctx, clouds.count, [&](int64_t cloud, int) {
-    const int64_t begin = clouds.begin(cloud), first = begin + cloud * kMaxLeaf;
-    forest[cloud] = {axes + first, axes + slots + first, axes + 2 * slots + first, rows + first};
-    TreeBuilder<T>(forest[cloud], items + 4 * begin, items + 4 * (clouds.rows + begin), leaf)
-        .build(clouds, clouds.begin(cloud), clouds.end(cloud));
+    builders[cloud].build(clouds, clouds.begin(cloud), clouds.end(cloud));
   });
+  std::vector<typename Forest<T>::Entry> entries;
+  int64_t nodes = 0;
+  for (int64_t cloud = 0; cloud < clouds.count; nodes += builders[cloud++].node_count()) {
+    entries.push_back({clouds.begin(cloud), builders[cloud].size(), nodes});
+  }
+  entries.push_back({int32_t(clouds.rows), 0, nodes});
+  const Forest<T> forest(clouds, ctx.remember(clouds.values, key, Forest<T>::bytes(clouds, nodes)));
+  std::copy(entries.begin(), entries.end(), forest.entries);
+  parallel_tasks(ctx, clouds.count,
+                 [&](int64_t cloud, int) { builders[cloud].store(forest[cloud]); });
   return forest;
 }
 

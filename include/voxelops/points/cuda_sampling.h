@@ -146,7 +146,8 @@ void launch_buckets(Context& ctx, const Sampling<T> job, const Slot<T>* slots, T
 
 template <class T>
 void sample_nearby(Context& ctx, const Sampling<T>& job) {
-  const Slot<T>* slots = sort_clouds(ctx, job.clouds);
+  Slot<T>* slots = ctx.scratch<Slot<T>>(job.clouds.rows);
+  sort_clouds(ctx, job.clouds, slots);
   T* gaps = ctx.scratch<T>(job.clouds.rows);
   if (job.clouds.rows <= job.clouds.count * 64 * 32)
     return launch_buckets<64>(ctx, job, slots, gaps);

@@ -106,7 +106,11 @@ struct WarpList {
 // Visits the cloud's leaves that could improve the list, the most promising child first.
 template <class T, class Probe, class List>
 __device__ void walk(const Forest<T>& forest, int64_t cloud, const Probe& probe, List& list) {
-  const int64_t begin = forest.clouds.begin(cloud), end = forest.clouds.end(cloud);
+  // A kept tree may have been sorted for other offsets, which the host could only learn by a sync.
+  // The cloud's rows may then be in any slot.
+  const int32_t first = forest.clouds.begin(cloud), last = forest.clouds.end(cloud);
+  const bool in_place = forest.sorted[cloud] == first && forest.sorted[cloud + 1] == last;
+  const int64_t begin = in_place ? first : 0, end = in_place ? last : forest.clouds.rows;
   const int lane = threadIdx.x % 32;
   const Node<T>* nodes = forest.nodes;
   for (int level = 0; level < forest.top; ++level) nodes += forest.size(level);
@@ -140,7 +144,7 @@ __device__ void walk(const Forest<T>& forest, int64_t cloud, const Probe& probe,
       Found<T> found = Found<T>::none();
       if (begin <= at && at < end) {
         const Slot<T> slot = load_whole(forest.slots + at);
-        found = {probe.score(slot.point), slot.row};
+        if (first <= slot.row && slot.row < last) found = {probe.score(slot.point), slot.row};
       }
       list.offer(found);
     }

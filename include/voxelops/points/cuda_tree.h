@@ -82,7 +82,7 @@ const T* centres_of(Context& ctx, const Clouds<T> clouds) {
 // is the first cube that holds the point, then its place on that cube's curve. So the resolution
 // follows a scan's density, and an outlier costs the others none of it.
 template <class T>
-const Slot<T>* sort_clouds(Context& ctx, const Clouds<T> clouds) {
+void sort_clouds(Context& ctx, const Clouds<T> clouds, Slot<T>* slots) {
   const int64_t n = clouds.rows;
   const int cloud_bits = bit_width(greater<int64_t>(clouds.count - 1, 0));
   const int bits = lesser(16, (kKeyBits - 8 - cloud_bits) / 3);
@@ -107,14 +107,12 @@ const Slot<T>* sort_clouds(Context& ctx, const Clouds<T> clouds) {
         keys[row] = (cloud << 8 | cube) << 3 * bits | int64_t(code);
       });
   sort_pairs<int64_t>(ctx, keys, nullptr, n, cloud_bits + 8 + 3 * bits, keys + n, order);
-  Slot<T>* slots = ctx.scratch<Slot<T>>(n);
   for_each(
       ctx, n, VX_LAMBDA(int64_t i) {
         Point<T> point = clouds.point(order[i]);
         if (!point.is_finite()) point.x = std::numeric_limits<T>::quiet_NaN();
         slots[i] = {point, order[i]};
       });
-  return slots;
 }
 
 template <class T>
@@ -129,6 +127,7 @@ struct alignas(16) Node {
 template <class T>
 struct Forest {
   Parts clouds;
+  const int32_t* sorted;  // the starts of the clouds when the slots were sorted
   const Slot<T>* slots;
   const Node<T>* nodes;  // level after level
   int top;               // the level that has at most 32 nodes
@@ -139,29 +138,44 @@ struct Forest {
   }
 };
 
+// Points that the caller knows to be unchanged keep their tree, in one block of memory.
 template <class T>
-Forest<T> plant(Context& ctx, const Clouds<T>& clouds) {
-  const Slot<T>* slots = sort_clouds(ctx, clouds);
-  Node<T>* nodes = ctx.scratch<Node<T>>(clouds.rows / (kFan - 1) + kMaxLevels + 1);
-  Forest<T> forest{clouds, slots, nodes, 0};
-  for (int64_t below = clouds.rows;; ++forest.top) {
-    const bool leaves = forest.top == 0;
-    const int64_t size = forest.size(forest.top);
+Forest<T> plant(Context& ctx, const Clouds<T> clouds) {
+  const int64_t room = clouds.rows / (kFan - 1) + kMaxLevels + 1;
+  const int64_t bytes =
+      clouds.rows * sizeof(Slot<T>) + room * sizeof(Node<T>) + (clouds.count + 1) * sizeof(int32_t);
+  const Ints key = forest_key(clouds, kFan);
+  const void* known = ctx.recall(clouds.values, key);
+  void* memory = known ? const_cast<void*>(known) : ctx.remember(clouds.values, key, bytes);
+  Slot<T>* slots = static_cast<Slot<T>*>(memory);
+  Node<T>* nodes = reinterpret_cast<Node<T>*>(slots + clouds.rows);
+  int32_t* sorted = reinterpret_cast<int32_t*>(nodes + room);
+  Forest<T> forest{clouds, sorted, slots, nodes, 0};
+  while (forest.size(forest.top) > kFan) ++forest.top;
+  if (known) return forest;
+
+  sort_clouds(ctx, clouds, slots);
+  int64_t below = clouds.rows;
+  for (int level = 0; level <= forest.top; ++level) {
+    const int64_t size = forest.size(level), starts = level == 0 ? clouds.count + 1 : 0;
     for_each(
-        ctx, size, VX_LAMBDA(int64_t i) {
+        ctx, greater(size, starts), VX_LAMBDA(int64_t i) {
+          if (i < starts) sorted[i] = clouds.starts[i];
+          if (i >= size) return;
           Node<T> node{Extent<T>::none(), INT32_MAX};
           for (int64_t j = i * kFan; j < lesser((i + 1) * kFan, below); ++j) {
-            const Node<T> part =
-                leaves ? Node<T>{{slots[j].point, slots[j].point}, slots[j].row} : nodes[j - below];
+            const Node<T> part = level == 0
+                                     ? Node<T>{{slots[j].point, slots[j].point}, slots[j].row}
+                                     : nodes[j - below];
             if (part.extent.low.x != part.extent.low.x) continue;
             node.extent.include(part.extent);
             node.least = lesser(node.least, part.least);
           }
           nodes[i] = node;
         });
-    if (size <= kFan) return forest;
     nodes += below = size;
   }
+  return forest;
 }
 
 }  // namespace vx::cuda::points
