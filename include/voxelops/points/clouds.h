@@ -8,6 +8,9 @@ namespace vx {
 template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
 // Rows in consecutive parts. Unlike a caller's offsets, `starts` can be trusted.
 struct Parts {
   const int32_t* starts;

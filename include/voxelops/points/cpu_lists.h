@@ -1,9 +1,13 @@
-// The k best of the points that a search offers. Nothing that is not below `worst` can get in.
+// The k best of the points that a search offers. Nothing that is not below `worst` can get in, nor
+// any of a leaf's points that is not below the `limit` for that leaf.
 #pragma once
 
+#include <voxelops/points/cpu_tree.h>
 #include <voxelops/points/probes.h>
 
 namespace vx::cpu::points {
+
+constexpr int kLeaf = 32;
 
 // For any k: offers pile up, and are cut back to the best k when there are twice as many.
 template <class T>
@@ -14,6 +18,8 @@ class Pile {
   explicit Pile(int64_t k) : k_(k) {}
 
   void clear() { worst = Found<T>::none(), found_.clear(); }
+
+  Found<T> limit(const T*, int) const { return worst; }
 
   // The points whose bits are set.
   __attribute__((noinline)) void offer(uint32_t bits, const T* scores, const int32_t* rows) {
@@ -68,6 +74,15 @@ class Shortlist {
     for (int v = 0; v < count_; ++v) list_[v] = Vector{} + pack(worst);
   }
 
+  // An entry moves in ten cycles, so a short list first rules out most of its first leaf.
+  Found<float> limit(const float* scores, int count) const {
+    if (k_ > 8 || (k_ > 1 && worst.score < kInfinity<float>)) return worst;
+    const float most = k_ == 1   ? reached_by<1>(scores, count)
+                       : k_ <= 4 ? reached_by<4>(scores, count)
+                                 : reached_by<8>(scores, count);
+    return most < worst.score ? Found<float>{most, INT32_MAX} : worst;
+  }
+
   void offer(uint32_t bits, const float* scores, const int32_t* rows) {
     with_constant<1, 2, 4, 8>(count_, [&](auto count) {
       Vector held[8];
@@ -111,6 +126,26 @@ class Shortlist {
   static double pack(const Found<float>& found) {
     return bit_cast<double>((uint64_t(bit_cast<uint32_t>(found.score)) << 32) + kBias +
                             uint32_t(found.row));
+  }
+
+  // A score that at least N of the first `count` do not exceed: the worst of the best of N groups.
+  // No score is negative, so their bits have the same order.
+  template <int N>
+  static VX_FN float reached_by(const float* scores, int count) {
+    const int32_t endless = bit_cast<int32_t>(kInfinity<float>);
+    int32_t best[kLeaf], most = 0;
+    VX_LANES
+    for (int j = 0; j < kLeaf; ++j) {
+      best[j] = greater(bit_cast<int32_t>(scores[j]), -int32_t(j >= count) & endless);
+    }
+#pragma GCC unroll 8
+    for (int half = kLeaf / 2; half >= N; half /= 2) {
+      VX_LANES
+      for (int j = 0; j < half; ++j) best[j] = lesser(best[j], best[j + half]);
+    }
+    VX_LANES
+    for (int j = 0; j < N; ++j) most = greater(most, best[j]);
+    return bit_cast<float>(most);
   }
 
   Found<float> entry(int place) const {

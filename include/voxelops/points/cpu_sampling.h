@@ -13,7 +13,7 @@ namespace vx::cpu::points {
 template <class T>
 class TreeSampler {
  public:
-  using Bits = typename TreeBuilder<T>::Bits;
+  using Bits = BitsOf<T>;
   static constexpr int kBucket = kMaxLeaf;
 
   TreeSampler(const Sampling<T>& job, const Tree<T>& tree, Bits* gaps)

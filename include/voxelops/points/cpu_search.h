@@ -1,84 +1,9 @@
 // Searches on the CPU. `cuda_search.h` has the same entry points.
 #pragma once
 
-#include <voxelops/points/cpu_lists.h>
-#include <voxelops/points/cpu_tree.h>
-
-#include <array>
+#include <voxelops/points/cpu_walk.h>
 
 namespace vx::cpu::points {
-
-constexpr int kLeaf = 32;
-
-// Offers the list those of the first `count` scores that can enter it.
-template <class T, class List>
-VX_FN void offer_leaf(List& list, const T* scores, const int32_t* rows, int count) {
-  static constexpr auto kBits = [] {
-    std::array<uint32_t, kLeaf> bits{};
-    for (int j = 0; j < kLeaf; ++j) bits[j] = 1u << j;
-    return bits;
-  }();
-  const Found<T> worst = list.worst;
-  uint32_t bits = 0;
-  VX_LANES
-  for (int j = 0; j < kLeaf; ++j)
-    bits |= -uint32_t(Found<T>{scores[j], rows[j]} < worst) & kBits[j];
-  bits &= uint32_t((uint64_t(1) << count) - 1);
-  if (bits) list.offer(bits, scores, rows);
-}
-
-// Visits the leaves that could improve the list, the most promising child of each node first.
-template <class T, class Probe, class List>
-VX_FN void walk(const Tree<T>& tree, const Probe probe, List& list) {
-  struct Frame {
-    alignas(32) T scores[kFan];
-    uint32_t turns[kFan];  // each child's urgency, with its number in the low bits
-    const Node<T>* node;
-    uint32_t next;  // the least turn that has not been taken
-  } frames[kMaxDepth];
-  Frame* frame = frames;
-  const auto open = [&](const Node<T>* __restrict node) {
-    VX_LANES
-    for (int j = 0; j < kFan; ++j) {
-      const T score = frame->scores[j] = probe.score(node->extent(j));
-      frame->turns[j] = (urgency<T>({score, node->least[j]}, probe.by_row) & -kFan) | j;
-    }
-    frame->node = node, frame->next = 0;
-  };
-  // No child of a later turn can hold a point below the list's worst.
-  const auto last_turn = [&] {
-    const uint32_t never = urgency(Found<T>::none(), probe.by_row) & -kFan;
-    const uint32_t turn = urgency(list.worst, probe.by_row) | (kFan - 1);
-    return sizeof(T) == 4 || probe.by_row ? lesser(turn, never - 1) : turn;
-  };
-  open(tree.nodes);
-  for (uint32_t last = last_turn();;) {
-    uint32_t ahead = UINT32_MAX;
-    VX_LANES
-    for (int j = 0; j < kFan; ++j) ahead = lesser(ahead, frame->turns[j] - frame->next);
-    if (uint64_t(ahead) + frame->next > last) {
-      if (frame == frames) return;
-      --frame;
-      continue;
-    }
-    const int j = (ahead + frame->next) % kFan;
-    frame->next += ahead + 1;
-    const Node<T>& node = *frame->node;
-    if (!(Found<T>{frame->scores[j], node.least[j]} < list.worst)) continue;
-    if (node.child[j]) {
-      ++frame;
-      open(tree.nodes + node.child[j]);
-      continue;
-    }
-    const int32_t begin = node.begin[j];
-    const T *x = tree.x + begin, *y = tree.y + begin, *z = tree.z + begin;
-    alignas(32) T scores[kLeaf];
-    VX_LANES
-    for (int i = 0; i < kLeaf; ++i) scores[i] = probe.score(Point<T>{x[i], y[i], z[i]});
-    offer_leaf(list, scores, tree.rows + begin, node.end[j] - begin);
-    last = last_turn();
-  }
-}
 
 // Calls `body(part, begin, end)` for runs of at most `step` rows that lie in one part.
 template <class F>
@@ -117,12 +42,14 @@ void search(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Results
   for_runs(ctx, probes, 256, [&](int64_t cloud, int64_t begin, int64_t end) {
     const int32_t* order = same || large ? ordered[cloud].rows : nullptr;
     const int32_t first = probes.begin(cloud), base = clouds.base(cloud);
-    with_list<T, Short>(results.k, [=, tree = forest[cloud]](auto list) {
-      for (int64_t at = begin; at < end; ++at) {
-        const int64_t query = order ? order[at - first] : at;
-        list.clear();
-        walk(tree, probes.at(query), list);
-        list.store(results, query, base);
+    with_list<T, Short>(results.k, [=, tree = forest[cloud]](auto empty) {
+      empty.clear();
+      std::vector<decltype(empty)> lists(lesser<int64_t>(kGroup, end - begin), empty);
+      for (int64_t at = begin; at < end; at += kGroup) {
+        const int count = int(lesser<int64_t>(kGroup, end - at));
+        const auto query = [&](int i) { return order ? order[at + i - first] : at + i; };
+        walk(tree, count, [&](int i) { return probes.at(query(i)); }, lists.data());
+        for (int i = 0; i < count; ++i) lists[i].store(results, query(i), base), lists[i].clear();
       }
     });
   });
@@ -138,19 +65,23 @@ void list_wanted(Context& ctx, const Forest<T>& forest, const Probes& probes, in
     int64_t probe, *pairs;
     int32_t count;
 
+    Found<T> limit(const T*, int) const { return worst; }
+
     void offer(uint32_t bits, const T*, const int32_t* rows) {
       if (!pairs) return void(count += __builtin_popcount(bits));
       for (; bits; bits &= bits - 1) pairs[count++] = probe << 32 | rows[__builtin_ctz(bits)];
     }
   };
-  for_runs(ctx, probes, 16, [&](int64_t cloud, int64_t begin, int64_t end) {
+  for_runs(ctx, probes, kGroup, [&](int64_t cloud, int64_t begin, int64_t end) {
     simd([=, tree = forest[cloud]](auto) {
+      Everything lists[kGroup];
+      int count = 0;
       for (int64_t probe = begin; probe < end; ++probe) {
         if (starts && starts[probe] < 0) continue;
-        Everything list{Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};
-        walk(tree, probes.at(probe), list);
-        counts[probe] = list.count;
+        lists[count++] = {Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};
       }
+      walk(tree, count, [&](int i) { return probes.at(lists[i].probe); }, lists);
+      for (int i = 0; i < count; ++i) counts[lists[i].probe] = lists[i].count;
     });
   });
 }

@@ -42,7 +42,7 @@ class TreeBuilder {
  public:
   // x, y, z, and the bits of the row.
   typedef T Item __attribute__((vector_size(4 * sizeof(T)), aligned(16)));
-  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  using Bits = BitsOf<T>;
 
   TreeBuilder(void* items, void* spare, int leaf)
       : items_(static_cast<Item*>(items)), spare_(static_cast<Item*>(spare)), leaf_(leaf) {}

@@ -24,9 +24,8 @@ struct Found {
 // The order in which to visit parts of a tree, in 31 bits: it never falls as `Found` rises.
 template <class T>
 VX_FN uint32_t urgency(const Found<T>& found, bool by_row) {
-  const bool ranked = by_row & (found.score == 0);
-  return ranked ? uint32_t(found.row)
-                : bit_cast<uint32_t>(float(found.score)) | -uint32_t(by_row) >> 1;
+  const uint32_t rank = found.row | -uint32_t(found.score != 0) >> 1;
+  return bit_cast<uint32_t>(float(found.score)) | (rank & -uint32_t(by_row));
 }
 
 // [queries, k] each. The scores may be null.
@@ -71,15 +70,18 @@ struct Ball : Shell<T> {
 
   VX_FN T score(T distance) const {
     const bool past = (distance >= this->inner) | (distance == this->centre);
-    return past ? capped(distance) : kInfinity<T>;
+    return capped(distance, past);
   }
 
   VX_FN T score(const Point<T>& point) const { return score(length(point - from)); }
-  VX_FN T score(const Extent<T>& extent) const { return capped(length(extent.gap(from))); }
+  VX_FN T score(const Extent<T>& extent) const { return capped(length(extent.gap(from)), true); }
 
  private:
-  VX_FN T capped(T distance) const {
-    return distance < this->outer ? distance * T(!this->by_row) : kInfinity<T>;
+  // In bits, since a compiler turns choices into branches that keep a loop from becoming vectors.
+  VX_FN T capped(T distance, bool wanted) const {
+    const BitsOf<T> kept = -BitsOf<T>(wanted & (distance < this->outer));
+    const BitsOf<T> own = bit_cast<BitsOf<T>>(distance) & (BitsOf<T>(this->by_row) - 1);
+    return bit_cast<T>((own & kept) | (bit_cast<BitsOf<T>>(kInfinity<T>) & ~kept));
   }
 };
 
