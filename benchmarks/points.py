@@ -1,13 +1,13 @@
 """Sampling, neighbours and pooling, beside the fastest CPU libraries or plain torch.
 
-Every row includes building the index. fpsample, pykdtree and SciPy are CPU libraries, so on a GPU
-only the pooling has a peer.
+A row includes building the tree unless it names `PointIndex`, and then no peer's time does. The
+samplers and the trees that are compared are CPU libraries, also when ours runs on a GPU.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,53 +32,94 @@ def fastest(calls: Mapping[str, Call]) -> tuple[str, Call]:
 
 def sampling_case(name: str, points: Tensor, count: int) -> Case:
     import fpsample
+    import torch_quickfps
 
     cloud, host = points.cpu().numpy(), points.cpu()
-    calls: dict[str, Call] = {
-        f"fpsample kdline {height}": partial(
-            fpsample.bucket_fps_kdline_sampling, cloud, count, height, start_idx=0
-        )
-        for height in range(5, 12)
-    }
-    calls["fpsample kdtree"] = partial(fpsample.bucket_fps_kdtree_sampling, cloud, count, 0)
-    peer_name, peer = fastest(calls)
-    # Its start counts in its own order of points, and one tie parts two runs for good.
-    theirs = torch.from_numpy(np.asarray(peer(), np.int64))
-    first = voxelops.farthest_points(host, 64, start=int(theirs[0]))
-    torch.testing.assert_close(host[first], host[theirs[:64]], rtol=0, atol=0)
+    bucketed, quick = fpsample.bucket_fps_kdline_sampling, torch_quickfps.sample_idx
+    libraries: list[dict[str, Call]] = [
+        {f"fpsample kdline {h}": partial(bucketed, cloud, count, h, 0) for h in range(5, 12)},
+        {"fpsample kdtree": partial(fpsample.bucket_fps_kdtree_sampling, cloud, count, 0)},
+        {f"torch-quickfps {h}": partial(quick, host[None], count, h, 0) for h in range(4, 10)},
+    ]
+    best = dict(map(fastest, libraries))
+    for sample in best.values():
+        # A start may count in its own order of points, and one tie parts two runs for good.
+        theirs = torch.from_numpy(np.asarray(sample()).astype(np.int64)).flatten()
+        first = voxelops.farthest_points(host, 64, start=int(theirs[0]))
+        torch.testing.assert_close(host[first], host[theirs[:64]], rtol=0, atol=0)
     ours = partial(voxelops.farthest_points, points, count)
-    return Case(f"farthest_points, {name}", ours, peer_name, peer, copy_floor(points, ours()), 1.5)
+    return Case(f"farthest_points, {name}", ours, *fastest(best), copy_floor(points, ours()), 1.5)
 
 
-def tree_search(points: Tensor, queries: Tensor, k: int, bound: float | None) -> tuple[str, Call]:
+class Tree(NamedTuple):
+    """A peer's tree. `search(tree, queries, k, radius)` gives its distances and its indices."""
+
+    build: Callable[[Any], Any]
+    search: Callable[[Any, Any, int, float | None], Any]
+    power: int = 1
+    """Of the distances."""
+
+    def build_and_search(self, points: Any, queries: Any, k: int, radius: float | None) -> Any:
+        return self.search(self.build(points), queries, k, radius)
+
+
+def trees() -> dict[str, Tree]:
+    import flannrust
     from pykdtree.kdtree import KDTree
     from scipy.spatial import cKDTree
 
-    cloud, asked = points.cpu().numpy(), queries.cpu().numpy()
+    def bounded(tree: Any, queries: Any, k: int, radius: float | None) -> Any:
+        return tree.query(queries, k, **{"distance_upper_bound": radius} if radius else {})
 
-    def search(tree: Any, **options: Any) -> Any:
-        limit = {} if bound is None else {"distance_upper_bound": bound}
-        return tree(cloud, **options).query(asked, k, **limit)
+    return {
+        "pykdtree": Tree(KDTree, bounded),
+        "cKDTree": Tree(partial(cKDTree, balanced_tree=False, compact_nodes=False), bounded),
+        "flannrust": Tree(flannrust.KDTree, lambda t, q, k, r: t.query(q, k, r and r * r), 2),
+    }
 
-    unbalanced = {"balanced_tree": False, "compact_nodes": False}
-    return fastest(
-        {"pykdtree": partial(search, KDTree), "cKDTree": partial(search, cKDTree, **unbalanced)}
-    )
+
+def search_case(
+    name: str, points: Tensor, queries: Tensor, k: int, radius: float | None, built: bool = False
+) -> Case:
+    """The k nearest points, within the radius if there is one."""
+    index = voxelops.PointIndex(points)
+    knn = index.knn if built else partial(voxelops.knn, points)
+    ball = index.ball_query if built else partial(voxelops.ball_query, points)
+    ours: Call = partial(knn, queries, k)
+    distances, rows = knn(queries, k)
+    if radius is not None:
+        ours = partial(ball, queries, radius, k, order="nearest")
+        within = ball(queries, radius, k, order="nearest")
+        assert (within != torch.where(distances < radius, rows, -1)).float().mean() < 1e-4
+        rows = within
+
+    cloud, asked, found = points.cpu().numpy(), queries.cpu().numpy(), (rows >= 0).cpu().numpy()
+    calls: dict[str, Call] = {}
+    for peer, tree in trees().items():
+        kept, arguments = tree.build(cloud), (asked, k, radius)
+        search: Call = partial(tree.search, kept, *arguments)
+        calls[peer] = search if built else partial(tree.build_and_search, cloud, *arguments)
+        theirs = tree.search(kept, *arguments)[0].reshape(found.shape) ** (1 / tree.power)
+        assert (found != np.isfinite(theirs)).mean() < 1e-4  # by a rounding at the radius
+        both = found & np.isfinite(theirs)
+        np.testing.assert_allclose(distances.cpu().numpy()[both], theirs[both], atol=1e-5)
+    floor = copy_floor(queries if built else points, rows)
+    return Case(name, ours, *fastest(calls), floor, 2.0 if len(queries) > 1 else None)
 
 
 def search_cases(name: str, points: Tensor) -> Iterator[Case]:
-    ours = partial(voxelops.knn, points, points, 16)
-    peer_name, peer = tree_search(points, points, 16, None)
-    theirs: Any = peer()
-    np.testing.assert_allclose(ours()[0].cpu(), theirs[0], atol=1e-5)
-    yield Case(f"knn, {name}", ours, peer_name, peer, copy_floor(points, *ours()), 2.0)
-
-    queries = points[voxelops.farthest_points(points, 4096)]
-    ball = partial(voxelops.ball_query, points, queries, 0.8, 32, order="nearest")
-    peer_name, peer = tree_search(points, queries, 32, 0.8)
-    theirs = peer()
-    assert ((ball() < 0).cpu().numpy() != np.isinf(theirs[0])).mean() < 1e-4
-    yield Case(f"ball_query, {name}", ball, peer_name, peer, copy_floor(points, ball()), 2.0)
+    yield search_case(f"knn, {name}", points, points, 16, None)
+    centres = points[voxelops.farthest_points(points, 4096)]
+    yield search_case(f"ball_query, {name}", points, centres, 32, 0.8)
+    for count in (1, 1000, 100_000):
+        # As another scan of the same place would lie, in no order.
+        queries = points[torch.randint(len(points), (count,))]
+        queries += 0.05 * torch.randn_like(queries)
+        title = f"{name}, {count:,} at a time"
+        yield search_case(f"PointIndex.knn, 8 nearest, {title}", points, queries, 8, None, True)
+        if count == 1000:
+            yield search_case(f"PointIndex.knn, 1 nearest, {title}", points, queries, 1, None, True)
+            yield search_case(f"PointIndex.ball_query, {title}", points, queries, 32, 0.8, True)
 
 
 def bev_case(device: torch.device) -> Case:

@@ -315,3 +315,11 @@ import voxelops.onnx
 print(voxelops.onnx.library_path())
 """
     assert python("-c", code).stdout.splitlines() == [voxelops.onnx.library_path()]
+
+
+def test_an_index_keeps_its_points_as_a_constant(path, device):
+    index = voxelops.PointIndex(cloud(500)[:, :3])
+    model = Model(lambda points: index.knn(points[:, :3], 3))
+    session = exported(model, (cloud(20),), path, device)
+    for count in (7, 30):
+        assert_agree(session, model, cloud(count))

@@ -264,6 +264,16 @@ CASES = {
     "HashTable.unsigned": _table(lambda: vx.HashTable(torch.uint32, torch.uint64)),
     "HashTable.floats": _table(lambda: vx.HashTable(torch.float32, torch.float64)),
     "HashTable.empty": Case(lambda _: vx.HashTable(torch.int32, torch.float32), _use_table),
+    "PointIndex": Case(
+        lambda data: vx.PointIndex(data["points"][:, :3]),
+        lambda index, data: index.knn(data["points"][:6, 1:], 3),
+    ),
+    "PointIndex.ragged": Case(
+        lambda data: vx.PointIndex(data["points"][:, :2].half(), torch.tensor([0, 9, 40])),
+        lambda index, data: index.ball_query(
+            data["features"], 2, 5, query_offsets=torch.tensor([0, 4, ROWS])
+        ),
+    ),
     "nn.SparseModule": _settings_only(nn.SparseModule),
     "nn.SparseSequential": _layer(nn, unet, nn),
     "nn.SparseGroupNorm": _layer(nn, nn.SparseGroupNorm, 1, 2),

@@ -90,6 +90,12 @@ def layouts_derived():
         yield remember.call_args_list
 
 
+def cacheable(tensor):
+    """A copy beside which ops keep their private layouts."""
+    cache.mark_cacheable(kept := tensor.clone())
+    return kept
+
+
 def drop_in(path):
     """What `install()` would put into the peer's module at this path."""
     source, names = OVERLAYS.get(path) or (EXTENSIONS[path], ())

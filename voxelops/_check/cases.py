@@ -174,6 +174,7 @@ def _points(data: Inputs) -> Iterator[Case]:
     yield Case("farthest_points", partial(vx.farthest_points, count=few), (points,))
     yield Case("knn", partial(vx.knn, k=8), (points, queries))
     yield Case("ball_query", partial(vx.ball_query, radius=0.2, k=16), (points, queries))
+    yield Case("PointIndex", lambda a, b: vx.PointIndex(a).knn(b, 3), (points, queries))
     yield Case("group_points", vx.group_points, (features, data.ints(-1, n, 2, few, 4)))
     yield Case("interpolate", interpolate, (features, points, queries))
     yield Case("serialize", partial(vx.serialize, order="hilbert"), (data.coords,))

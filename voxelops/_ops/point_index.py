@@ -1,5 +1,6 @@
 """Points that are searched many times for the price of one tree."""
 
+import math
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class PointIndex(Search):
 
     ```python
     index = voxelops.PointIndex(torch.rand(1000, 3))
-    distances, indices = index.knn(torch.rand(50, 3), 8)  # [50, 8] each
+    distances, indices = index.knn(torch.rand(50, 3), 8)
     index.ball_query(torch.rand(50, 3), radius=0.2, k=16)  # [50, 16]
     ```
     """
@@ -37,6 +38,7 @@ class PointIndex(Search):
         points = self._points
         offsets = None if offsets is None else checks.offsets("offsets", offsets)
         checks.same_device(points=points, offsets=offsets)
+        checks.rows("points", math.prod(points.shape[:-1]))
         if torch.compiler.is_compiling():
             self._own(_copy(points), _copy(offsets), None)
             return
@@ -119,7 +121,7 @@ class PointIndex(Search):
                 PointIndex.__init__(self, leaf.to(points.device), offsets)
             self._learned = leaf, points.to(leaf.device)
             return
-        # torch's older file format fills its tensors after this, so the first search builds the tree.
+        # torch's older format fills its tensors after this, so the first search builds the tree.
         self._own(points, offsets, None)
         if points.dtype == real_dtype(points, points) and not points.is_inference():
             self._rows(points.dtype)
