@@ -31,7 +31,8 @@ class Conv(Family):
     Fused ops add `bias` to each sum, apply a batch normalisation if there are `mean` and
     `variance`, add `residual`, and activate. `activation` is the slope below zero and the two
     bounds of a clamp: (1, -inf, inf) for none, and (0, 0, inf) for ReLU. An int8 tensor counts
-    multiples of its step. `constant` lets a session or a cache keep the packed weight.
+    multiples of its step, and -128 is NaN. `constant` lets a session or a cache keep the packed
+    weight.
     """
 
     sparse_conv = op(

@@ -255,15 +255,33 @@ def test_int8_follows_its_norms(device):
     [
         copy_in,
         lambda m: m.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3)),
+        lambda m: m.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3).to(torch.int8)),
         lambda m: m.body[0].weight.data.mul_(2),
-        lambda m: setattr(m.body[0], "weight", torch.nn.Parameter(torch.ones(8, 8, 3, 3, 3))),
+        lambda m: m.body[0].weight[5].copy_(torch.randn(8, 3, 3, 3)),
+        lambda m: m.body[0].weight.data.__setitem__((..., 0, 0, 0), torch.ones(8, 8)),
+        lambda m: m.state_dict()["body.0.weight"].chunk(2, 1)[1][0, 0].fill_(0.5),
+        lambda m: torch._foreach_copy_([m.body[0].weight[0]], [torch.rand(8, 3, 3, 3)]),
     ],
 )
-def test_int8_refuses_float_weights(edit):
+def test_int8_refuses_float_weights(device, edit):
+    int8 = voxelops.quantize(Calibrated(), [inputs()])
+    for model in (copy.deepcopy(int8).to(device), pickle.loads(pickle.dumps(int8)), int8):
+        with pytest.raises(ValueError, match="cannot follow this edit"):
+            edit(model)
+        assert torch.equal(model.body[0].weight.cpu(), int8.body[0].weight)
+
+
+def test_int8_follows_pruning_and_is_stored_plainly(tmp_path):
     given = inputs()
-    int8 = voxelops.quantize(Calibrated(), [given])
-    int8(*given)
-    edit(int8)
+    int8, other = (voxelops.quantize(Calibrated(), [given]) for _ in range(2))
+    before = int8(*given)
+    int8.body[0].weight[:, 2] = 0.0
+    torch.save(int8.state_dict(), tmp_path / "int8.pt")
+    other.load_state_dict(state := torch.load(tmp_path / "int8.pt", weights_only=True))
+    assert {type(value) for value in state.values()} == {torch.Tensor}
+    assert torch.equal(other(*given), int8(*given))
+    assert not torch.equal(before, int8(*given))
+    int8.body[0].weight = torch.nn.Parameter(torch.ones(8, 8, 3, 3, 3))
     with pytest.raises(ValueError, match="cannot follow this edit"):
         int8(*given)
 
@@ -283,7 +301,7 @@ def test_int8_refuses_float_weights_however_it_runs(route):
         ),
     }[route]()
     assert torch.equal(run(*given), int8(*given))
-    int8.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3))
+    int8.body[0].weight.data = torch.randn(8, 8, 3, 3, 3).to(torch.int8)
     with pytest.raises((ValueError, RuntimeError), match="cannot follow this edit"):
         run(*given)
 

@@ -50,9 +50,31 @@ def test_inputs_round_to_even_and_saturate(device):
     conv, coords = nn.SubMConv1d(8, 8, 1, bias=False), torch.zeros(1, 2, dtype=torch.int32)
     conv.weight.data = 127 * torch.eye(8)[:, :, None]
     model = voxelops.quantize(conv, [SparseTensor(torch.full((1, 8), 127.0), coords, [1], 1)])
-    values = torch.tensor([[0.5, 1.5, -2.5, 0.51, 300, -torch.inf, torch.nan, -127.6]])
+    values = torch.tensor([[0.5, 1.5, -2.5, 0.51, 300, -torch.inf, 0.2, -127.6]])
     out = model.to(device)(SparseTensor(values, coords, [1], 1).to(device)).features
     assert (out / 127).tolist() == [[0, 2, -2, 1, 127, -127, 0, -127]]
+
+
+@pytest.mark.parametrize("source", ["input", "bias"])
+@pytest.mark.parametrize("kind", ["residual", "grouped", "apart"])
+def test_nan_reaches_what_it_reaches_in_floats(device, kind, source):
+    def conv(*sizes, **options):
+        return nn.SubMConv3d(16, 16, *sizes, **options)
+
+    layers = {
+        "residual": [conv(1), nn.Residual(conv(3)), torch.nn.ReLU(), conv(1)],
+        "grouped": [conv(3, groups=2), torch.nn.ReLU(), conv(1, groups=2)],
+        "apart": [conv(1), nn.Residual(nn.SparseConv3d(16, 16, (1, 1, 3), 1, (0, 0, 1)))],
+    }
+    model, x = nn.SparseSequential(*layers[kind]).double(), random_tensor("cpu", channels=16)
+    int8 = voxelops.quantize(model, [x])
+    assert "to int8" in str(int8)
+    for values in [x.features[0]] if source == "input" else [model[0].bias, int8[0].bias]:
+        values.data[3] = torch.nan
+    expected = model(x).features.isnan()
+    assert expected.any()
+    assert source == "bias" or not expected.all()
+    assert torch.equal(int8.to(device)(x.to(device)).features.isnan().cpu(), expected)
 
 
 @pytest.mark.parametrize("library", [nn, spconv])

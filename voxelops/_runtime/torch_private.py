@@ -31,6 +31,9 @@ is_profiling = torch._C._autograd._profiler_enabled
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 is_jit_tracing = torch._C._is_tracing  # `torch.jit.is_tracing` costs three calls
 
+# How a subclass's `__torch_function__` calls the function itself.
+without_subclasses = torch._C.DisableTorchFunctionSubclass
+
 # torch.func
 is_transforming = torch._C._are_functorch_transforms_active
 is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor

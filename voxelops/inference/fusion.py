@@ -90,7 +90,9 @@ def _in_floats(x: Any, reader: FrozenConvolution) -> Any:
     features = x._features
     if features.dtype is not torch.int8:
         return x
-    return x.with_features((features * _step(reader)).to(reader.out_dtype(features.device.type)))
+    values = features.float()
+    values = values.masked_fill(values == -128, torch.nan) * _step(reader)
+    return x.with_features(values.to(reader.out_dtype(features.device.type)))
 
 
 def fused(nodes: list[Node], result: int) -> dict[int, Node]:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -14,8 +13,9 @@ from torch.nn import Module, Parameter
 from voxelops import _kernels
 from voxelops._ops.conv import allows_tf32, check_width, is_usual, operands
 from voxelops._ops.maps import KernelMap, checked_features
-from voxelops._runtime import checks, torch_private
+from voxelops._runtime import torch_private
 from voxelops.inference.classes import Frozen, is_ours
+from voxelops.inference.int8_weight import Int8Weight, check_rounded
 from voxelops.sparse import SparseConvBase
 
 Activation = tuple[float, float, float]
@@ -28,10 +28,6 @@ _AXES = {
     for ndim in range(3, 7)
 }
 _STEPS = ("weight_steps", "input_step")
-_EDITED = (
-    "an int8 layer's weight counts multiples of weight_steps up to 127, and cannot follow this "
-    "edit; use load_state_dict, or edit the float model and quantize it again"
-)
 
 
 @dataclass(slots=True)
@@ -42,10 +38,6 @@ class _View:
     """The weight's shape, strides and dtype, and the layer's groups."""
     stored: Tensor
     layout: str
-    peak: Tensor | None = None
-    """On the CPU, an element of the int8 weight that was 127 or -127."""
-    version: int = -1
-    """On CUDA, the version at which it had one."""
 
 
 class FrozenConvolution(Frozen, SparseConvBase):
@@ -109,8 +101,9 @@ class FrozenConvolution(Frozen, SparseConvBase):
             features = checked_features(features, map)
         check_width(features, self.in_channels)
         view = self._kept_view(weight)
-        _check_rounded(weight, view)
         weight, layout = (view.stored, view.layout) if view else self._as_stored(weight)
+        if view is None:
+            check_rounded(weight)
         like = buffers["_like"]
         if out_step is not None and not _is_differentiated(features, bias, residual, *statistics):
             like = weight
@@ -124,13 +117,18 @@ class FrozenConvolution(Frozen, SparseConvBase):
 
     def _kept_view(self, weight: Tensor) -> _View | None:
         """Saves making one in each call. None if torch has to see where the operand comes from."""
-        if torch.compiler.is_compiling() or type(weight) is not Parameter or weight.requires_grad:
+        if torch.compiler.is_compiling() or type(weight) not in (Parameter, Int8Weight):
             return None
-        if torch_private.dispatch_modes() or torch_private.is_transforming() or weight.is_meta:
+        if torch_private.dispatch_modes() or torch_private.is_transforming():
             return None
-        view, of = self._frozen_view, (weight.shape, weight.stride(), weight.dtype, self.groups)
-        if view is None or view.stored.data_ptr() != weight.data_ptr() or view.of != of:
-            view = self._frozen_view = _View(of, *self._as_stored(weight.data))
+        with torch_private.without_subclasses():
+            if weight.requires_grad or weight.is_meta:
+                return None
+            view, of = self._frozen_view, (weight.shape, weight.stride(), weight.dtype, self.groups)
+            if view is None or view.stored.data_ptr() != weight.data_ptr() or view.of != of:
+                if self.is_int8:
+                    check_rounded(weight.data)
+                view = self._frozen_view = _View(of, *self._as_stored(weight.data))
         return view
 
     def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
@@ -152,6 +150,8 @@ class FrozenConvolution(Frozen, SparseConvBase):
             self._set_weight(self._buffers.pop(self.weight_name))
             self._buffers["input_step"] = self._buffers["input_step"].view(1)
         if (weight := self._parameters.get(self.weight_name)) is not None:
+            if self.is_int8 and type(weight) in (Tensor, Parameter):
+                weight = self._parameters[self.weight_name] = Int8Weight(weight.data, False)
             stored, target = self._as_stored(
                 weight, "koi" if self.is_int8 or weight.is_cuda else "kio"
             )
@@ -198,22 +198,6 @@ class FrozenConvolution(Frozen, SparseConvBase):
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         self._frozen_prepare()
         return self
-
-
-def _check_rounded(weight: Tensor, view: _View | None) -> None:
-    """Floats that were copied into the weight have been truncated, and no longer reach 127."""
-    if weight.dtype is not torch.int8:
-        raise ValueError(_EDITED)
-    if view is not None and weight.is_cpu:
-        if view.peak is None or abs(view.peak.item()) != 127:
-            stored = view.stored
-            view.peak = stored[np.unravel_index(int(stored.abs().argmax()), stored.shape)]
-            if abs(view.peak.item()) != 127:
-                raise ValueError(_EDITED)
-    elif view is None or weight.is_inference() or view.version != torch_private.version(weight):
-        checks.holds(weight.abs().max().int() == 127, _EDITED)  # ONNX Runtime compares no int8
-        if view is not None and not weight.is_inference():
-            view.version = torch_private.version(weight)
 
 
 def _is_differentiated(*tensors: Tensor | None) -> bool:

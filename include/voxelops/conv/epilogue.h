@@ -10,9 +10,12 @@ namespace vx {
 // Sums of this many products of int8 values fit int32.
 constexpr int64_t kMaxInt8Products = (1 << 17) - 1;
 
-// The one rounding rule: the nearest integer from -127 to 127, ties to even, and 0 for NaN.
+// The one int8 value that is no number.
+constexpr int8_t kInt8NaN = -128;
+
+// The one rounding rule: the nearest integer from -127 to 127, ties to even. NaN stays NaN.
 VX_FN int8_t to_int8(float value) {
-  const float bounded = lesser(greater(value == value ? value : 0.f, -127.f), 127.f);
+  const float bounded = value == value ? lesser(greater(value, -127.f), 127.f) : float(kInt8NaN);
   // The addition rounds, and leaves the integer in the low bits.
   return int8_t(bit_cast<int32_t>(bounded + 0x1.8p23f));
 }
@@ -30,7 +33,7 @@ VX_FN T encoded(W value, float gain) {
 template <class W, class T>
 VX_FN W decoded(T element, float step) {
   if constexpr (std::is_same_v<T, int8_t>) {
-    return W(float(element) * step);
+    return W(float(element) * (element == kInt8NaN ? NAN : step));
   } else {
     return W(Wide<T>(element));
   }

@@ -3,6 +3,8 @@
 
 #include <voxelops/conv/frozen.h>
 
+#include <cstring>
+
 #ifndef VX_CUDA
 #include <voxelops/conv/cpu_int8.h>
 #endif
@@ -22,6 +24,40 @@ void validate_int8(const Op& op) {
           kMaxInt8Products, " terms, got ", op.k * (op.c / op.groups));
 }
 
+// Integer sums cannot carry NaN, so the outputs that one reaches get it afterwards.
+inline void spread_nan(Context& ctx, In<int8_t> features, In<int32_t> table, int64_t groups,
+                       const Epilogue<float>& epilogue) {
+#ifndef VX_CUDA
+  if (!std::memchr(features.data, kInt8NaN, features.numel())) return;
+#endif
+  const int64_t inputs = features.dim(0), depth = features.dim(1) / groups;
+  const int64_t offsets = table.dim(1), width = epilogue.channels / groups;
+  bool* has_nan = ctx.scratch<bool>(inputs * groups);
+  for_each(
+      ctx, inputs * groups, VX_LAMBDA(int64_t i) {
+        bool found = false;
+        for (int64_t c = 0; c < depth; ++c) found |= features[i * depth + c] == kInt8NaN;
+        has_nan[i] = found;
+      });
+  void* out = epilogue.out;
+  const DType dtype = epilogue.out_dtype;
+  for_each(
+      ctx, table.dim(0) * groups, VX_LAMBDA(int64_t i) {
+        const int64_t row = i / groups, group = i % groups;
+        bool reached = false;
+        for (int64_t k = 0; k < offsets; ++k) {
+          const int32_t input = table[row * offsets + k];
+          if (input >= 0 && input < inputs) reached |= has_nan[input * groups + group];
+        }
+        if (!reached) return;
+        with_element(dtype, [&](auto element) {
+          using T = decltype(element);
+          for (int64_t c = 0; c < width; ++c)
+            static_cast<T*>(out)[i * width + c] = encoded<T>(NAN, 1);
+        });
+      });
+}
+
 template <class Op>
 void convolve_int8(Context& ctx, const Op& op, In<int8_t> features, Epilogue<float> epilogue,
                    bool constant) {
@@ -29,6 +65,7 @@ void convolve_int8(Context& ctx, const Op& op, In<int8_t> features, Epilogue<flo
   if (!features || !op.weight || !op.table) return finish_zeros(ctx, epilogue, op.m);
   convolve_frozen(ctx, FrozenConvolution<int8_t>{features, op.weight, Matrices(op, false), op.table,
                                                  false, epilogue, constant});
+  spread_nan(ctx, features, op.table, op.groups, epilogue);
 }
 
 template <class T>

@@ -1,0 +1,64 @@
+"""An int8 layer's weight. torch would truncate the floats that are copied into a plain one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from voxelops._runtime import checks, torch_private
+from voxelops._runtime.torch_private import pytree
+
+_EDITED = (
+    "an int8 layer's weight counts multiples of weight_steps up to 127, and cannot follow this "
+    "edit; use load_state_dict, or edit the float model and quantize it again"
+)
+
+
+class Int8Weight(Parameter):
+    """It refuses such an edit, as do its `data` and its other views. Files hold plain ones."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch._foreach_copy_:
+            return [target.copy_(source) for target, source in zip(*args[:2], strict=True)]
+        with torch_private.without_subclasses():
+            is_watched = torch.compiler.is_compiling() or torch_private.is_transforming()
+            if is_watched or not args or type(args[0]) is not cls or args[0].is_meta:
+                return func(*args, **kwargs)
+            name, storage = func.__name__, args[0].untyped_storage()
+            if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+                return _edit(args[0].new_empty(0).set_(storage), func, args, kwargs)
+            out = func(*args, **kwargs)
+            if name == "numpy":
+                out.flags.writeable = False
+
+            def guarded(one: Any) -> Any:
+                is_view = type(one) is Tensor and one.untyped_storage() is storage
+                return cls(one, False) if is_view and one.dtype is torch.int8 else one
+
+            return pytree.tree_map(guarded, out)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        with torch_private.without_subclasses():
+            return self.detach().__reduce_ex__(protocol)
+
+
+def _edit(whole: Tensor, func: Any, args: Any, kwargs: Any) -> Any:
+    """Floats that the caller has cast, and products that wrap, no longer reach 127."""
+    before = whole.clone()
+    out = func(*args, **kwargs)
+    given = [v for v in (*args[1:], *kwargs.values()) if isinstance(v, (float, Tensor))]
+    has_floats = any(t.is_floating_point() and t.any() for t in map(torch.as_tensor, given))
+    if has_floats or not (whole.equal(before) or whole.abs().max() == 127):
+        whole.copy_(before)
+        raise ValueError(_EDITED)
+    return out
+
+
+def check_rounded(weight: Tensor) -> None:
+    """For a weight that has taken the place of the layer's own, as any may in a graph."""
+    if weight.dtype is not torch.int8:
+        raise ValueError(_EDITED)
+    checks.holds(weight.abs().max().int() == 127, _EDITED)  # ONNX Runtime compares no int8
