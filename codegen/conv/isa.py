@@ -75,7 +75,7 @@ class Avx512(Avx2):
     name = "avx512"
     attribute = "VX_AVX512 "
     vector_bytes = 64
-    blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 8, 3: 6, 4: 6}
+    blocks: ClassVar[Mapping[int, int]] = {1: 8, 2: 8, 3: 8, 4: 6}
 
 
 class Avx512Bf16(Avx512):

@@ -31,6 +31,10 @@ class Block:
         """Statements before a block's steps."""
         return []
 
+    def loops(self) -> list[str]:
+        """Opens the loops over `step`."""
+        return ['_Pragma("GCC unroll 2")', "for (int64_t step = 0; step < steps; ++step) {"]
+
     def step(self) -> list[str]:
         """Statements that point `line` at this step's vectors."""
         raise NotImplementedError
@@ -70,11 +74,11 @@ class Block:
             yield f"    const auto start{v} = {start if isa.biased else isa.broadcast('0')};"
         for r in range(self.rows):
             yield f"    auto {', '.join(f'sum{r}_{v} = start{v}' for v, _ in columns)};"
-        yield f'    _Pragma("GCC unroll {16 if self.square else 2}")'
-        yield "    for (int64_t step = 0; step < steps; ++step) {"
+        loops = self.loops()
+        yield from (f"    {line}" for line in loops)
         yield from (f"      {line}" for line in self.step())
         yield from (f"      {line}" for line in self._products())
-        yield "    }"
+        yield "    " + "}" * sum(line.endswith("{") for line in loops)
         for r in range(self.rows):
             yield f"    {scalar}* out{r} = {self.destination(r)};"
             for v, at in columns:
@@ -89,9 +93,17 @@ class Forward(Block):
 
     def begin(self) -> list[str]:
         rows = range(self.rows)
+        return [f"const auto* row{r} = in + input_of(pairs[{r}]) * stride;" for r in rows]
+
+    def loops(self) -> list[str]:
+        """A cache line at a time, so that the prefetches of later rows do not come all at once."""
+        line = 16 if self.isa.single else 8
         return [
-            *(f"const auto* row{r} = in + input_of(pairs[{r}]) * stride;" for r in rows),
-            f"prefetch_rows<{self.rows}>(in, stride, pairs + kPairsAhead, steps);",
+            f"for (int64_t first = 0; first < steps; first += {line}) {{",
+            f"prefetch_rows<{self.rows}>(in + first, stride, pairs + kPairsAhead);",
+            f"const int64_t last = lesser<int64_t>(first + {line}, steps);",
+            f'_Pragma("GCC unroll {16 if self.square else 2}")',
+            "for (int64_t step = first; step < last; ++step) {",
         ]
 
     def step(self) -> list[str]:
@@ -156,11 +168,12 @@ def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: boo
 
 def headers() -> dict[str, str]:
     floats, doubles = ([isa(scalar) for isa in ISAS] for scalar in ("float", "double"))
+    pairs = [isa("float") for isa in BFLOAT16_ISAS]
     listings = {
         "forward_kernels": [
             _listing("float_forward_kernels", floats, Forward, squares=True),
             _listing("double_forward_kernels", doubles, Forward),
-            _listing("bfloat16_pair_kernels", [isa("float") for isa in BFLOAT16_ISAS], Forward),
+            _listing("bfloat16_pair_kernels", pairs, Forward),
         ],
         "int8_kernels": [
             _listing("int8_kernels", [isa("int32_t") for isa in INT8_ISAS], Forward, squares=True),
@@ -168,6 +181,7 @@ def headers() -> dict[str, str]:
         "gradient_kernels": [
             _listing("float_gradient_kernels", floats, Gradient),
             _listing("double_gradient_kernels", doubles, Gradient),
+            _listing("bfloat16_gradient_kernels", pairs, Gradient),
         ],
     }
     head = ["#pragma once", "#include <voxelops/conv/microkernel.h>", "namespace vx::cpu::conv {"]

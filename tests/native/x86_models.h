@@ -43,6 +43,7 @@ struct Register {
     memcpy(&value, bytes + lane * sizeof(T), sizeof(T));
     return value;
   }
+  explicit operator __m512() const { return get<__m512>(0); }
 };
 
 template <class T, class F>
@@ -93,6 +94,33 @@ Register dot(const Register& sum, const Register& a, const Register& b) {
       total += Sum(a.get<A>(j)) * Sum(b.get<B>(j));
     return total;
   });
+}
+
+template <class Whole, class Part>
+Whole inserted(Whole whole, const Part& part, int place) {
+  memcpy(reinterpret_cast<char*>(&whole) + place * sizeof(part), &part, sizeof(part));
+  return whole;
+}
+
+// In each 128 bits, two floats of `a` and then two of `b`.
+inline __m512 shuffle(const __m512& a, const __m512& b, int choice) {
+  return __m512(each_lane<float>(
+      [&](int i) { return (i % 4 < 2 ? a : b)[i / 4 * 4 + (choice >> 2 * (i % 4) & 3)]; }));
+}
+
+// In each 128 bits, four 16-bit elements of `a` and of `b` in turns.
+template <int First>
+Register unpack(const Register& a, const Register& b) {
+  return each_lane<uint16_t>(
+      [&](int i) { return (i % 2 ? b : a).get<uint16_t>(i / 8 * 8 + First + i % 8 / 2); });
+}
+
+inline Register permute(const Register& places, const Register& a) {
+  return each_lane<uint16_t>([&](int i) { return a.get<uint16_t>(places.get<uint16_t>(i) % 32); });
+}
+
+inline Register highest_first(std::initializer_list<uint16_t> values) {
+  return each_lane<uint16_t>([&](int i) { return values.begin()[31 - i]; });
 }
 
 // Tiles fault unless they were configured, and have the sizes that the configuration gave them.
@@ -163,6 +191,22 @@ VX_AVX2 inline __m256i byte_dot(__m256i sum, __m256i a, __m256i b) {
 #define _mm512_dpbusd_epi32 model::dot<int32_t, uint8_t, int8_t>
 #define _mm512_dpbf16_ps model::dot<float, vx::BFloat16, vx::BFloat16>
 #define _mm256_dpbusd_avx_epi32 model::byte_dot
+
+#undef _mm512_insertf32x4
+#undef _mm512_inserti32x4
+#undef _mm512_inserti32x8
+#undef _mm512_shuffle_ps
+#define _mm512_castps128_ps512(low) model::inserted(__m512{}, low, 0)
+#define _mm512_castsi128_si512(low) model::inserted(model::Register{}, low, 0)
+#define _mm512_castsi256_si512(low) model::inserted(model::Register{}, low, 0)
+#define _mm512_insertf32x4 model::inserted
+#define _mm512_inserti32x4 model::inserted
+#define _mm512_inserti32x8 model::inserted
+#define _mm512_shuffle_ps model::shuffle
+#define _mm512_unpacklo_epi16 model::unpack<0>
+#define _mm512_unpackhi_epi16 model::unpack<4>
+#define _mm512_permutexvar_epi16 model::permute
+#define _mm512_set_epi16(...) model::highest_first({__VA_ARGS__})
 
 #undef _tile_loadd
 #undef _tile_stored

@@ -94,10 +94,26 @@ struct Lanes {
 };
 
 #ifdef __x86_64__
-// There are at least 8 rows and 4 columns, so a last block can overlap the one before it.
-template <class Reader, class From>
-VX_AVX2 void transpose_blocks(Reader read, const From* from, int64_t from_stride, float* to,
-                              int64_t to_stride, int64_t rows, int64_t columns) {
+// Stores a vector of words as they are, or rounds its floats as `BFloat16` does.
+template <class To, class Vector>
+VX_FN void store_words(To* to, const Vector& words) {
+  if constexpr (sizeof(To) == 4) {
+    memcpy(to, &words, sizeof(words));
+  } else {
+    typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
+    typedef uint16_t Halves __attribute__((vector_size(sizeof(Vector) / 2)));
+    const Bits bits = Bits(words), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    const Halves halves =
+        __builtin_convertvector(words != words ? Bits{} + 0x7fc0 : rounded, Halves);
+    memcpy(to, &halves, sizeof(halves));
+  }
+}
+
+// Each 128-bit lane transposes four rows by four columns. There are at least as many rows as a
+// vector has words, and 4 columns, so a last block can overlap the one before it.
+template <class Reader, class From, class To>
+VX_AVX2 void transpose_by_8(Reader read, const From* from, int64_t from_stride, To* to,
+                            int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t top = 0; top < rows; top += 8) {
     for (int64_t left = 0; left < columns; left += 4) {
       const int64_t row = lesser(top, rows - 8), column = lesser(left, columns - 4);
@@ -111,11 +127,43 @@ VX_AVX2 void transpose_blocks(Reader read, const From* from, int64_t from_stride
       const __m256 b = _mm256_unpacklo_ps(lines[2], lines[3]);
       const __m256 c = _mm256_unpackhi_ps(lines[0], lines[1]);
       const __m256 d = _mm256_unpackhi_ps(lines[2], lines[3]);
-      float* corner = to + column * to_stride + row;
-      _mm256_storeu_ps(corner, _mm256_shuffle_ps(a, b, 0x44));
-      _mm256_storeu_ps(corner + to_stride, _mm256_shuffle_ps(a, b, 0xee));
-      _mm256_storeu_ps(corner + 2 * to_stride, _mm256_shuffle_ps(c, d, 0x44));
-      _mm256_storeu_ps(corner + 3 * to_stride, _mm256_shuffle_ps(c, d, 0xee));
+      To* corner = to + column * to_stride + row;
+      store_words(corner, _mm256_shuffle_ps(a, b, 0x44));
+      store_words(corner + to_stride, _mm256_shuffle_ps(a, b, 0xee));
+      store_words(corner + 2 * to_stride, _mm256_shuffle_ps(c, d, 0x44));
+      store_words(corner + 3 * to_stride, _mm256_shuffle_ps(c, d, 0xee));
+    }
+  }
+}
+
+template <class To>
+VX_AVX512 VX_FN void transpose_lanes(__m512 w, __m512 x, __m512 y, __m512 z, To* to,
+                                     int64_t stride) {
+  const __m512 a = _mm512_shuffle_ps(w, x, 0x44), b = _mm512_shuffle_ps(y, z, 0x44);
+  const __m512 c = _mm512_shuffle_ps(w, x, 0xee), d = _mm512_shuffle_ps(y, z, 0xee);
+  store_words(to, _mm512_shuffle_ps(a, b, 0x88));
+  store_words(to + stride, _mm512_shuffle_ps(a, b, 0xdd));
+  store_words(to + 2 * stride, _mm512_shuffle_ps(c, d, 0x88));
+  store_words(to + 3 * stride, _mm512_shuffle_ps(c, d, 0xdd));
+}
+
+template <class Reader, class From, class To>
+VX_AVX512 void transpose_by_16(Reader read, const From* from, int64_t from_stride, To* to,
+                               int64_t to_stride, int64_t rows, int64_t columns) {
+  for (int64_t top = 0; top < rows; top += 16) {
+    for (int64_t left = 0; left < columns; left += 4) {
+      const int64_t row = lesser(top, rows - 16), column = lesser(left, columns - 4);
+      __m512 lines[4];
+      VX_UNROLL
+      for (int r = 0; r < 4; ++r) {
+        const From* line = from + (row + r) * from_stride + column * Reader::kUnit;
+        lines[r] = _mm512_castps128_ps512(read.four(line));
+        lines[r] = _mm512_insertf32x4(lines[r], read.four(line + 4 * from_stride), 1);
+        lines[r] = _mm512_insertf32x4(lines[r], read.four(line + 8 * from_stride), 2);
+        lines[r] = _mm512_insertf32x4(lines[r], read.four(line + 12 * from_stride), 3);
+      }
+      transpose_lanes(lines[0], lines[1], lines[2], lines[3], to + column * to_stride + row,
+                      to_stride);
     }
   }
 }
@@ -126,10 +174,12 @@ template <class Reader, class From, class To>
 void transpose(Reader read, const From* from, int64_t from_stride, To* to, int64_t to_stride,
                int64_t rows, int64_t columns) {
 #ifdef __x86_64__
-  if constexpr (std::is_same_v<To, float> || std::is_same_v<To, int32_t>) {
+  if constexpr (sizeof(To) == 4 || std::is_same_v<To, BFloat16>) {
+    if (active_isa >= Isa::avx512 && rows >= 16 && columns >= 4) {
+      return transpose_by_16(read, from, from_stride, to, to_stride, rows, columns);
+    }
     if (active_isa >= Isa::avx2 && rows >= 8 && columns >= 4) {
-      return transpose_blocks(read, from, from_stride, reinterpret_cast<float*>(to), to_stride,
-                              rows, columns);
+      return transpose_by_8(read, from, from_stride, to, to_stride, rows, columns);
     }
   }
 #endif

@@ -14,8 +14,7 @@ std::vector<MicroKernels<Wide<T>>> forward_kernels(int64_t depth) {
     return double_forward_kernels();
   } else {
     if (std::is_same_v<T, BFloat16> && depth % 2 == 0) {
-      // Processors with AMX multiply pairs in vectors no faster than floats.
-      auto pairs = active_isa == Isa::amx ? amx_kernels<float>(depth) : bfloat16_pair_kernels();
+      auto pairs = uses_bfloat16_dots() ? bfloat16_pair_kernels() : amx_kernels<float>(depth);
       if (!pairs.empty()) return pairs;
     }
     return float_forward_kernels();
@@ -37,8 +36,13 @@ void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
     const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, W* packed) {
       pack_slab(conv.weight, m, panels, slab, offsets, packed, along, across);
     };
-    run_tiles<W>(ctx, plan, panels, in, std::ref(pack), conv.constant ? conv.weight : nullptr,
-                 packing_key(m, panels), conv.epilogue, ready);
+    const auto prefetch = [&](const Slab& slab, const std::vector<int64_t>& offsets,
+                              Prefetcher& ahead) {
+      prefetch_slab(ahead, conv.weight, m, slab, panels.kernels.per_word, offsets);
+    };
+    run_tiles<W>(ctx, plan, panels, in, {std::ref(pack), std::ref(prefetch)},
+                 conv.constant ? conv.weight : nullptr, packing_key(m, panels), conv.epilogue,
+                 ready);
   };
   if constexpr (std::is_same_v<T, BFloat16>) {
     if (panels.kernels.per_word == 2) {

@@ -1,6 +1,7 @@
 // The weight's gradient on the CPU, in chunks of rows whose sums are then added in order.
 #pragma once
 
+#include <voxelops/conv/cpu_gradient_bfloat16.h>
 #include <voxelops/conv/cpu_panels.h>
 #include <voxelops/conv/cpu_plan.h>
 #include <voxelops/pool/cpu.h>
@@ -8,18 +9,21 @@
 
 namespace vx::cpu::conv {
 
-template <class W>
-std::vector<MicroKernels<W>> gradient_kernels() {
-  if constexpr (std::is_same_v<W, double>) {
-    return double_gradient_kernels();
-  } else {
-    return float_gradient_kernels();
-  }
-}
+// The kernels for operands of type Lane. They count channels, whatever their words hold.
+template <class Lane>
+struct GradientKernels {
+  std::vector<MicroKernels<Wide<Lane>>> choices;
+  void (*add)(const MicroKernels<Wide<Lane>>&, const Lane* in, int64_t stride, const Pair* pairs,
+              int64_t channels, int64_t listed, const Lane* grad, Wide<Lane>* sums, Prefetcher&);
+  int multiple = 1;  // input channels are padded to this
+  // A thread calls these, unless they are null, before and after it adds.
+  void (*enter)() = nullptr, (*leave)() = nullptr;
+};
 
 // Writes one slab in the weight's own layout.
 template <class T, class W>
-void unpack(const W* sums, const Panels<W>& panels, const Slab& slab, const Matrices& m, T* out) {
+void unpack(const W* sums, const Panels<W>& panels, Slab slab, const Matrices& m, T* out) {
+  slab.steps = lesser(slab.steps, m.depth - slab.begin);
   const int64_t size = panels.matrix_size(), width = panels.width, used = slab.used;
   const auto to = [&](int64_t k, int64_t c) {
     return out + m.at(k, slab.group, slab.begin + c, slab.column);
@@ -40,40 +44,46 @@ void unpack(const W* sums, const Panels<W>& panels, const Slab& slab, const Matr
   }
 }
 
-template <class T>
-void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
+template <class T, class Lane>
+void weight_gradient_by(Context& ctx, const WeightGradient<T>& job, GradientKernels<Lane> kernels) {
   using W = Wide<T>;
   const In<T> features = job.features, grad = job.grad;
   const Plan plan(ctx, job.table, features.dim(0), features.dim(1) * sizeof(W));
-  const Panels<W> panels(gradient_kernels<W>(), job.matrices);
+  Matrices padded = job.matrices;
+  padded.depth = ceil_div(padded.depth, kernels.multiple) * kernels.multiple;
+  for (auto& choice : kernels.choices) choice.per_word = 1;
+  const Panels<W> panels(kernels.choices, padded);
   const int64_t width = panels.width, volume = plan.volume, slabs = panels.slabs();
   const int64_t slab_size = panels.slab_size(), size = slabs * slab_size;
-  const W* in = as_words<W, W>(ctx, features, panels);
-  W* staging = ctx.scratch<W>(ctx.threads * kTileRows * width);
-  fill_bytes(ctx, staging, 0, ctx.threads * kTileRows * width * sizeof(W));
+  const Lane* in = as_words<Lane, Lane>(ctx, features, panels);
+  const int64_t stride = panels.groups * panels.depth;
+  Lane* staging = ctx.scratch<Lane>(ctx.threads * kTileRows * width);
+  fill_bytes(ctx, staging, 0, ctx.threads * kTileRows * width * sizeof(Lane));
 
   // Adds one tile's products at offsets [first, last) to a slab.
   const auto accumulate = [&](const Slab& slab, int64_t tile, int64_t first, int64_t last, W* sums,
-                              int worker) {
+                              int worker, Prefetcher& ahead) {
     const int64_t* lists = plan.lists(tile);
-    const W* source = in + slab.group * panels.depth + slab.begin;
-    W* rows = staging + worker * kTileRows * width;
-    if (slab.channel == 0 && slab.begin == 0) {
-      plan.prefetch(tile, in, features.dim(1));
-      plan.prefetch(tile, grad.data, grad.dim(1));
-    }
-    for_cells(plan.size(tile), slab.used,
-              [=, from = grad + slab.channel, stride = grad.dim(1)](int64_t r, int64_t c) {
-                rows[r * width + c] = W(from[plan.row(tile * kTileRows + r) * stride + c]);
-              });
-    for (int64_t k = first; k < last; ++k) {
-      if (lists[k] == lists[k + 1]) continue;
-      panels.kernels.cover(slab.steps, [&](int height, int blocks, int64_t c) {
-        panels.kernels.general[height - 1](source + c, features.dim(1), plan.words + lists[k],
-                                           blocks, lists[k + 1] - lists[k], rows,
-                                           sums + k * panels.matrix_size() + c * width);
+    const Lane* source = in + slab.group * panels.depth + slab.begin;
+    Lane* rows = staging + worker * kTileRows * width;
+    const T* from = grad + slab.channel;
+    if constexpr (std::is_same_v<T, Lane>) {
+      for (int64_t r = 0; r < plan.size(tile); ++r) {
+        std::copy_n(from + plan.row(tile * kTileRows + r) * grad.dim(1), slab.used,
+                    rows + r * width);
+      }
+    } else {
+      for_cells(plan.size(tile), slab.used, [=](int64_t r, int64_t c) {
+        rows[r * width + c] = Lane(from[plan.row(tile * kTileRows + r) * grad.dim(1) + c]);
       });
     }
+    if (kernels.enter) kernels.enter();
+    for (int64_t k = first; k < last; ++k) {
+      if (lists[k] == lists[k + 1]) continue;
+      kernels.add(panels.kernels, source, stride, plan.words + lists[k], slab.steps,
+                  lists[k + 1] - lists[k], rows, sums + k * panels.matrix_size(), ahead);
+    }
+    if (kernels.leave) kernels.leave();
   };
 
   // The chunks of rows follow from the sizes alone. How threads share out the slabs and offsets
@@ -86,8 +96,9 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
       const Slab slab = panels.slab(index);
       W* sums = own + worker * slab_size;
       std::fill_n(sums, slab_size, W(0));
+      Prefetcher none;
       for (int64_t tile = 0; tile < plan.tiles; ++tile) {
-        accumulate(slab, tile, 0, volume, sums, worker);
+        accumulate(slab, tile, 0, volume, sums, worker, none);
       }
       unpack(sums, panels, slab, job.matrices, job.out);
     });
@@ -107,11 +118,19 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
     const int64_t chunk = task / parts, part = task % parts;
     const int64_t end = plan.tiles * (chunk + 1) / chunks,
                   span = panels.is_large(plan.order) ? kSpan : 1;
+    Prefetcher ahead;
     for (int64_t begin = plan.tiles * chunk / chunks; begin < end; begin += span) {
+      if (span == 1 && begin + 1 < end) {
+        const int64_t in_bytes = stride * sizeof(Lane), grad_bytes = grad.dim(1) * sizeof(T);
+        ahead.clear();
+        prefetch_tile(ahead, plan, begin + 1, grad.data, grad_bytes, grad_bytes);
+        if (plan.order) prefetch_tile(ahead, plan, begin + 1, in, in_bytes, in_bytes);
+        ahead.spread(slabs * (firsts[part + 1] - firsts[part]) * panels.block / kMaxBlockRows);
+      }
       for (int64_t index = 0; index < slabs; ++index) {
         for (int64_t tile = begin; tile < lesser(begin + span, end); ++tile) {
           accumulate(panels.slab(index), tile, firsts[part], firsts[part + 1],
-                     partial + chunk * size + index * slab_size, worker);
+                     partial + chunk * size + index * slab_size, worker, ahead);
         }
       }
     }
@@ -123,6 +142,29 @@ void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
     }
     unpack(total, panels, panels.slab(index), job.matrices, job.out);
   });
+}
+
+template <class T>
+void weight_gradient(Context& ctx, const WeightGradient<T>& job) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    // Narrower matrices do not repay the interleaving.
+    const bool is_wide =
+        job.matrices.depth >= 16 && job.matrices.depth * job.matrices.columns >= 512;
+#ifdef VX_HAS_AMX
+    if (is_wide && uses_amx()) {
+      return weight_gradient_by<T, T>(
+          ctx, job, {{{16}, {32}, {48}, {64}}, amx_gradient, kAmxSide, enter_amx, leave_amx});
+    }
+#endif
+    if (is_wide && uses_bfloat16_dots()) {
+      return weight_gradient_by<T, T>(ctx, job, {bfloat16_gradient_kernels(), dot_gradient});
+    }
+  }
+  if constexpr (std::is_same_v<T, double>) {
+    weight_gradient_by<T, T>(ctx, job, {double_gradient_kernels(), vector_gradient<T>});
+  } else {
+    weight_gradient_by<T, float>(ctx, job, {float_gradient_kernels(), vector_gradient<float>});
+  }
 }
 
 // Returns the chunks' sums, each [K, C], and writes their number.

@@ -53,7 +53,12 @@ inline void convolve_frozen(Context& ctx, const FrozenConvolution<int8_t>& conv)
   const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, int32_t* packed) {
     packer(conv.weight, m, panels, slab, offsets, packed);
   };
-  run_tiles<int32_t>(ctx, plan, panels, words(ctx, conv.features, panels), std::ref(pack),
+  const auto prefetch = [&](const Slab& slab, const std::vector<int64_t>& offsets,
+                            Prefetcher& ahead) {
+    prefetch_slab(ahead, conv.weight, m, slab, per_word, offsets);
+  };
+  const int32_t* in = words(ctx, conv.features, panels);
+  run_tiles<int32_t>(ctx, plan, panels, in, {std::ref(pack), std::ref(prefetch)},
                      conv.constant ? conv.weight : nullptr, packing_key(m, panels), conv.epilogue);
 }
 

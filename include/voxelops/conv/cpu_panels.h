@@ -2,12 +2,15 @@
 #pragma once
 
 #include <voxelops/conv/cpu_copies.h>
+#include <voxelops/conv/cpu_plan.h>
 #include <voxelops/conv/matrices.h>
 
 namespace vx::cpu::conv {
 
 // A slab of a large weight serves this many tiles of rows before the next slab is touched.
 constexpr int64_t kSpan = 16;
+// The next slab is fetched beside the last few of them.
+constexpr int64_t kTilesAhead = 4;
 
 // The weights between a run of input words and one panel of output channels, at every offset.
 struct Slab {
@@ -21,7 +24,7 @@ struct Slab {
 // Packed weights are [panel][block][offset][word][column].
 template <class W>
 struct Panels {
-  static constexpr int64_t kLargeBytes = 512 << 10;
+  static constexpr int64_t kMatrixBytes = 18 << 10, kLargeBytes = 512 << 10;
 
   MicroKernels<W> kernels;
   int64_t volume, groups, columns, width, per_group, count;
@@ -36,8 +39,12 @@ struct Panels {
         per_group(ceil_div(columns, width)),
         count(groups * per_group),
         depth(ceil_div(matrices.depth, kernels.per_word)),
-        block(lesser<int64_t>(depth, width > 16 ? kMaxSteps / 2 : kMaxSteps)),
+        block(lesser(depth, ceil_div(depth, 16 * ceil_div(depth, most_steps(width))) * 16)),
         blocks(ceil_div(depth, block)) {}
+
+  static int64_t most_steps(int64_t width) {
+    return lesser<int64_t>(kMaxSteps, kMatrixBytes / sizeof(W) / width / 16 * 16);
+  }
 
   int64_t slabs() const { return count * blocks; }
   Slab slab(int64_t index) const {
@@ -62,11 +69,11 @@ struct Panels {
 };
 
 // Runs `body(word, first column, columns)` over a slab, for a weight whose offsets are contiguous.
-// Columns that lie far apart go eight at a time, or the processor loses track of their streams.
+// Columns that lie far apart go sixteen at a time, or the processor loses track of their streams.
 template <class F>
 void for_strips(const Matrices& m, const Slab& slab, const F& body) {
   for (int64_t j = 0, count; j < slab.used; j += count) {
-    count = m.by_output > m.by_input && slab.used - j >= 16 ? 8 : slab.used - j;
+    count = m.by_output > m.by_input && slab.used - j >= 32 ? 16 : slab.used - j;
     for (int64_t c = 0; c < slab.steps; ++c) body(c, j, count);
   }
 }
@@ -80,16 +87,16 @@ void pack_slab(const T* weight, const Matrices& m, const Panels<W>& panels, cons
   const int64_t by_word = m.by_input * Along::kUnit;
   const T* corner = weight + m.at(0, slab.group, slab.begin * Along::kUnit, slab.column);
   const auto from = [&](int64_t k) { return corner + k * m.by_offset; };
+  const int64_t reach = offsets.empty() ? 0 : offsets.back() - offsets.front() + 1;
   if (m.by_input == 1) {
     for (const int64_t k : offsets) {
       transpose(along, from(k), m.by_output, packed + k * size, width, used, slab.steps);
     }
-  } else if (std::abs(m.by_offset) == 1 && m.by_output > 1 &&
-             4 * int64_t(offsets.size()) > m.volume) {
-    const int64_t lowest = m.by_offset < 0 ? m.volume - 1 : 0;
+  } else if (std::abs(m.by_offset) == 1 && m.by_output > 1 && 4 * int64_t(offsets.size()) > reach) {
+    const int64_t lowest = m.by_offset < 0 ? offsets.back() : offsets.front();
     for_strips(m, slab, [&](int64_t c, int64_t j, int64_t count) {
       transpose(across, from(lowest) + c * by_word + j * m.by_output, m.by_output,
-                packed + lowest * size + c * width + j, m.by_offset * size, count, m.volume);
+                packed + lowest * size + c * width + j, m.by_offset * size, count, reach);
     });
   } else if (m.by_output == 1) {
     for (const int64_t k : offsets) {
@@ -113,9 +120,41 @@ void pack_slab(const T* weight, const Matrices& m, const Panels<W>& panels, cons
   }
 }
 
+// Lists the part of a weight that holds a slab, at these offsets at least.
+template <class T>
+void prefetch_slab(Prefetcher& ahead, const T* weight, const Matrices& m, const Slab& slab,
+                   int per_word, const std::vector<int64_t>& offsets) {
+  const int64_t first = slab.begin * per_word;
+  const int64_t inputs = lesser(slab.steps * per_word, m.depth - first);
+  const bool by_outputs = m.by_output > m.by_input;
+  const int64_t runs = by_outputs ? slab.used : inputs, length = by_outputs ? inputs : slab.used;
+  const auto add = [&](int64_t k, int64_t elements) {
+    const T* corner = weight + m.at(k, slab.group, first, slab.column);
+    for (int64_t run = 0; run < runs; ++run) {
+      ahead.add(corner + run * greater(m.by_output, m.by_input), elements * sizeof(T));
+    }
+  };
+  if (std::abs(m.by_offset) == 1) return add(m.by_offset < 0 ? m.volume - 1 : 0, length * m.volume);
+  for (const int64_t k : offsets) add(k, length);
+}
+
+inline int64_t pairs_in(const Plan& plan, int64_t first_tile, int64_t last_tile) {
+  return plan.lists(last_tile - 1)[plan.volume] - plan.lists(first_tile)[0];
+}
+
+// Lists `bytes` of each of a tile's rows in a matrix.
+inline void prefetch_tile(Prefetcher& ahead, const Plan& plan, int64_t tile, const void* matrix,
+                          int64_t row_bytes, int64_t bytes) {
+  const int64_t runs = plan.order || bytes < row_bytes ? plan.size(tile) : 1;
+  for (int64_t r = 0; r < runs; ++r) {
+    ahead.add(static_cast<const char*>(matrix) + plan.row(tile * kTileRows + r) * row_bytes,
+              runs == 1 ? plan.size(tile) * bytes : bytes);
+  }
+}
+
 // The features as [row][group][word], where a word is one or more channels of type Lane.
-template <class W, class Lane, class T>
-const W* as_words(Context& ctx, In<T> features, const Panels<W>& panels) {
+template <class W, class Lane, class T, class Sum = W>
+const W* as_words(Context& ctx, In<T> features, const Panels<Sum>& panels) {
   const int64_t lines = features.dim(0) * panels.groups, given = features.dim(1) / panels.groups;
   const int64_t lanes = panels.depth * panels.kernels.per_word;
   if (std::is_same_v<T, Lane> && lanes == given && uintptr_t(features.data) % sizeof(W) == 0) {

@@ -37,15 +37,6 @@ class Plan {
   int64_t row(int64_t place) const { return order ? order[place] : place; }
   const int64_t* lists(int64_t tile) const { return words + tile * (volume + 1); }
 
-  // Asks for a tile's rows of a matrix all at once, if they are scattered.
-  template <class T>
-  void prefetch(int64_t tile, const T* matrix, int64_t columns) const {
-    for (int64_t r = 0; order && r < size(tile); ++r) {
-      const T* line = matrix + order[tile * kTileRows + r] * columns;
-      for (int64_t c = 0; c < columns; c += 64 / sizeof(T)) __builtin_prefetch(line + c, 0, 2);
-    }
-  }
-
   // The number of pairs before each offset, then of all.
   std::vector<int64_t> pairs_before() const {
     std::vector<int64_t> before(volume + 1, 0);

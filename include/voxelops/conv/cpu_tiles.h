@@ -8,9 +8,13 @@
 
 namespace vx::cpu::conv {
 
-// Writes a slab's matrices, for the given offsets at least.
+// How a weight becomes slabs.
 template <class W>
-using Packer = std::function<void(const Slab&, const std::vector<int64_t>& offsets, W* packed)>;
+struct Packer {
+  // Both take the offsets that are needed.
+  std::function<void(const Slab&, const std::vector<int64_t>&, W* packed)> pack;
+  std::function<void(const Slab&, const std::vector<int64_t>&, Prefetcher&)> prefetch;
+};
 
 // `with_element` for the dtypes that go with sums of type W.
 template <class W, class F>
@@ -76,6 +80,36 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
   }
 }
 
+template <class W>
+void multiply_tile(const MicroKernels<W>& set, bool square, const TileProducts<W>& job,
+                   Prefetcher& ahead) {
+  if (set.whole_tile) return set.whole_tile(job, ahead);
+  const auto* kernels = square ? set.square : set.general;
+  for (int64_t k = 0; k < job.volume; ++k) {
+    if (job.lists[k] == job.lists[k + 1]) continue;
+    set.cover(job.lists[k + 1] - job.lists[k], [&](int height, int blocks, int pair) {
+      ahead.beside(blocks, [&](int count, int first) {
+        kernels[height - 1](job.in, job.stride, job.pairs + job.lists[k] + pair + first * height,
+                            count, job.steps, job.weights + k * job.by_offset, job.sums);
+      });
+    });
+  }
+}
+
+// Lists what `finish_rows` will write and read.
+template <class V>
+void prefetch_results(Prefetcher& ahead, const Epilogue<V>& e, const Slab& slab, const Plan& plan,
+                      int64_t tile) {
+  for (const auto& [data, dtype] : {std::pair<const void*, DType>{e.out, e.out_dtype},
+                                    std::pair<const void*, DType>{e.residual, e.residual_dtype}}) {
+    if (!data) continue;
+    int64_t size;
+    with_element(dtype, [&](auto element) { size = sizeof(element); });
+    prefetch_tile(ahead, plan, tile, static_cast<const char*>(data) + slab.channel * size,
+                  e.channels * size, slab.used * size);
+  }
+}
+
 // How the work is cut into tasks, each a span of tiles by a run of panels. No cut changes a sum.
 struct Tasks {
   int64_t spans, runs;
@@ -88,13 +122,13 @@ struct Tasks {
         double(pairs + 8 * plan.volume) * panels.depth * panels.count * panels.width;
     const int64_t wanted =
         ctx.threads == 1 ? 1 : int64_t(std::clamp(products / kLeastProducts, 1., 4. * ctx.threads));
+    const int64_t fewest = ceil_div(plan.tiles, kSpan);
     if (panels.is_large(plan.order)) {
-      runs = panels.count;
-      spans = std::clamp(ceil_div(wanted, runs), ceil_div(plan.tiles, kSpan), plan.tiles);
+      spans = std::clamp(ceil_div(wanted, panels.count), fewest, plan.tiles);
     } else {
-      spans = plan.tiles;
-      runs = lesser(ceil_div(wanted, spans), panels.count);
+      spans = std::clamp(4 * wanted, fewest, plan.tiles);
     }
+    runs = lesser(ceil_div(wanted, spans), panels.count);
   }
 };
 
@@ -103,7 +137,7 @@ struct Tasks {
 // packing.
 template <class W>
 void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
-               const Packer<W>& pack, const void* constant, const Ints& key,
+               const Packer<W>& packer, const void* constant, const Ints& key,
                const Epilogue<Wide<W>>& epilogue, const W* ready = nullptr) {
   const int64_t width = panels.width, stride = panels.groups * panels.depth;
   const int64_t slab_size = panels.slab_size(), size = panels.slabs() * slab_size;
@@ -122,49 +156,59 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
                         : ctx.scratch<W>(size);
     const Split split(ctx, panels.slabs(), 1 + 2 * kGrain / slab_size);
     parallel_ranges(ctx, split, [&](int64_t, int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) pack(panels.slab(i), offsets, fresh + i * slab_size);
+      for (int64_t i = begin; i < end; ++i)
+        packer.pack(panels.slab(i), offsets, fresh + i * slab_size);
     });
     packed = fresh;
   }
 
   const MicroKernels<W>& set = panels.kernels;
   const bool square = panels.groups == 1 && panels.depth * set.per_word == width && set.square[0];
-  const auto* kernels = square ? set.square : set.general;
   const Tasks tasks(ctx, plan, panels, before.back());
-  const int64_t sums_size =
-      lesser(ceil_div(plan.tiles, tasks.spans) * kTileRows, plan.rows) * width;
+  // So many tiles meet one slab before the next.
+  const int64_t together = panels.is_large(plan.order) ? ceil_div(plan.tiles, tasks.spans) : 1;
+  const int64_t sums_size = lesser(together * kTileRows, plan.rows) * width;
   const int64_t own_size = ceil_div(sums_size + (packed ? 0 : slab_size), 16) * 16;
   W* own = ctx.scratch<W>((tasks.spans * tasks.runs > 1 ? ctx.threads : 1) * own_size);
   parallel_tasks(ctx, tasks.spans * tasks.runs, [&](int64_t task, int worker) {
     const int64_t span = task / tasks.runs, run = task % tasks.runs;
-    const int64_t first = plan.tiles * span / tasks.spans;
-    const int64_t last = plan.tiles * (span + 1) / tasks.spans;
+    const int64_t span_end = plan.tiles * (span + 1) / tasks.spans;
+    const int64_t run_begin = panels.count * run / tasks.runs * panels.blocks;
+    const int64_t run_end = panels.count * (run + 1) / tasks.runs * panels.blocks;
     W *own_sums = own + worker * own_size, *own_slab = own_sums + sums_size;
-    if (set.enter) set.enter();
-    for (int64_t index = panels.count * run / tasks.runs * panels.blocks;
-         index < panels.count * (run + 1) / tasks.runs * panels.blocks; ++index) {
-      const Slab slab = panels.slab(index);
-      if (!packed) pack(slab, offsets, own_slab);
-      const W* weights = packed ? packed + index * by_slab : own_slab;
-      const W* source = in + slab.group * panels.depth + slab.begin;
-      for (int64_t tile = first; tile < last; ++tile) {
-        const int64_t* lists = plan.lists(tile);
-        W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
-        if (index == 0) plan.prefetch(tile, in, stride);
-        if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
-        for (int64_t k = 0; k < plan.volume; ++k) {
-          if (lists[k] == lists[k + 1]) continue;
-          set.cover(lists[k + 1] - lists[k], [&](int height, int blocks, int pair) {
-            kernels[height - 1](source, stride, plan.words + lists[k] + pair, blocks, slab.steps,
-                                weights + k * by_offset, sums);
-          });
-        }
-        if (slab.begin + slab.steps == panels.depth) {
-          finish_rows(epilogue, sums, width, slab, plan, tile);
+    Prefetcher ahead;
+    for (int64_t first = plan.tiles * span / tasks.spans; first < span_end; first += together) {
+      const int64_t last = lesser(first + together, span_end);
+      for (int64_t index = run_begin; index < run_end; ++index) {
+        const Slab slab = panels.slab(index);
+        const bool finishes = slab.begin + slab.steps == panels.depth;
+        ctx.poll();
+        if (!packed) packer.pack(slab, offsets, own_slab);
+        const W* weights = packed ? packed + index * by_slab : own_slab;
+        const W* source = in + slab.group * panels.depth + slab.begin;
+        for (int64_t tile = first; tile < last; ++tile) {
+          if (packed) {
+            ahead.clear();
+            if (finishes) prefetch_results(ahead, epilogue, slab, plan, tile);
+            if (plan.order && index == run_begin && tile + 1 < span_end) {
+              prefetch_tile(ahead, plan, tile + 1, in, stride * sizeof(W), stride * sizeof(W));
+            }
+            ahead.spread(pairs_in(plan, tile, tile + 1) / set.rows);
+          } else if (tile == greater(first, last - kTilesAhead) && index + 1 < run_end) {
+            ahead.clear();
+            packer.prefetch(panels.slab(index + 1), offsets, ahead);
+            ahead.spread(pairs_in(plan, tile, last) / set.rows);
+          }
+          W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
+          if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
+          multiply_tile<W>(set, square,
+                           {source, stride, slab.steps, plan.words, plan.lists(tile), plan.volume,
+                            weights, by_offset, sums},
+                           ahead);
+          if (finishes) finish_rows(epilogue, sums, width, slab, plan, tile);
         }
       }
     }
-    if (set.leave) set.leave();
   });
 }
 

@@ -1,7 +1,7 @@
 // The contract of the generated micro-kernels, and the pair lists that they read.
 #pragma once
 
-#include <voxelops/cpu/runtime.h>
+#include <voxelops/conv/cpu_prefetch.h>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -17,7 +17,7 @@ VX_FN Pair make_pair(int32_t input, int64_t output) { return uint32_t(input) | o
 VX_FN int64_t input_of(Pair pair) { return uint32_t(pair); }
 VX_FN int64_t output_of(Pair pair) { return pair >> 32; }
 
-constexpr int kMaxBlockRows = 8, kMaxSteps = 128;
+constexpr int kMaxBlockRows = 8, kMaxSteps = 128, kMaxWidth = 64;
 // Input rows are fetched this many pairs early, so a tile's lists end with spare entries.
 constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
 
@@ -42,6 +42,20 @@ constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
   })
 #endif
 
+// The forward products of one tile with one slab. Offset k has the pairs from `lists[k]` to
+// `lists[k + 1]`, and the panel at `weights + k * by_offset`.
+template <class T>
+struct TileProducts {
+  const T* in;
+  int64_t stride, steps;
+  const Pair* pairs;
+  const int64_t* lists;
+  int64_t volume;
+  const T* weights;
+  int64_t by_offset;
+  T* sums;
+};
+
 // The kernels of one width, for 1 to `rows` rows.
 template <class T>
 struct MicroKernels {
@@ -52,8 +66,8 @@ struct MicroKernels {
   bool biased;
   Kernel general[kMaxBlockRows];
   Kernel square[kMaxBlockRows];  // forward kernels for as many input channels as columns, or null
-  // A thread calls these, unless they are null, before and after it runs kernels.
-  void (*enter)(), (*leave)();
+  // In place of those, a forward kernel that runs its own loop over blocks of `rows` pairs.
+  void (*whole_tile)(const TileProducts<T>&, Prefetcher&);
 
   // Covers `count` rows with blocks. A short tail runs slowly, so it splits the last full block.
   // Calls `run(height, blocks, first row)`.
@@ -78,12 +92,23 @@ MicroKernels<T> best_width(const std::vector<MicroKernels<T>>& choices, int64_t 
                            [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
 }
 
+// Runs the gradient kernels over all `channels` of a list of pairs.
+template <class T>
+void vector_gradient(const MicroKernels<T>& set, const T* in, int64_t stride, const Pair* pairs,
+                     int64_t channels, int64_t listed, const T* grad, T* sums, Prefetcher& ahead) {
+  set.cover(channels, [&](int height, int blocks, int channel) {
+    ahead.beside(blocks, [&](int count, int first) {
+      const int64_t c = channel + first * height;
+      set.general[height - 1](in + c, stride, pairs, count, listed, grad, sums + c * set.width);
+    });
+  });
+}
+
+// One cache line of each of these pairs' inputs.
 template <int Rows, class T>
-VX_FN void prefetch_rows(const T* in, int64_t stride, const Pair* pairs, int64_t channels) {
-  for (int64_t c = 0; c < lesser<int64_t>(channels, 64); c += 64 / sizeof(T)) {
-    VX_UNROLL
-    for (int r = 0; r < Rows; ++r) __builtin_prefetch(in + input_of(pairs[r]) * stride + c);
-  }
+VX_FN void prefetch_rows(const T* in, int64_t stride, const Pair* pairs) {
+  VX_UNROLL
+  for (int r = 0; r < Rows; ++r) __builtin_prefetch(in + input_of(pairs[r]) * stride);
 }
 
 template <class T>
