@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from codegen.conv import forward, gradient, microkernels, plan, variants
+from codegen.conv import forward, gradient, microkernels, norm, plan, variants
 from codegen.core.family import Family
 from codegen.core.signature import op
 from codegen.core.target import Target
@@ -15,6 +15,7 @@ _FOLDED = (
     "B? bias[channels], N? mean[channels], N? variance[channels], N? norm_weight[channels],"
     "N? norm_bias[channels], float eps"
 )
+_SIGNS = "uint8 signs[(m + 7) // 8, channels]"
 # Kernels look at these dtypes as they run, which saves a template for each.
 _UNTYPED_REALS = dict.fromkeys(REALS, "char")
 _UNTYPED_FLOATS = dict.fromkeys(FLOATS, "char")
@@ -60,6 +61,44 @@ class Conv(Family):
         "T sums[c]",
         header="gradient",
         T=FLOATS,
+    )
+
+    normalized_conv = op(
+        """`sparse_conv`, normalisation by the batch's statistics, a residual sum and leaky ReLU.
+
+        It fills `statistics`, and moves the running ones unless they are empty. `sums` is the
+        convolution's result, and `signs` has a bit for each value that the activation passed.
+        """,
+        "T features[n, c], T weight[*axes], T? bias[channels], int32 table[m, k], int channels,"
+        f"{_READING}, N? norm_weight[channels], N? norm_bias[channels], N! running_mean[tracked],"
+        "N! running_var[tracked], float momentum, float eps, W! statistics[4, channels],"
+        "T? residual[m, channels], float slope",
+        f"T out[m, channels], T sums[m, channels], {_SIGNS}",
+        header="norm",
+        T=FLOATS,
+        N=_UNTYPED_FLOATS,
+        W=_UNTYPED_REALS,
+        Layout=_LAYOUT,
+    )
+
+    normalize = op(
+        "The `out` of `normalized_conv` again, from its `sums` and `statistics`.",
+        "T sums[m, channels], W statistics[4, channels], T? residual[m, channels], float slope",
+        "T out[m, channels]",
+        header="norm",
+        T=FLOATS,
+        W=_UNTYPED_REALS,
+    )
+
+    normalize_gradient = op(
+        "The gradients of `normalized_conv`'s sums, residual, and norm's weight and bias.",
+        f"T grad[m, channels], T sums[m, channels], {_SIGNS}, W statistics[4, channels],"
+        "float slope, bool with_residual",
+        "T sums_grad[m, channels], T residual_grad[m if with_residual else 0, channels],"
+        "W weight_grad[channels], W bias_grad[channels]",
+        header="norm",
+        T=FLOATS,
+        W=_UNTYPED_REALS,
     )
 
     fused_conv = op(
@@ -129,6 +168,7 @@ class Conv(Family):
         gradient.ConvListPairs,
         gradient.Gradient,
         gradient.ConvAddSplits,
+        *norm.KERNELS,
     )
     cuda_units = ("cuda_prepare",)
 

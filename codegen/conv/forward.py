@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from codegen.conv.tiled import Tiled
-from codegen.conv.variants import BAND, FORWARD, TF32, constants
+from codegen.conv.variants import BAND, FORWARD, I8, TF32, constants
 from codegen.core.kernel import Variant
 
 
@@ -71,8 +71,13 @@ class Forward(Tiled):
             auto* affines = reinterpret_cast<Affine<Wide<T>>*>(stages);
             problem.finish.share(affine, affines, columns);
             const int own_columns = columns - int(own_left);
-            problem.finish(sums, order, channel + own_left, own_columns, affines + own_left);
         """
+        place = "order, channel + own_left, own_columns, affines + own_left"
+        if self.engine is not I8:
+            yield "if (problem.finish.epilogue.moments.means) {"
+            yield f"problem.finish.measure(sums, band, {place});"
+            yield "}"
+        yield f"problem.finish(sums, {place});"
 
     def _copy_addresses(self) -> Iterator[str]:
         """A thread copies the same chunk of the same few lines in every step."""

@@ -3,6 +3,7 @@
 Each maker takes a generator and a size, and returns a function with its keyword arguments.
 """
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -93,6 +94,27 @@ def sparse_conv(rng, n):
         "bias": floats(rng, cout, dtype=dtype),
         "groups": groups,
     }
+
+
+def trained(rng, n):
+    def call(features, coords, shape):
+        like = features.dtype if features.dtype in FLOATS else dtype
+        x = vx.SparseTensor(features, coords, shape, 2)
+        return copy.deepcopy(model).to(features.device, like)(x).features
+
+    def unit():
+        conv = vx.nn.SubMConv2d(channels, channels, 3, groups=groups)
+        return conv, torch.nn.BatchNorm1d(channels), torch.nn.ReLU()
+
+    shape, dtype = (3, n + 2), pick(rng, *FLOATS)
+    channels, groups = pick(rng, (16, 1), (12, 2), (5, 1), (4, 4))
+    residual = vx.nn.Residual(vx.nn.SparseSequential(*unit()[:2]))
+    model = vx.nn.SparseSequential(*unit(), residual, torch.nn.ReLU())
+    for parameter in model.parameters():
+        parameter.data = floats(rng, *parameter.shape)
+    coords = references.random_sites(rng, shape, n + (n == 1))  # torch's norms refuse one row
+    features = floats(rng, len(coords), channels, dtype=dtype)
+    return call, {"features": features, "coords": coords, "shape": shape}
 
 
 def frozen(rng, n, int8=False):
@@ -389,7 +411,7 @@ MAKERS = [
     *(hash_table, sort_by_key, count_bits, unique_coords, gather, scatter, dynamic_scatter),
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
-    *(sparse_toolkit, voxel_labels, stacked, frozen, quantized, epilogues),
+    *(sparse_toolkit, voxel_labels, stacked, trained, frozen, quantized, epilogues),
 ]
 
 

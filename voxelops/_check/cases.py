@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -88,6 +88,19 @@ def _convolutions(data: Inputs) -> Iterator[Case]:
             tensors = coords, *(data.floats(*size).to(dtype) for size in sizes)
             label = f"sparse_conv, {name}, {cin} to {cout}" + f" in {groups} groups" * (groups > 1)
             yield Case(label, partial(convolve, kind, groups), tensors, tf32=name == "TF32")
+
+    def train(model: torch.nn.Module, coords: Tensor, features: Tensor) -> Tensor:
+        x = vx.SparseTensor(features, coords, data.shape, 2)
+        return cast(Tensor, copy.deepcopy(model).to(features.device, features.dtype)(x).features)
+
+    first, second = ((vx.nn.SubMConv3d(16, 16, 3), torch.nn.BatchNorm1d(16)) for _ in range(2))
+    # No ReLU: rounding could put a value on the other side of it, and so change a gradient.
+    model = vx.nn.Residual(vx.nn.SparseSequential(*first, *second))
+    for parameter in model.parameters():
+        parameter.data = data.floats(*parameter.shape) / 8
+    for name in ("float16", "float32"):
+        rows = data.coords, data.floats(data.rows, 16).to(getattr(torch, name))
+        yield Case(f"training with batch norms, {name}", partial(train, model), rows)
 
     pooled = data.coords, data.floats(data.rows, 12)
     yield Case("sparse_max_pool", lambda c, x: vx.sparse_max_pool(x, mapped(c, "regular")), pooled)

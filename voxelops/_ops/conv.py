@@ -160,7 +160,7 @@ def _to_outputs(call: Call, features: Tensor, weight: Tensor, channels: int) -> 
     return _kernels.sparse_conv(features, weight, None, call.table, channels, *reading)
 
 
-def _to_inputs(call: Call, grad: Tensor, weight: Tensor) -> Tensor:
+def to_inputs(call: Call, grad: Tensor, weight: Tensor) -> Tensor:
     """The transpose of the convolution: the same op on the reverse table."""
     inputs, channels = call.shapes["features"]
     table = call.table if call.mirrored else _kernels.reverse_table(call.table, inputs)
@@ -169,7 +169,7 @@ def _to_inputs(call: Call, grad: Tensor, weight: Tensor) -> Tensor:
     return _kernels.sparse_conv(grad, weight, None, table, channels, *reading)
 
 
-def _to_weight(call: Call, features: Tensor, grad: Tensor, shape: Any) -> Tensor:
+def to_weight(call: Call, features: Tensor, grad: Tensor, shape: Any) -> Tensor:
     reading = call.layout, call.groups, call.mirrored, call.flipped, call.tf32
     return _kernels.sparse_conv_gradient(features, grad, call.table, shape, *reading)
 
@@ -178,8 +178,8 @@ def _to_weight(call: Call, features: Tensor, grad: Tensor, shape: Any) -> Tensor
 def _(call: Call, grad: Tensor) -> Tensors:
     grad, needs = grad.contiguous(), call.needs
     return {
-        "features": _to_inputs(call, grad, call.weight) if needs["features"] else None,
-        "weight": _to_weight(call, call.features, grad, call.weight.shape)
+        "features": to_inputs(call, grad, call.weight) if needs["features"] else None,
+        "weight": to_weight(call, call.features, grad, call.weight.shape)
         if needs["weight"]
         else None,
         "bias": _kernels.column_sums(grad) if needs["bias"] else None,
@@ -199,7 +199,7 @@ def _(call: Call, tangents: Tensors) -> Tensor:
 @gradient(_kernels.sparse_conv_gradient, ("features", "grad", "table"))
 def _(call: Call, weight: Tensor) -> Tensors:
     return {
-        "features": _to_inputs(call, call.grad, weight),
+        "features": to_inputs(call, call.grad, weight),
         "grad": _to_outputs(call, call.features, weight, call.grad.shape[1]),
     }
 
@@ -208,9 +208,9 @@ def _(call: Call, weight: Tensor) -> Tensors:
 def _(call: Call, tangents: Tensors) -> Tensor:
     total: Tensor = call.features.new_zeros(call.shape)
     if (features := tangents["features"]) is not None:
-        total = total + _to_weight(call, features, call.grad, call.shape)
+        total = total + to_weight(call, features, call.grad, call.shape)
     if (grad := tangents["grad"]) is not None:
-        total = total + _to_weight(call, call.features, grad, call.shape)
+        total = total + to_weight(call, call.features, grad, call.shape)
     return total
 
 

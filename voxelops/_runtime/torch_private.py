@@ -82,6 +82,15 @@ def has_global_forward_hooks() -> bool:
     return bool(module._global_forward_hooks or module._global_forward_pre_hooks)
 
 
+def has_global_hooks() -> bool:
+    return bool(torch.nn.modules.module._has_any_global_hook())  # type: ignore[no-untyped-call]
+
+
+def is_wrapped(module: torch.nn.Module) -> bool:
+    """Whether it has backward hooks, or `Module.compile` has taken over its calls."""
+    return bool(module._backward_hooks or module._backward_pre_hooks or module._compiled_call_impl)
+
+
 def version(tensor: torch.Tensor) -> int:
     """The count of in-place changes. Writes through `.data` or NumPy do not move it."""
     return tensor._version

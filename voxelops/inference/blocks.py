@@ -19,8 +19,6 @@ from voxelops.inference.classes import (
     Frozen,
     become,
     described,
-    is_plain,
-    original_class,
     refuse_estimating,
     stay_in_eval,
 )
@@ -31,6 +29,7 @@ from voxelops.inference.nodes import Node, Rectify
 from voxelops.inference.proxies import UntraceableError
 from voxelops.inference.tracing import Trace, is_container
 from voxelops.sparse import SparseConvBase, SparseFeatures
+from voxelops.sparse.plain import is_plain, original_class
 
 _checking = ContextVar("checking", default=False)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from voxelops.inference.classes import original_class
+from voxelops.sparse.plain import original_class
 
 _REFUSED = {
     "writes a global": ("STORE_GLOBAL", "DELETE_GLOBAL"),

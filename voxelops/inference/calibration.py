@@ -13,8 +13,8 @@ from torch.nn import Module
 from voxelops import _kernels
 from voxelops._ops.conv import convolve
 from voxelops._ops.maps import KernelMap
-from voxelops.inference.classes import is_ours, is_plain
 from voxelops.inference.layers import is_freezable
+from voxelops.sparse.plain import is_ours, is_plain
 
 _MAX_ERROR = 0.06
 _BINS = 2048

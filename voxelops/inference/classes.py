@@ -5,6 +5,8 @@ from typing import Any, ClassVar, NoReturn
 
 from torch.nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Module, SyncBatchNorm
 
+from voxelops.sparse.plain import original_class
+
 BATCH_NORMS = (BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm)
 
 
@@ -68,27 +70,3 @@ def become(kind: type[Frozen], module: Any) -> None:
 
 def blank(kind: Any, original: Any) -> Module:
     return object.__new__(_subclass(kind, original))
-
-
-def original_class(module: Module) -> type[Module]:
-    cls: type[Module] = vars(type(module)).get("_frozen_bases", [type(module)])[-1]
-    return cls
-
-
-def is_plain(module: Module) -> bool:
-    """Whether calling the module does no more than its class's `forward`."""
-    own = module.__dict__
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in own or "convolve" in own:
-        return False
-    return type(module).__call__ is Module.__call__
-
-
-def is_ours(module: Module, *methods: str) -> bool:
-    """Whether no subclass or patch has replaced these methods."""
-    cls = original_class(module)
-    return all(home(getattr(cls, name)).startswith("voxelops.") for name in methods)
-
-
-def home(function: Any) -> str:
-    """The module of its code. `functools.wraps` gives a wrapper another's `__module__`."""
-    return str(getattr(function, "__globals__", {}).get("__name__"))

@@ -7,20 +7,11 @@ import torch
 from torch import Tensor
 
 from voxelops._ops.maps import KernelMap
-from voxelops.inference.classes import is_ours, is_plain
 from voxelops.inference.guards import has_own_statistics
 from voxelops.inference.layers import LINEAR, FrozenConvolution
-from voxelops.inference.nodes import (
-    ACTIVATIONS,
-    Add,
-    Layer,
-    Node,
-    Rectify,
-    Whole,
-    activation_of,
-    torch_class,
-)
+from voxelops.inference.nodes import ACTIVATIONS, Add, Layer, Node, Rectify, Whole, activation_of
 from voxelops.sparse.modules import ROW_NORMS
+from voxelops.sparse.plain import is_ours, is_plain, torch_class
 
 
 class Fused:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from voxelops.inference.classes import original_class
+from voxelops.sparse.plain import original_class
 
 MISSING = object()
 _PLAIN = (type(None), bool, int, float, str)

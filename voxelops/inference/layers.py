@@ -14,9 +14,10 @@ from voxelops import _kernels
 from voxelops._ops.conv import allows_tf32, check_width, is_usual, operands
 from voxelops._ops.maps import KernelMap, checked_features
 from voxelops._runtime import torch_private
-from voxelops.inference.classes import Frozen, is_ours
+from voxelops.inference.classes import Frozen
 from voxelops.inference.int8_weight import Int8Weight, check_rounded
 from voxelops.sparse import SparseConvBase
+from voxelops.sparse.plain import is_ours
 
 Activation = tuple[float, float, float]
 """The slope below zero, then the least and the greatest result."""

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import Module, functional
 
-from voxelops.inference.classes import home, is_plain, original_class
 from voxelops.inference.layers import Activation
-from voxelops.sparse import OnFeatures, run_layer
+from voxelops.sparse import run_layer
 
 ACTIVATIONS = (torch.nn.ReLU, torch.nn.LeakyReLU, torch.nn.Hardtanh)
 
@@ -77,15 +76,6 @@ def replace(x: Any, y: Any) -> Any:
 
 def features(x: Any) -> Any:
     return x._features
-
-
-def torch_class(module: Module) -> type[Module] | None:
-    """The layer of torch's that this one runs on features, if it does nothing else."""
-    for cls in original_class(module).__mro__ if is_plain(module) else ():
-        if "forward" in vars(cls) and cls is not OnFeatures:
-            homes = cls.__module__, home(vars(cls)["forward"])
-            return cls if all(name.startswith("torch.nn.modules.") for name in homes) else None
-    return None
 
 
 def activation_of(run: Any) -> Activation:

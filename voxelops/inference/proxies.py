@@ -13,10 +13,10 @@ import torch
 from torch.nn import Module, functional
 
 from voxelops.inference import bytecode
-from voxelops.inference.classes import original_class
 from voxelops.inference.guards import MISSING, is_constant
 from voxelops.inference.nodes import Add, Rectify, replace
 from voxelops.sparse import SparseFeatures
+from voxelops.sparse.plain import original_class
 
 if TYPE_CHECKING:
     from voxelops.inference.tracing import Trace

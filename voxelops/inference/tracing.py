@@ -7,13 +7,13 @@ import torch
 from torch.nn import Module
 
 from voxelops.inference import nodes, proxies
-from voxelops.inference.classes import is_ours, is_plain, original_class
 from voxelops.inference.guards import Guards
-from voxelops.inference.nodes import Add, Layer, Node, Whole, torch_class
+from voxelops.inference.nodes import Add, Layer, Node, Whole
 from voxelops.inference.proxies import UntraceableError
 from voxelops.nn import Residual, SparseSequential
 from voxelops.sparse import OnChild, OnFeatures, SparseConvBase, takes_sparse
 from voxelops.sparse.modules import ROW_NORMS
+from voxelops.sparse.plain import is_ours, is_plain, original_class, torch_class
 
 _NO_OPS = (torch.nn.Identity, torch.nn.Dropout)
 _ROW_WISE = (*ROW_NORMS, torch.nn.LayerNorm, torch.nn.Linear)

@@ -1,10 +1,11 @@
 """The containers."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
+from voxelops.nn._training import Value, fuses, residual_parts, run_residual, run_sequence, unnested
 from voxelops.sparse import SparseModule, SparseTensor, run_layer
 from voxelops.sparse.modules import checked_input, run_layers
 
@@ -23,7 +24,10 @@ class SparseSequential(torch.nn.Sequential, SparseModule):
     """Whether a plain layer's result also replaces the features of the tensor that it got."""
 
     def forward(self, input: Any) -> Any:
-        return run_layers(self._modules.values(), input, self.writes_features)
+        layers, in_place = self._modules.values(), self.writes_features
+        if fuses(self, input):
+            return run_sequence(unnested(layers, in_place), Value(input), in_place).x
+        return run_layers(layers, input, in_place)
 
 
 class Residual(SparseModule):
@@ -47,7 +51,10 @@ class Residual(SparseModule):
         self.body, self.shortcut = body, shortcut
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        y: SparseTensor = run_layer(self.body, checked_input(x, SparseTensor, self))
+        x = checked_input(x, SparseTensor, self)
+        if fuses(self, x) and (parts := residual_parts(self)):
+            return cast(SparseTensor, run_residual(self, parts, Value(x)).x)
+        y: SparseTensor = run_layer(self.body, x)
         skipped: SparseTensor = x if self.shortcut is None else run_layer(self.shortcut, x)
         return y + skipped
 

@@ -60,6 +60,10 @@ void convolve(Context& ctx, const Convolution<T>& conv) {
   for (int64_t c = 0; c < channels; ++c) scale[c] = 1, bias[c] = conv.bias ? W(conv.bias[c]) : 0;
   Epilogue<W> plain = plain_epilogue(conv.out);
   plain.scale = scale, plain.bias = bias;
+  if (conv.moments) {
+    conv.moments->allocate(ctx, conv.out.dim(0), kTileRows, channels);
+    plain.moments = *conv.moments;
+  }
   convolve_frozen<T>(ctx, {conv.features, conv.weight, conv.matrices, conv.table, false, plain});
 }
 

@@ -1,6 +1,7 @@
 // The loop nest of every convolution on the CPU: float or int8, training or frozen.
 #pragma once
 
+#include <voxelops/conv/cpu_moments.h>
 #include <voxelops/conv/cpu_panels.h>
 #include <voxelops/conv/cpu_plan.h>
 
@@ -77,6 +78,11 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
         });
       }
     });
+  }
+  if constexpr (!std::is_integral_v<W>) {
+    if (!e.moments.means) return;
+    with_element_for<W>(
+        e.out_dtype, [&](auto element) { measure_tile<decltype(element)>(e, slab, plan, tile); });
   }
 }
 

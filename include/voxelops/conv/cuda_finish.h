@@ -104,6 +104,44 @@ struct Finish {
     __syncthreads();
   }
 
+  // The moments of band number `band`, with the arguments below. They are of the values as those
+  // will be stored. A column's order of additions is the same in every tile.
+  template <int Pieces>
+  __device__ __forceinline__ void measure(const gemm::Sum<T> (&sums)[2][Pieces][4], uint32_t band,
+                                          const int32_t* order, int64_t channel, int columns,
+                                          const Affine<W>* affines) const {
+    constexpr int kRun = kRunOf<Pieces>;
+    const int own = threadIdx.x % 4 * kRun, line = threadIdx.x % 32 / 4;
+    const auto rows = load_pack<4>(order + line * 4);
+    const auto over_band = [&](const auto& term) {
+      W total = 0;
+      VX_UNROLL
+      for (int r = 0; r < 4; ++r) total += rows[r] < 0 ? W(0) : term(r);
+      VX_UNROLL
+      for (int gap = 4; gap < 32; gap *= 2) total += __shfl_xor_sync(kAllLanes, total, gap);
+      return total;
+    };
+    const W count = over_band([](int) { return W(1); }), share = 1 / count;
+    if (count == 0) return;
+    W kept_mean = 0, kept_squares = 0;
+    VX_UNROLL
+    for (int c = 0; c < 2 * Pieces; ++c) {
+      const int left = own + c / kRun * 4 * kRun;
+      const W bias = is_affine ? affines[left + c % kRun].bias : W(0);
+      W values[4];
+      VX_UNROLL
+      for (int r = 0; r < 4; ++r) values[r] = W(T(sums[r / 2][c / 2][r % 2 * 2 + c % 2] + bias));
+      const W mean = over_band([&](int r) { return values[r]; }) * share;
+      const W squares = over_band([&](int r) { return (values[r] - mean) * (values[r] - mean); });
+      // Each of the eight lanes that share a run keeps one of its columns.
+      if (c % kRun == line) kept_mean = mean, kept_squares = squares;
+      if (c % kRun == kRun - 1 && line < kRun && left + line < columns) {
+        const int64_t at = int64_t(band) * channels + channel + left + line;
+        epilogue.moments.means[at] = kept_mean, epilogue.moments.squares[at] = kept_squares;
+      }
+    }
+  }
+
   // Stores a warp's sums: the band at `order`, and as many `columns` as exist from `channel` on.
   template <int Pieces>
   __device__ __forceinline__ void operator()(gemm::Sum<T> (&sums)[2][Pieces][4],

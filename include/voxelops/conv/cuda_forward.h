@@ -44,6 +44,10 @@ void convolve(Context& ctx, const Convolution<T>& conv) {
   Epilogue<Wide<T>> epilogue = plain_epilogue(conv.out);
   epilogue.fold.bias = conv.bias;
   epilogue.fold.bias_dtype = epilogue.out_dtype;
+  if (conv.moments) {
+    conv.moments->allocate(ctx, conv.out.dim(0), 32, conv.out.dim(1));
+    epilogue.moments = *conv.moments;
+  }
   convolve_frozen(ctx, FrozenConvolution<T>{conv.features, conv.weight, conv.matrices, conv.table,
                                             conv.tf32, epilogue});
 }

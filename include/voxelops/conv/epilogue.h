@@ -104,6 +104,19 @@ struct Int8Step {
   VX_FN float operator()() const { return stored ? *stored : given; }
 };
 
+// For a batch normalisation: each channel's mean over a band of rows, and its sum of squares about
+// that mean. Both are [bands, channels], and all bands but the last have `height` rows.
+template <class W>
+struct Moments {
+  W *means = nullptr, *squares = nullptr;
+  int64_t height = 0;
+
+  void allocate(Context& ctx, int64_t rows, int64_t band_rows, int64_t channels) {
+    const int64_t size = ceil_div(rows, height = band_rows) * channels;
+    means = ctx.scratch<W>(2 * size), squares = means + size;
+  }
+};
+
 // out = activation(sum * scale + bias + residual), where `out` and `residual` are [rows, channels].
 template <class W>
 struct Epilogue {
@@ -116,6 +129,7 @@ struct Epilogue {
   DType out_dtype;
   Int8Step residual_step{}, out_step{};
   Fold<W> fold{};
+  Moments<W> moments{};  // of `out`, if there is neither a residual nor an activation
 
   VX_FN bool is_affine() const { return scale || fold.bias || fold.mean || fold.weight_steps; }
   VX_FN Affine<W> affine_of(int64_t channel) const {

@@ -18,16 +18,26 @@ void validate(const SparseConvOp<T>& op) {
 }
 
 template <class T>
-void sparse_conv(Context& ctx, const SparseConvOp<T>& op) {
-  const Convolution<T> conv{op.features, op.weight, op.bias,    Matrices(op),
-                            op.table,    op.tf32,   op.out(ctx)};
-  if (op.features.numel() == 0 || op.weight.numel() == 0 || op.m == 0) {
+void convolve_any(Context& ctx, const Convolution<T>& conv) {
+  if (!conv.features || !conv.weight || !conv.out) {
     return for_each(
         ctx, conv.out.numel(), VX_LAMBDA(int64_t i) {
           conv.out[i] = conv.bias ? conv.bias[i % conv.out.dim(1)] : T(0.f);
         });
   }
   (conv.matrices.depthwise() ? convolve_depthwise<T> : convolve<T>)(ctx, conv);
+}
+
+// For `norm.h`, which is another unit.
+template void convolve_any(Context&, const Convolution<float>&);
+template void convolve_any(Context&, const Convolution<double>&);
+template void convolve_any(Context&, const Convolution<Half>&);
+template void convolve_any(Context&, const Convolution<BFloat16>&);
+
+template <class T>
+void sparse_conv(Context& ctx, const SparseConvOp<T>& op) {
+  convolve_any<T>(ctx,
+                  {op.features, op.weight, op.bias, Matrices(op), op.table, op.tf32, op.out(ctx)});
 }
 
 template <class T, class W>

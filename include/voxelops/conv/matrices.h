@@ -67,6 +67,7 @@ struct Convolution {
   In<int32_t> table;
   bool tf32;
   Out<T> out;
+  Moments<Wide<T>>* moments = nullptr;  // which a kernel that can gather them allocates and fills
 };
 
 // T is a float type or int8. No size is zero.
