@@ -38,6 +38,7 @@ def main() -> None:
     } | {f"MinkUNet-18, {name}": network.run for name, network in unets.items()}
     for name, step in steps.items():
         step(True)
+        voxelops.empty_cache()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = mebibytes("VmRSS")
         step(True)

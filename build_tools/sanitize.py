@@ -22,6 +22,7 @@ def main() -> int:
         **os.environ,
         **environment_with([module]),
         "VOXELOPS_SANITIZE": "1",
+        "VOXELOPS_CACHE_MIB": "0",  # a reused block is larger than its tensor
         "OMP_WAIT_POLICY": "passive",
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2:"

@@ -53,6 +53,7 @@ else:
     from voxelops._ops.splat import points_to_volumes
     from voxelops._ops.voxels import VoxelGrid, Voxels, voxel_coords, voxel_labels, voxelize
     from voxelops._runtime.info import __version__, build_info
+    from voxelops._runtime.memory import empty_cache
     from voxelops.inference import freeze, quantize
     from voxelops.sparse import SparseTensor, cat, collate
     from voxelops.tiling import tiled
@@ -76,6 +77,7 @@ __all__ = [
     "collate",
     "count_bits",
     "dynamic_scatter",
+    "empty_cache",
     "farthest_points",
     "freeze",
     "gather",

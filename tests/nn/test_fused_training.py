@@ -120,7 +120,7 @@ def test_values_against_dense_torch(device, dtype, channels, groups, count, monk
     for at, (found, wanted) in enumerate(zip([out, *grads, mean, variance], expected, strict=True)):
         # The bias's gradient is zero, but for the rounding of terms as large as the others'.
         limit = torch.finfo(dtype).eps * (4 if dtype.itemsize == 2 else 64)
-        limit *= float(size if at == 3 else wanted.abs().max())
+        limit *= float(size if at == 3 else wanted.detach().abs().max())
         torch.testing.assert_close(found.double(), wanted, rtol=0, atol=limit)
     assert batches == 1
 
@@ -184,7 +184,7 @@ def test_a_unet_keeps_less_for_the_backward_pass(device):
 
     x = random_tensor(device, shape=(8, 8, 8), count=200)
     model = scrambled(MinkUNet(4, 3, (8, 8))).to(device, torch.float64)
-    assert assert_as_apart(model, x, 13, steps=1)["native_batch_norm"] == 0
+    assert assert_as_apart(model, x, 12, steps=1)["native_batch_norm"] == 0
     assert kept(model) < 0.75 * kept(apart(model))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+import voxelops
 from tests.support.backends import GPU, SANITIZE
 
 
@@ -16,6 +17,7 @@ def _status_bytes(field):
 
 
 def resident_bytes():
+    voxelops.empty_cache()
     return _status_bytes("VmRSS")
 
 
@@ -25,6 +27,7 @@ def capped(extra=1 << 30):
     if card := GPU and torch.cuda.is_initialized():
         share = (torch.cuda.memory_reserved() + extra) / torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
+    voxelops.empty_cache()
     before = resource.getrlimit(resource.RLIMIT_DATA)
     if sys.platform == "linux" and not SANITIZE:
         resource.setrlimit(resource.RLIMIT_DATA, (_status_bytes("VmData") + extra, before[1]))

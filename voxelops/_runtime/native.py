@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops._runtime import extensions
+from voxelops._runtime import extensions, memory
 from voxelops._runtime.cache import recall as recall
 from voxelops._runtime.cache import remember as remember
 from voxelops._runtime.checks import DuplicateCoordinatesError
@@ -37,6 +37,10 @@ DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 def empty(shape: tuple[int, ...], code: int, device: torch.device) -> Tensor:
     return torch.empty(shape, dtype=_DTYPES[code], device=device)
+
+
+def reused(shape: tuple[int, ...], code: int) -> Tensor:
+    return memory.empty(shape, _DTYPES[code])
 
 
 @functools.cache

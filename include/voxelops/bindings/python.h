@@ -24,6 +24,7 @@ struct Host {
 
   py::handle module;
   py::handle empty = py::object(module.attr("empty")).release();
+  py::handle reused = py::object(module.attr("reused")).release();
   py::handle codes = py::object(module.attr("DTYPE_CODES")).release();
   py::handle data_ptr = name("data_ptr"), shape = name("shape"), dtype = name("dtype");
   py::handle device = name("device"), is_contiguous = name("is_contiguous");
@@ -161,6 +162,8 @@ class Call final : public Context {
   static constexpr std::chrono::milliseconds kPollEvery{100};
   // Smaller scratch on the host is not worth taking the GIL for.
   static constexpr int64_t kSmallScratch = 32 << 10;
+  // The C library keeps the pages of smaller blocks by itself. Most elements have four bytes.
+  static constexpr int64_t kLargeBlock = 256 << 10;
 
   // On the host, deriving a layout from fewer elements is quicker than asking Python for it.
   static constexpr int64_t kSmallSource = 1024;
@@ -221,6 +224,9 @@ class Call final : public Context {
   }
 
   py::object empty(DType dtype, const Ints& shape) const {
+    if (device < 0 && product(shape) >= kLargeBlock / (dtype == DType::uint8 ? 1 : 4)) {
+      return host->reused(as_tuple(shape), int(dtype));
+    }
     // Without keywords to parse, torch allocates in half the time.
     if (dtype == inputs_[0].dtype) {
       return owned(PyObject_CallMethodOneArg(inputs_[0].tensor.ptr(), host->new_empty.ptr(),
