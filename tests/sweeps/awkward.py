@@ -103,7 +103,7 @@ def value_error(maker, a):
         bad = any(len(set(rows)) < len(rows) for rows in used)
     elif maker in (calls.sparse_tensor, calls.sparse_toolkit):
         bad = any(_bad_sites(a[name], a["shape"], 2) for name in ("coords", "other"))
-    elif maker in (calls.frozen, calls.quantized):
+    elif maker in (calls.trained, calls.frozen, calls.quantized):
         bad = _bad_sites(a["coords"], a["shape"], 2)
     elif a.get("grid_sizes") is not None:
         bad = _outside(a["grid_sizes"], 0, np.array(a["shape"]) + 1)

@@ -74,9 +74,8 @@ class _NormalizedConv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
         features, weight, bias, scale, shift, residual, (reading, tracking, slope, recipe) = inputs
-        out, sums, signs = _kernels.normalized_conv(
-            features, weight, bias, *reading, scale, shift, *tracking, residual, slope
-        )
+        arguments: Any = features, weight, bias, *reading, scale, shift, *tracking, residual, slope
+        out, sums, signs = _kernels.normalized_conv(*arguments)
         *_, ctx.eps, statistics = tracking
         ctx.reading, ctx.slope, ctx.shape = reading[2:], slope, features.shape
         ctx.stages = [stage[4:] for stage in recipe]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from voxelops._runtime import cache, native, torch_private
+from voxelops._runtime import cache, checks, native, torch_private
 from voxelops._runtime.gradients import Derivatives
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,7 +48,7 @@ def operator(
     def register(fake: F) -> F:
         name, parameters = fake.__name__, inspect.signature(fake).parameters
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
-        mutates = "!" in schema
+        names, mutates = list(parameters), "!" in schema
         run = _runner(name, [results.index(result) for result in cacheable])
 
         def dispatch(args: Sequence[Any]) -> Any:
@@ -61,9 +61,12 @@ def operator(
             for at in tensors:
                 if type(args[at]) not in _PLAIN:
                     return dispatch(args)
-            return dispatch(args) if args[0].is_meta else run(args)
+            if not args[0].is_meta:
+                return run(args)
+            checks.same_device(**{names[at]: args[at] for at in tensors})
+            return dispatch(args)
 
-        derivatives = Derivatives(name, list(parameters), results, tensors, compute)
+        derivatives = Derivatives(name, names, results, tensors, compute)
 
         def is_differentiated(args: Sequence[Any]) -> bool:
             if mutates:

@@ -83,7 +83,9 @@ def has_global_forward_hooks() -> bool:
 
 
 def has_global_hooks() -> bool:
-    return bool(torch.nn.modules.module._has_any_global_hook())  # type: ignore[no-untyped-call]
+    module = torch.nn.modules.module
+    backward = module._global_backward_hooks or module._global_backward_pre_hooks
+    return bool(backward) or has_global_forward_hooks()
 
 
 def is_wrapped(module: torch.nn.Module) -> bool:
