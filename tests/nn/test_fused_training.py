@@ -16,6 +16,7 @@ import voxelops.compat.spconv.pytorch as spconv
 from tests.support import references
 from tests.support.networks import random_tensor
 from voxelops import SparseTensor, nn
+from voxelops.compat.MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
 from voxelops.compat.mmcv import _sparse_layers as mmcv
 from voxelops.models import MinkUNet
 
@@ -210,7 +211,17 @@ def test_layers_that_wrap_torchs():
     assert_as_apart(network(*layers), random_tensor("cpu", library=spconv), 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*duplicate")
+@pytest.mark.parametrize(("kind", "units"), [(BasicBlock, 2), (Bottleneck, 3)])
+def test_minkowski_engines_blocks(kind, units):
+    x, wide = random_tensor("cpu"), 3 * kind.expansion
+    layers = me.MinkowskiConvolution(4, wide, 1, 2, dimension=3), me.MinkowskiBatchNorm(wide)
+    first = kind(4, 3, stride=2, downsample=torch.nn.Sequential(*layers), dimension=3)
+    model = scrambled(torch.nn.Sequential(first, kind(wide, 3, dimension=3))).double()
+    model[1].relu = me.MinkowskiELU()
+    counts = assert_as_apart(model, me.SparseTensor(x.features, x.coords), 2 * units + 1)
+    assert counts["threshold_backward"] == 0
+
+
 def test_duplicate_sites_count_as_often_as_they_come():
     x = random_tensor("cpu")
     twice = [torch.cat([rows, rows[:9]]) for rows in (x.features, x.coords)]

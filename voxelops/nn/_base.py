@@ -52,8 +52,8 @@ class Residual(SparseModule):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         x = checked_input(x, SparseTensor, self)
-        if fuses(self, x) and (parts := residual_parts(self)):
-            return cast(SparseTensor, run_residual(self, parts, Value(x)).x)
+        if fuses(self, x) and (parts := residual_parts([self.body], self.shortcut)):
+            return cast(SparseTensor, run_residual(parts, Value(x)).x)
         y: SparseTensor = run_layer(self.body, x)
         skipped: SparseTensor = x if self.shortcut is None else run_layer(self.shortcut, x)
         return y + skipped

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Identity, LeakyReLU, Linear, Module, Parameter, ReLU
+from torch.nn import BatchNorm1d, Identity, LeakyReLU, Linear, Module, Parameter, ReLU, Sequential
 
 from voxelops._ops.conv import allows_tf32, is_usual, operands
 from voxelops._ops.maps import KernelMap, checked_features
 from voxelops._ops.norm import Recipe, normalized_conv
 from voxelops._runtime import torch_private
-from voxelops.sparse import OnChild, SparseConvBase, SparseFeatures, SparseTensor
+from voxelops.sparse import OnChild, SparseConvBase, SparseFeatures, SparseTensor, takes_sparse
 from voxelops.sparse.modules import checked_input, run_layers
 from voxelops.sparse.plain import home, is_ours, is_plain, torch_class
 
@@ -51,18 +51,18 @@ def run_sequence(layers: Sequence[Any], value: Value, in_place: bool = False) ->
     while at < len(layers):
         layer, after = layers[at], layers[at + 1 : at + 3]
         is_unit = bool(after) and _is_conv(layer) and _norm(after[0]) is not None
-        parts = residual_parts(layer) if _is_container(layer, "Residual") else None
+        is_block = _is_container(layer, "Residual")
+        parts = residual_parts([layer.body], layer.shortcut) if is_block else None
         if not (is_unit or parts):
             at += 1
             continue
         value = _run_plainly(layers[done:at], value, in_place)
-        activation = after[is_unit:][:1]
-        slope = _slope(*activation)
-        activation = activation if slope != 1 else ()
+        activation = [one for one in after[is_unit:][:1] if _slope(one) != 1]
         if parts:
-            value = run_residual(layer, parts, value, slope, activation)
+            checked_input(value.x, SparseTensor, layer)
+            value = run_residual(parts, value, activation)
         else:
-            value = _Unit(layer, after[0], value).run(slope, activation)
+            value = _Unit(layer, after[0], value).run(activation)
         at = done = at + 1 + is_unit + len(activation)
     return _run_plainly(layers[done:], value, in_place)
 
@@ -74,10 +74,9 @@ def _run_plainly(layers: Sequence[Any], value: Value, in_place: bool = False) ->
     return Value(run_layers(layers, value.x, in_place))
 
 
-def residual_parts(block: Any) -> Parts | None:
-    """The layers of its body and of its shortcut, if the sum can join the body's last norm."""
-    body = unnested([block.body])
-    shortcut = [] if block.shortcut is None else unnested([block.shortcut])
+def residual_parts(layers: Sequence[Module], skip: Module | None) -> Parts | None:
+    """The layers of a body and of its shortcut, if the sum can join the body's last norm."""
+    body, shortcut = unnested(layers), [] if skip is None else unnested([skip])
     if len(body) < 2 or not _is_conv(body[-2]) or (norm := _norm(body[-1])) is None:
         return None
     # The shortcut runs before the body's end, and so must leave that end's input and norm alone.
@@ -88,14 +87,11 @@ def residual_parts(block: Any) -> Parts | None:
     return body, shortcut
 
 
-def run_residual(
-    block: Module, parts: Parts, value: Value, slope: float = 1, activation: Sequence[Any] = ()
-) -> Value:
-    """With the activation after the block, if there is one."""
-    checked_input(value.x, SparseTensor, block)
+def run_residual(parts: Parts, value: Value, activation: Sequence[Module] = ()) -> Value:
+    """With the activation after the sum, if there is one."""
     (*body, conv, norm), shortcut = parts
     unit = _Unit(conv, norm, run_sequence(body, value))
-    return unit.run(slope, activation, run_sequence(shortcut, value))
+    return unit.run(activation, run_sequence(shortcut, value))
 
 
 class _Unit:
@@ -108,7 +104,8 @@ class _Unit:
     def _postpone(self, features: Tensor, map: KernelMap) -> Tensor:
         conv = self.conv
         weight, bias = conv.weight_and_bias()
-        self.map, self.operands = map, (features, weight, bias, conv.groups)
+        self.features, self.map = features, map
+        self.operands = features, weight, bias, conv.groups
         if conv.groups != 1 or not is_usual(features, weight, bias, map, conv.in_channels):
             sizes = conv.in_channels, conv.out_channels, conv.groups
             self.operands = operands(checked_features(features, map), weight, bias, *sizes)
@@ -116,23 +113,28 @@ class _Unit:
         self.placeholder = self.operands[0].new_empty(()).expand(rows, conv.out_channels)
         return self.placeholder
 
-    def run(self, slope: float, activation: Sequence[Any], skipped: Value | None = None) -> Value:
-        """`activation` holds the layer that `slope` stands for, if there is one."""
+    def run(self, activation: Sequence[Module], skipped: Value | None = None) -> Value:
+        """`activation` holds one layer or none."""
         conv, y, like, norm = self.conv, self.y, self.placeholder, _norm(self.norm_layer)
         # Duplicate sites are copied out after the convolution, and then count twice in the norm.
-        if y._features is not like or y.status is not None or not _suits(norm, like):
+        if y._features is not like:
             y = _run_plainly([conv, self.norm_layer], self.value).x
+        elif y.status is not None or not _suits(norm, like):
+            y = y.with_features(conv.convolve(self.features, self.map))
+            y = run_layers([self.norm_layer], y)
         elif skipped is None or self._lines_up(skipped.x):
             is_same = self.operands[0] is self.value.x._features
             recipes = self.value.recipe if is_same else (), skipped.recipe if skipped else ()
+            slope = _slope(*activation)
             out, recipe = normalized_conv(
                 self.operands, self.map, conv.out_channels, conv.layout,
                 allows_tf32(like, conv.wants_tf32), norm,
                 skipped.x._features if skipped else None, slope, recipes,
             )  # fmt: skip
-            return Value(y.with_features(out), recipe)
+            value = Value(y.with_features(out), recipe)
+            return _run_plainly(activation if slope == 1 else (), value)
         else:
-            y = self.run(1, ()).x
+            y = self.run(()).x
         return Value(run_layers(activation, y if skipped is None else y + skipped.x))
 
     def _lines_up(self, other: Any) -> bool:
@@ -144,11 +146,13 @@ class _Unit:
 
 
 def unnested(layers: Any, in_place: bool = False) -> list[Any]:
-    """With the layers of each plain `SparseSequential` in its place."""
+    """With the layers of each plain sequence in its place."""
     flat = []
     for layer in layers:
         if _is_container(layer, "SparseSequential") and layer.writes_features == in_place:
             flat += unnested(layer._modules.values(), in_place)
+        elif type(layer) is Sequential and _is(layer, Sequential) and all(map(takes_sparse, layer)):
+            flat += unnested(layer, in_place)
         else:
             flat.append(layer)
     return flat

@@ -1,6 +1,6 @@
 """The residual blocks of MinkowskiEngine's ResNets and U-Nets."""
 
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 
@@ -8,6 +8,8 @@ from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import MinkowskiConvolution
 from voxelops.compat.MinkowskiEngine._pointwise import MinkowskiBatchNorm
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
+from voxelops.nn._training import Value, fuses, residual_parts, run_residual
+from voxelops.sparse import takes_sparse
 
 
 class _Block(torch.nn.Module):
@@ -36,10 +38,15 @@ class _Block(torch.nn.Module):
         self.relu, self.downsample = ACTIVATIONS["MinkowskiReLU"](inplace=True), downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        out = x
+        layers: list[torch.nn.Module] = []
         for i in range(1, len(self._kernels) + 1):
-            out = out if i == 1 else self.relu(out)
-            out = getattr(self, f"norm{i}")(getattr(self, f"conv{i}")(out))
+            layers += self.relu, getattr(self, f"conv{i}"), getattr(self, f"norm{i}")
+        is_fused = fuses(self, x) and all(map(takes_sparse, layers))
+        if is_fused and (parts := residual_parts(layers[1:], self.downsample)):
+            return cast(SparseTensor, run_residual(parts, Value(x), layers[:1]).x)
+        out = x
+        for layer in layers[1:]:
+            out = layer(out)
         out += x if self.downsample is None else self.downsample(x)
         result: SparseTensor = self.relu(out)
         return result
