@@ -66,6 +66,7 @@ def is_usual(features: Any, weight: Any, bias: Any, map: Any, in_channels: int) 
     )
 
 
+@torch_private.constant_result
 def cudnn_tf32() -> bool:
     """The switch that `torch.nn.Conv3d` follows."""
     # From torch 2.9 the older flag refuses to be read once the newer one has been set.
@@ -144,15 +145,11 @@ def allows_tf32(features: Tensor, wanted: Callable[[], bool]) -> bool:
     return features.is_cuda and features.dtype == torch.float32 and wanted()
 
 
+@torch_private.constant_result
 def matmul_tf32() -> bool:
     """The switch that `torch.mm` follows, and so the peers that call cuBLAS."""
     newer = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
     return bool(newer == "tf32" if newer else torch.backends.cuda.matmul.allow_tf32)
-
-
-# What `torch.compiler.assume_constant_result` does, without importing the compiler.
-cudnn_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
-matmul_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _to_outputs(call: Call, features: Tensor, weight: Tensor, channels: int) -> Tensor:
@@ -204,14 +201,7 @@ def _(call: Call, weight: Tensor) -> Tensors:
     }
 
 
-@tangent(_kernels.sparse_conv_gradient)
-def _(call: Call, tangents: Tensors) -> Tensor:
-    total: Tensor = call.features.new_zeros(call.shape)
-    if (features := tangents["features"]) is not None:
-        total = total + to_weight(call, features, call.grad, call.shape)
-    if (grad := tangents["grad"]) is not None:
-        total = total + to_weight(call, call.features, grad, call.shape)
-    return total
+linear(_kernels.sparse_conv_gradient, "features", "grad")
 
 
 @gradient(_kernels.column_sums)
@@ -237,25 +227,20 @@ def _refuse_int8_result(call: Call) -> Tensors:
 no_gradient(_kernels.fused_int8_conv, _FROZEN, _refuse_int8_result)
 
 
-def _flops(table: Tensor, entries: int) -> int:
-    """Two for each pair and matrix entry. Where the table has no values, every link counts."""
-    has_values = type(table) is Tensor and not table.is_meta
-    pairs = int((table >= 0).sum()) if has_values else table.numel()
-    return 2 * pairs * (entries // max(table.shape[1], 1))
+def _count_flops(name: str) -> None:
+    op = getattr(torch.ops.voxelops, name)
+    names = [argument.name for argument in torch_private.schema(op.default).arguments]
+
+    @register_flop_formula(op, get_raw=True)  # type: ignore[untyped-decorator]
+    def _(*args: Any, out_val: Tensor) -> int:
+        """Two for each pair and matrix entry. Where the table has no values, every link counts."""
+        given = dict(zip(names, args, strict=True))
+        table, weight = given["table"], given.get("weight", out_val)
+        has_values = type(table) is Tensor and not table.is_meta
+        pairs = int((table >= 0).sum()) if has_values else table.numel()
+        return int(2 * pairs * (weight.numel() // max(table.shape[1], 1)))
 
 
-register_flop_formula(torch.ops.voxelops.sparse_conv, get_raw=True)(
-    lambda _, weight, __, table, *args, out_val: _flops(table, weight.numel())
-)
-register_flop_formula(torch.ops.voxelops.sparse_conv_gradient, get_raw=True)(
-    lambda _, __, table, *args, out_val: _flops(table, out_val.numel())
-)
-register_flop_formula([torch.ops.voxelops.frozen_conv, torch.ops.voxelops.int8_conv], get_raw=True)(
-    lambda _, weight, __, ___, table, *args, out_val: _flops(table, weight.numel())
-)
-register_flop_formula(torch.ops.voxelops.fused_conv, get_raw=True)(
-    lambda _, weight, *args, out_val: _flops(args[8], weight.numel())
-)
-register_flop_formula(torch.ops.voxelops.fused_int8_conv, get_raw=True)(
-    lambda _, weight, *args, out_val: _flops(args[10], weight.numel())
-)
+for _name in ("sparse_conv", "frozen_conv", "int8_conv", "fused_conv", "fused_int8_conv"):
+    _count_flops(_name)
+_count_flops("sparse_conv_gradient")

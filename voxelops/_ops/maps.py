@@ -138,9 +138,7 @@ class KernelMap:
         out_coords = checked_coords(out_coords, len(out_shape), "out_coords")
         checks.same_device(neighbors=neighbors, in_coords=in_coords, out_coords=out_coords)
         kernel = geometry(len(in_shape), "regular", kernel_size).kernel_size
-        expected = [math.prod(kernel), out_coords.shape[0]]
-        if list(neighbors.shape) != expected:
-            raise ValueError(f"neighbors must have shape {expected}, got {list(neighbors.shape)}")
+        checks.shaped("neighbors", neighbors, (math.prod(kernel), out_coords.shape[0]))
         table = _verified(neighbors.t(), in_coords.shape[0])
         sites = in_coords.clone(), in_shape, out_coords.clone(), out_shape
         self._set(table, *sites, kernel, bool(transposed))

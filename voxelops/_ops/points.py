@@ -144,9 +144,7 @@ def farthest_points(
     clouds = rows.shape[0] if offsets is None else offsets.shape[0] - 1
     if ranks is not None:
         ranks = checks.tensor("ranks", ranks, (torch.int32,))
-        if ranks.shape != points.shape[:-1]:
-            shapes = f"{list(points.shape[:-1])}, got {list(ranks.shape)}"
-            raise ValueError(f"ranks must have shape {shapes}")
+        checks.shaped("ranks", ranks, points.shape[:-1])
         ranks = ranks.reshape(rows.shape[:2])
     starts = None
     if isinstance(start, (Tensor, np.ndarray)) and start.ndim:
@@ -362,10 +360,7 @@ def group_points(
     checks.tensor("features", features, checks.FLOATS)
     weights = checks.tensor("weights", weights, checks.FLOATS)
     checks.same_device(features=features, weights=weights)
-    if weights.shape != indices.shape:
-        raise ValueError(
-            f"weights must have shape {list(indices.shape)}, got {list(weights.shape)}"
-        )
+    checks.shaped("weights", weights, indices.shape)
     rows, table = widened(rows), (math.prod(indices.shape[:-1]), indices.shape[-1])
     sums = _kernels.weighted_gather(
         rows, indices.reshape(table), weights.reshape(table).to(rows.dtype), check

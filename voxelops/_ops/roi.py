@@ -132,11 +132,9 @@ def roi_aware_pool(
     total = math.prod([*leading, *size])
     pooled, _ = _kernels.pool_cells(features.flatten(0, -2), rows, cells, total, reduce, False)
     pooled = pooled.view(*leading, *size, features.shape[-1])
-    return (
-        pooled
-        if capacity is None
-        else pooled.masked_fill(lost.view(*leading, 1, 1, 1, 1), math.nan)
-    )
+    if capacity is None:
+        return pooled
+    return pooled.masked_fill(lost.view(*leading, 1, 1, 1, 1), math.nan)
 
 
 def _saved(call: Call) -> Tensors:
@@ -181,10 +179,7 @@ def bev_pool(
         checks.same_rows("depth", depth, features.shape[0], "features")
     checks.same_device(features=features, coords=coords, depth=depth)
     samples = features.shape[:1] if depth is None else depth.shape
-    if coords.shape != (*samples, 1 + len(shape)):
-        raise ValueError(
-            f"coords must have shape {[*samples, 1 + len(shape)]}, got {list(coords.shape)}"
-        )
+    checks.shaped("coords", coords, (*samples, 1 + len(shape)))
     size = math.prod(shape)
     checks.rows("the grid", size)
     cells = _kernels.grid_cells(coords.flatten(0, -2), batch_size, shape)

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import torch
@@ -270,20 +269,6 @@ def _onto_src(call: Call, rows: Tensor, weights: Tensor | None) -> Tensor:
     return _kernels.weighted_scatter(rows, call.index, weights, call.shapes["src"][0], 1).squeeze(2)
 
 
-def bilinear(op: Callable[..., Tensor], second: str, *rest: str) -> None:
-    """The tangent of `op(src, index, second, *rest)`."""
-
-    @tangent(op)
-    def _(call: Call, tangents: Any) -> Tensor:
-        values = vars(call) | {"check": False}
-        terms = [
-            op(*(tangents[n] if n == moved else values[n] for n in ("src", "index", second, *rest)))
-            for moved in ("src", second)
-            if tangents[moved] is not None
-        ]
-        return sum(terms[1:], terms[0])
-
-
 def _weighted_saved(call: Call) -> Tensors:
     """Only the weights' derivative needs `src`."""
     learned = call.weights is not None and call.weights.requires_grad
@@ -319,6 +304,6 @@ def _(call: Call, grad: Tensor) -> Tensors:
     }
 
 
-bilinear(_kernels.weighted_gather, "weights", "check")
-bilinear(_kernels.weighted_scatter, "weights", "batches", "size")
-bilinear(_kernels.row_products, "other")
+linear(_kernels.weighted_gather, "src", "weights", check=False)
+linear(_kernels.weighted_scatter, "src", "weights")
+linear(_kernels.row_products, "src", "other")

@@ -51,15 +51,15 @@ def points_to_volumes(
     shape = checks.integers("shape", shape, 3)
     checks.choice("mode", mode, ("trilinear", "nearest"))
     clouds, n, channels = *points.shape[:2], features.shape[2]
-    _check_shape("points", points, (clouds, n, 3))
-    _check_shape("features", features, (clouds, n, channels))
+    checks.shaped("points", points, (clouds, n, 3))
+    checks.shaped("features", features, (clouds, n, channels))
     if mask is not None:
         mask = checks.tensor("mask", mask, checks.MOVABLE)
-        _check_shape("mask", mask, (clouds, n))
+        checks.shaped("mask", mask, (clouds, n))
         mask = mask if mask.dtype == torch.bool else mask != 0
     if grid_sizes is not None:
         grid_sizes = checks.tensor("grid_sizes", grid_sizes, checks.INTEGERS)
-        _check_shape("grid_sizes", grid_sizes, (clouds, 3))
+        checks.shaped("grid_sizes", grid_sizes, (clouds, 3))
     checks.same_device(points=points, features=features, mask=mask, grid_sizes=grid_sizes)
     if out is not None:
         if not isinstance(out, (tuple, list)) or len(out) != 2:
@@ -86,11 +86,6 @@ def points_to_volumes(
     if normalize:
         volumes = (volumes / densities.to(wide).clamp(min=floor)).to(features.dtype)
     return volumes, densities
-
-
-def _check_shape(name: str, value: Tensor, shape: tuple[int, ...]) -> None:
-    if value.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(value.shape)}")
 
 
 def _floor(min_weight: Any, mode: str, dtype: torch.dtype) -> float:

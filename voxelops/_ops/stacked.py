@@ -7,7 +7,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.points import checked_number
-from voxelops._ops.scatter import bilinear, widened
+from voxelops._ops.scatter import widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear
 
@@ -53,7 +53,7 @@ def _(call: Call, grad: Tensor) -> Tensors:
     return found
 
 
-bilinear(_kernels.blend_channels, "weights")
+linear(_kernels.blend_channels, "src", "weights")
 
 
 def voxel_query(

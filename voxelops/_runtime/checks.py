@@ -52,13 +52,17 @@ def row_tensor(name: str, value: Any, dtypes: tuple[torch.dtype, ...]) -> Tensor
     return checked
 
 
+def shaped(name: str, value: Tensor, shape: Sequence[int]) -> None:
+    if value.shape != tuple(shape):
+        raise ValueError(f"{name} must have shape {list(shape)}, got {list(value.shape)}")
+
+
 def destination(name: str, out: Any, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     """Refuse, before anything changes, a tensor that the result cannot be added to."""
     if not isinstance(out, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(out).__name__}")
     tensor(name, out, (dtype,))
-    if out.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(out.shape)}")
+    shaped(name, out, shape)
     if (
         any(step == 0 and n > 1 for step, n in zip(out.stride(), shape, strict=True))
         and out.numel()

@@ -50,13 +50,18 @@ def tangent(op: Callable[..., Any]) -> Callable[[F], F]:
     return register
 
 
-def linear(op: Callable[..., Any], argument: str, **fixed: Any) -> None:
-    """The tangent of an op that is linear in one argument, once others have `fixed` values."""
+def linear(op: Callable[..., Any], *arguments: str, **fixed: Any) -> None:
+    """The tangent of an op that is linear in each of these, once others have `fixed` values."""
 
     @tangent(op)
     def _(call: Call, tangents: Tensors) -> Any:
-        values = {**vars(call), **fixed, argument: tangents[argument]}
-        return op(*(values[name] for name in _by_name[op.__name__].arguments))
+        names, values = _by_name[op.__name__].arguments, vars(call) | fixed
+        terms = [
+            op(*(tangents[name] if name == moved else values[name] for name in names))
+            for moved in arguments
+            if tangents[moved] is not None
+        ]
+        return sum(terms[1:], terms[0])
 
 
 def no_gradient(op: Callable[..., Any], message: str, saves: Saves = ()) -> None:

@@ -24,6 +24,8 @@ collate_functions = default_collate_fn_map
 check: Callable[..., None] = torch._check_value
 promise: Callable[..., None] = torch._check  # the only one whose message torch 2.10 compiles
 assert_async = torch._assert_async
+VALUE_ASSERTIONS = torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg
+SIZE_ASSERTION = torch.ops.aten._assert_scalar.default
 
 # Who else needs to see a call. torch has no public way to ask.
 dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -52,6 +54,12 @@ register_builtin = _register_builtin
 
 # Keeps the current CUDA stream busy for a number of cycles.
 cuda_sleep: Callable[[int], None] = torch.cuda._sleep
+
+
+def constant_result(function: Callable[[], bool]) -> Callable[[], bool]:
+    """What `torch.compiler.assume_constant_result` does, without importing the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def size_oblivious() -> Any:

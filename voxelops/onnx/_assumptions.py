@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import TensorArgument
 from torch.fx import Node
 
-from voxelops._runtime import checks
+from voxelops._runtime import checks, torch_private
 from voxelops._runtime.operators import count
 from voxelops.onnx._empty import Axes
 from voxelops.onnx._operators import custom_node, op
@@ -68,9 +68,9 @@ def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list
             _keep(graph.call_function(operator.ge, (total, 1)))
     for node in list(graph.nodes):
         with graph.inserting_before(node):
-            if node.target in (aten._assert_async.default, aten._assert_async.msg):
+            if node.target in torch_private.VALUE_ASSERTIONS:
                 graph.call_function(_require, (*node.args, "an assertion of the model failed")[:2])
-            elif node.target is aten._assert_scalar.default and isinstance(node.args[0], Node):
+            elif node.target is torch_private.SIZE_ASSERTION and isinstance(node.args[0], Node):
                 _keep(node.args[0], needs_sites)
     if checked := graph.find_nodes(op="call_function", target=_require):
         (end,) = graph.find_nodes(op="output")
