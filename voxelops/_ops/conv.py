@@ -231,7 +231,7 @@ def _count_flops(name: str) -> None:
     op = getattr(torch.ops.voxelops, name)
     names = [argument.name for argument in torch_private.schema(op.default).arguments]
 
-    @register_flop_formula(op, get_raw=True)  # type: ignore[untyped-decorator]
+    @register_flop_formula(op, get_raw=True)
     def _(*args: Any, out_val: Tensor) -> int:
         """Two for each pair and matrix entry. Where the table has no values, every link counts."""
         given = dict(zip(names, args, strict=True))

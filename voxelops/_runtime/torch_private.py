@@ -52,6 +52,9 @@ disable_dynamo = _disable_dynamo
 # Makes TorchScript call an operator in place of a function.
 register_builtin = _register_builtin
 
+# What optimizers and averaged models call for a list of `copy_`.
+foreach_copy = torch._foreach_copy_
+
 # Keeps the current CUDA stream busy for a number of cycles.
 cuda_sleep: Callable[[int], None] = torch.cuda._sleep
 

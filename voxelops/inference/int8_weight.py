@@ -21,7 +21,7 @@ class Int8Weight(Parameter):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is torch._foreach_copy_:
+        if func is torch_private.foreach_copy:
             return [target.copy_(source) for target, source in zip(*args[:2], strict=True)]
         with torch_private.without_subclasses():
             is_watched = torch.compiler.is_compiling() or torch_private.is_transforming()
