@@ -10,21 +10,8 @@ import numpy as np
 import torch
 
 import voxelops as vx
-from tests.support import internals, references
-
-FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
-
-
-def pick(rng, *options):
-    return options[rng.integers(len(options))]
-
-
-def floats(rng, *shape, dtype=torch.float32, low=-1.0, high=1.0):
-    return torch.tensor(rng.uniform(low, high, shape)).to(dtype)
-
-
-def ints(rng, low, high, *shape):
-    return torch.tensor(rng.integers(low, high, shape)).to(pick(rng, torch.int32, torch.int64))
+from tests.support import composed_calls, internals, references
+from tests.support.draws import FLOATS, floats, ints, pick
 
 
 def cloud(rng, n):
@@ -222,7 +209,11 @@ def hash_table(rng, n):
     def call(keys, values, asked, capacity):
         table = vx.HashTable(*dtypes, capacity=capacity, device=keys.device)
         table.insert(keys, values)
-        return table.query(asked), table.update(asked, values), table.items()
+        results = table.query(asked), table.update(asked, values), table.items()
+        table.assign_arange_()
+        numbered = table.items()
+        table.clear()
+        return results, numbered, table.query(keys)
 
     keys, values = ints(rng, -n - 1, n, n), ints(rng, 0, 99, n)
     dtypes = keys.dtype, values.dtype
@@ -354,7 +345,7 @@ def interpolate(rng, n):
 def roi_pool(rng, n):
     def call(points, features, boxes, reduce):
         pooled = vx.roi_aware_pool(points, features, boxes, (2, 1, 3), reduce, max_points=9)
-        return pooled, vx.roi_point_pool(points, boxes, 4)
+        return pooled, vx.roi_point_pool(points, boxes, 4), vx.roi_cells(points, boxes, 2)
 
     arguments = {"points": floats(rng, n, 3, low=0, high=4), "boxes": boxes(rng, min(n, 5), 7)}
     return call, arguments | {"features": rows(rng, n), "reduce": pick(rng, "max", "mean")}
@@ -412,6 +403,7 @@ MAKERS = [
     *(gather_points, points_to_volumes, box_iou, nms, points_in_boxes),
     *(farthest_points, neighbors, interpolate, roi_pool, bev_pool, serialize, segments),
     *(sparse_toolkit, voxel_labels, stacked, trained, frozen, quantized, epilogues),
+    *composed_calls.MAKERS,
 ]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tests.support import calls
+from tests.support import composed_calls as composed
 from tests.support.calls import pick
 
 EXTREMES = [-1, 0, 1, 2**31 - 1, 2**31, -(2**31), 2**63 - 1, -(2**63)]
@@ -82,8 +83,17 @@ def _outside(values, low, high):
     return bool(((values < low) | (values >= np.array(high))).any())
 
 
+def _too_wide(cells):
+    """Whether a box around these finite rows has a side past 32 bits. None is near that limit."""
+    cells = cells.double()
+    return len(cells) > 0 and bool((cells.amax(0) - cells.amin(0)).max() >= 2**31 - 1)
+
+
 def _bad_sites(coords, shape, batch_size):
-    if _outside(coords, 0, [batch_size or 2**31 - 1, *shape]):
+    if shape is None:
+        if _outside(coords[:, 0], 0, batch_size) or _too_wide(coords):
+            return True
+    elif _outside(coords, 0, [batch_size or 2**31 - 1, *shape]):
         return True
     return len({tuple(row) for row in coords.tolist()}) < len(coords)
 
@@ -103,8 +113,11 @@ def value_error(maker, a):
         bad = any(len(set(rows)) < len(rows) for rows in used)
     elif maker in (calls.sparse_tensor, calls.sparse_toolkit):
         bad = any(_bad_sites(a[name], a["shape"], 2) for name in ("coords", "other"))
-    elif maker in (calls.trained, calls.frozen, calls.quantized):
+    elif maker in (calls.trained, calls.frozen, calls.quantized, *composed.ON_SITES):
         bad = _bad_sites(a["coords"], a["shape"], 2)
+    elif maker in (composed.from_points, composed.voxel_layers):
+        places = a["points"][:, :3].double()
+        bad = (places[places.isfinite().all(1)].abs() > 1e20).any()
     elif a.get("grid_sizes") is not None:
         bad = _outside(a["grid_sizes"], 0, np.array(a["shape"]) + 1)
     else:
