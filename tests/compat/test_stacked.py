@@ -8,7 +8,7 @@ import torch
 
 from tests.compat.comparing import filled, on, same, same_when_filled, same_with_gradients
 from tests.support import peer_references as rules
-from tests.support.internals import drop_in
+from tests.support.internals import drop_in, stacked
 from voxelops.compat import mmcv
 
 EXT = drop_in("mmcv._ext")
@@ -36,6 +36,15 @@ def test_ball_query(device):
     given = centres, asking, xyz, counts
     filled(device, partial(EXT.stack_ball_query_forward, *given, max_radius=1, nsample=4), expected)
     filled(device, partial(PCDET.ball_query_wrapper, 5, 18, 1, 4, *given), expected)
+
+
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64])
+def test_groups_of_every_item_size(device, dtype, index_dtype):
+    src, index = torch.randint(1, 99, (6, 3)).to(dtype), torch.randint(-1, 7, (5, 4))
+    expected = torch.cat([src, src.new_zeros(1, 3)])[index].transpose(1, 2)
+    found = stacked.group_channels(src.to(device), index.to(device, index_dtype))
+    assert torch.equal(found.cpu(), expected)
 
 
 def test_grouping(device):

@@ -130,6 +130,7 @@ def test_other_spellings_give_the_same_points(tmp_path, suffix, content):
 
 
 SIX = files.records(3000, origin=0)[["x", "y", "z", "red", "green", "blue"]].tolist()
+PACKED = files.pcd(files.records(), "binary_compressed")
 REFUSED = [
     ("ply", PLY.replace("vertex 2", "vertex 1"), "holds 2 rows, but its header says 1"),
     ("ply", PLY.replace("vertex 2", "vertex 3"), "holds 2 rows, but its header says 3"),
@@ -139,6 +140,9 @@ REFUSED = [
     ("pcd", PCD.replace("POINTS 2\n", ""), "lacks POINTS"),
     ("pcd", PCD.replace("x y z", "a b c"), "must include x, y and z, got 'a'"),
     ("pcd", files.pcd(files.records())[:-9], "holds 49 points, but its header says 50"),
+    ("pcd", PCD.replace("COUNT 1", "COUNT 2147483648"), "claims 2,147,483,651 values a point"),
+    ("pcd", PACKED[:-9], "damaged or cut off"),
+    ("pcd", PACKED.replace(b"POINTS 50", b"POINTS 49"), "holds 1,850 bytes of points, but"),
     ("pts", "3\n" + TEXT, "holds 2 points, but its header says 3"),
     ("xyz", TEXT + "7 8", "column 3 of point 3 must be a number"),
     ("xyz", TEXT + "1 2 3 4 5\n", "Expected 4 fields in line 3"),
@@ -175,6 +179,27 @@ def test_a_cut_las_file_is_refused(tmp_path, name):
     path = files.write(tmp_path, name, files.records(500))
     path.write_bytes(path.read_bytes()[:-3000])
     with pytest.raises(ValueError, match=name):
+        read_points(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        *((name, at) for name in ("a.las", "a.laz") for at in (96, 100, 247)),  # in the header
+        ("a.laz", lambda first, table: first + 8 + 36 + 4),  # the size of a layer
+        ("a.laz", lambda first, table: table + 4),  # the number of chunks
+        ("a.laz", lambda first, table: first - 28),  # the points in a chunk
+    ],
+)
+def test_a_wild_size_in_a_las_file_allocates_nothing(tmp_path, memory_cap, name, place):
+    path = files.write(tmp_path, name, files.records())
+    content = bytearray(path.read_bytes())
+    first = int.from_bytes(content[96:100], "little")
+    table = int.from_bytes(content[first : first + 8], "little")
+    at = place(first, table) if callable(place) else place
+    content[at : at + 4] = b"\xff\xff\xff\x7f"
+    path.write_bytes(content)
+    with memory_cap(), pytest.raises(ValueError, match=r"damaged|header says"):
         read_points(path)
 
 

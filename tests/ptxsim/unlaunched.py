@@ -15,4 +15,4 @@ if __name__ == "__main__":
     left, count = unlaunched(Path(sys.argv[1]).read_text().splitlines())
     print(*(title[:300] for title in left), sep="\n")
     print(f"No test launches {len(left)} of {count} kernels.")
-    sys.exit(not count)
+    sys.exit(bool(left) or not count)

@@ -60,6 +60,15 @@ def test_a_u_net_returns_to_negative_sites_with_or_without_a_capacity(device):
         assert torch.equal(model[5:](pickle.loads(pickle.dumps(model[:5](x)))).features, y.features)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("low", [-(2**31), 2**31 - 3])
+def test_the_ends_of_int32(device, dtype, low):
+    coords = torch.tensor([[0, low], [0, low + 1]], dtype=dtype, device=device)
+    x = SparseTensor(torch.tensor([[1.0], [2.0]], device=device), coords)
+    y = nn.SparseAvgPool1d(1)(x + x.prune(x.features[:, 0] > 1))
+    assert (y.coords.tolist(), y.features.tolist()) == (coords.tolist(), [[1], [4]])
+
+
 def test_dense_needs_a_shape_that_holds_every_site(device):
     x = unbounded(device)
     with pytest.raises(ValueError, match=r"call dense\(spatial_shape, origin\)"):

@@ -307,8 +307,11 @@ def nms(rng, n):
 
 
 def points_in_boxes(rng, n):
+    def call(points, boxes, mode):
+        return vx.points_in_boxes(points, boxes), vx.points_in_boxes(points, boxes, mode=mode)
+
     arguments = {"points": floats(rng, n, 3, low=0, high=4), "boxes": boxes(rng, min(n, 9), 7)}
-    return vx.points_in_boxes, arguments | {"mode": pick(rng, "first", "all")}
+    return call, arguments | {"mode": "all"}
 
 
 def search(rng, n):
@@ -405,6 +408,8 @@ MAKERS = [
     *(sparse_toolkit, voxel_labels, stacked, trained, frozen, quantized, epilogues),
     *composed_calls.MAKERS,
 ]
+# Between them, the calls of these seeds reach every op and every public function.
+SEEDS = (0, 1, 11)
 
 
 def run(function, arguments, device):

@@ -6,7 +6,7 @@ import torch
 
 import voxelops as vx
 from tests.support import references
-from tests.support.draws import FLOATS, floats, ints, pick
+from tests.support.draws import FLOATS, floats, pick
 from voxelops import nn
 
 CHANNELS = 4
@@ -84,7 +84,7 @@ def voxel_layers(rng, n):
         voxels = nn.Voxelize(grid, 3, reduce="mean")(points)
         return voxels, nn.DynamicScatter("max")(points, vx.voxel_coords(points, grid))
 
-    arguments = {"points": floats(rng, n, 4, dtype=pick(rng, *FLOATS)), "size": [0.1] * 3}
+    arguments = {"points": floats(rng, n + 1, 4, dtype=pick(rng, *FLOATS)), "size": [0.1] * 3}
     return call, arguments | {"multiple": pick(rng, None, 8)}
 
 
@@ -101,8 +101,10 @@ def plane(rng, n, dtype, bounded=True):
 
 def sparse_algebra(rng, n):
     def call(features, coords, shape):
-        x = vx.SparseTensor(features, coords, shape, 2)
-        y = vx.SparseTensor(features[n // 3 :], coords[n // 3 :].flip(0), shape, 2)
+        # What the arithmetic of other types gives or raises is up to torch.
+        features = features if features.is_floating_point() else features.real.float()
+        x, first = vx.SparseTensor(features, coords, shape, 2), n // 3 + 1
+        y = vx.SparseTensor(features[first:], coords[first:].flip(0), shape, 2)
         scaled = 1 + 2 * (1 - torch.relu(x)) / 4, 2 / (x.detach() * x.detach() + 1)
         return parts(x * y, x - y, *scaled, x.to(torch.float64).cpu())
 
@@ -124,14 +126,14 @@ def layers(rng, n):
     def call(features, coords, shape):
         x = vx.SparseTensor(features, coords, shape, 2)
         layer, inverse = like(model, features)
-        if not isinstance(layer, nn.SparseConv2d):
-            return parts(layer(x)), nn.SparseGlobalMaxPool()(x)
-        coarse = nn.SparseMaxPool2d(3, 2, 1)(x)
-        return parts(layer(x), inverse(coarse))
+        back = inverse(nn.SparseMaxPool2d(3, 2, 1)(x.detach()))
+        return parts(layer(x), back, nn.SparseUpsample(2)(x.detach())), nn.SparseGlobalMaxPool()(
+            x.detach()
+        )
 
     sizes = CHANNELS, 6
     kinds = [nn.SparseConv2d(*sizes, 3, 2, 1), nn.SparseConvTranspose2d(*sizes, 2, 2)]
-    layer = pick(rng, kinds[0], *kinds, nn.SubMConv2d(*sizes, 3), nn.SparseUpsample(2))
+    layer = pick(rng, *kinds, nn.SubMConv2d(*sizes, 3), nn.SparseUpsample(2))
     model = seeded(rng, torch.nn.ModuleList([layer, nn.SparseInverseConv2d(*sizes, 3)]))
     return call, plane(rng, n, pick(rng, *FLOATS), pick(rng, True, False))
 
@@ -160,7 +162,8 @@ def tiled(rng, n):
         x = vx.SparseTensor(features, coords, shape, 2)
         return parts(vx.tiled(like(layer, features), x, max_rows))
 
-    layer = seeded(rng, pick(rng, nn.SubMConv2d(CHANNELS, 6, 3), nn.SparseConv2d(CHANNELS, 6, 2, 2)))
+    kinds = nn.SubMConv2d(CHANNELS, 6, 3), nn.SparseConv2d(CHANNELS, 6, 2, 2, ceil_mode=True)
+    layer = seeded(rng, pick(rng, *kinds))
     arguments = plane(rng, n, pick(rng, torch.float32, torch.float64), pick(rng, True, False))
     return call, arguments | {"max_rows": n // 3 + 12}
 

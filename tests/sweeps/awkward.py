@@ -24,6 +24,7 @@ EXCUSES = {
 # What the arguments that the makers pack or rename are called in messages.
 OTHER_NAMES = ["voxel_size", "point_range", "grid", "coords", "spatial_shape", "shape", "keys"]
 OTHER_NAMES += ["values", "map", "neighbors", "tensors", "kernel_size", "in_coords", "src"]
+OTHER_NAMES += ["coordinates"]
 
 
 def with_odd_values(rng, x):
@@ -84,14 +85,16 @@ def _outside(values, low, high):
 
 
 def _too_wide(cells):
-    """Whether a box around these finite rows has a side past 32 bits. None is near that limit."""
+    """Whether a box around these rows has a side past int32."""
     cells = cells.double()
     return len(cells) > 0 and bool((cells.amax(0) - cells.amin(0)).max() >= 2**31 - 1)
 
 
 def _bad_sites(coords, shape, batch_size):
     if shape is None:
-        if _outside(coords[:, 0], 0, batch_size) or _too_wide(coords):
+        if _outside(coords[:, 0], 0, batch_size) or _outside(coords, -(2**31), 2**31 - 1):
+            return True
+        if _too_wide(coords):
             return True
     elif _outside(coords, 0, [batch_size or 2**31 - 1, *shape]):
         return True
@@ -117,7 +120,11 @@ def value_error(maker, a):
         bad = _bad_sites(a["coords"], a["shape"], 2)
     elif maker in (composed.from_points, composed.voxel_layers):
         places = a["points"][:, :3].double()
-        bad = (places[places.isfinite().all(1)].abs() > 1e20).any()
+        places = places[places.isfinite().all(1)]
+        if maker is composed.from_points:
+            bad = (places.abs() > 1e20).any()
+        else:
+            bad = not len(places) or _too_wide(places)
     elif a.get("grid_sizes") is not None:
         bad = _outside(a["grid_sizes"], 0, np.array(a["shape"]) + 1)
     else:

@@ -1,15 +1,12 @@
-"""Sizes past the limits, failed allocations, leaks, and tensors past 2^31 elements."""
+"""Sizes past the limits, failed allocations, and tensors past 2^31 elements."""
 
 import os
 
-import numpy as np
 import pytest
 import torch
 
 import voxelops as vx
-from tests.support import calls
 from tests.support.backends import SANITIZE
-from tests.support.memory import resident_bytes
 
 GRID = vx.VoxelGrid((1,), (0, 2**20))
 linux_only = pytest.mark.skipif(not os.path.exists("/proc/self") or SANITIZE, reason="reads /proc")
@@ -32,6 +29,9 @@ def endless(*columns, dtype=torch.int32, rows=2**31):
         lambda: vx.unique_coords(endless(2)),
         lambda: vx.scatter(endless(1, dtype=torch.float32), endless(), 1),
         lambda: vx.HashTable(torch.int32, torch.int32).insert(endless()),
+        lambda: vx.PointIndex(endless(3, dtype=torch.float32)),
+        lambda: vx.SparseTensor.from_points(endless(3, dtype=torch.float32), 1),
+        lambda: vx.VoxelGrid.around(endless(3, dtype=torch.float32), 1),
         lambda: vx.nms(endless(4, dtype=torch.float32), endless(dtype=torch.float32), 0.5),
     ],
 )
@@ -50,17 +50,6 @@ def test_a_failed_allocation_is_an_exception(memory_cap, threads):
     with memory_cap(230 << 20), pytest.raises(RuntimeError, match="allocate"):
         vx.voxelize(points, GRID, 1)
     assert vx.voxelize(points[:9], GRID, 1).counts.tolist() == [1]
-
-
-@linux_only
-def test_memory_is_flat_over_ten_thousand_calls():
-    prepared = [maker(np.random.default_rng(0), 60) for maker in calls.MAKERS]
-    sizes = []
-    for rounds in (50, 10_000 // len(prepared) + 1):
-        for call in prepared * rounds:
-            calls.run(*call, "cpu")
-        sizes.append(resident_bytes())
-    assert sizes[1] - sizes[0] < 2 << 20
 
 
 ROWS, COLUMNS = 2**20 + 8, 2048

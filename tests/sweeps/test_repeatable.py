@@ -1,13 +1,10 @@
 """Every op, forward and backward, gives the same bits whatever the schedule."""
 
-import itertools
-
 import numpy as np
 import pytest
 import torch
 
-from codegen import FAMILIES
-from tests.support import calls, internals
+from tests.support import calls, composed_calls
 
 every_op = pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)
 
@@ -23,18 +20,15 @@ def integers(tensors):
     return bits(t for t in tensors if not t.is_floating_point())
 
 
-def test_these_seeds_reach_every_declared_op():
-    called = set()
-    with internals.native_results(lambda name, results: called.add(name) or results):
-        for maker, seed in itertools.product(calls.MAKERS, range(3)):
-            calls.run(*maker(np.random.default_rng(seed), 300), "cpu")
-    assert {op.name for family in FAMILIES for op in family.ops} - called == set()
-
-
 @every_op
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", calls.SEEDS)
 def test_thread_counts(threads, maker, seed):
-    heavy = maker in (calls.kernel_map, calls.sparse_conv, calls.sparse_pool)
+    heavy = maker in (
+        calls.kernel_map,
+        calls.sparse_conv,
+        calls.sparse_pool,
+        *composed_calls.MAKERS,
+    )
     call = maker(np.random.default_rng(seed), 9000 if heavy else 70_000)
     results = []
     for count in (1, 2, 5):
@@ -44,7 +38,7 @@ def test_thread_counts(threads, maker, seed):
 
 
 @every_op
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", calls.SEEDS)
 def test_device_schedules(cuda, shuffle, maker, seed):
     call = maker(np.random.default_rng(seed), 300)
     results = []

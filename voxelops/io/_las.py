@@ -1,5 +1,7 @@
 """LAS and LAZ, through laspy. Neither reading nor writing holds the whole file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,7 +11,7 @@ import numpy as np
 from voxelops.io._labels import Array, fitted, require_count, require_labels
 
 _CHUNK = 500_000
-_RECORD_HEADER = 54
+_RECORD_HEADER, _TRAILING_HEADER = 54, 60
 
 
 def count(path: Path) -> int:
@@ -35,6 +37,7 @@ def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> N
     field = field or "classification"
     with _open(source) as reader:
         require_labels(labels, reader.header.point_count)
+        _check_trailing_records(source, reader.header)
         reader.read_evlrs()
         header = reader.header.copy()
         header.version = max(header.version, laspy.header.Version(1, 1))  # the oldest it writes
@@ -62,14 +65,37 @@ def write(source: Path, target: BinaryIO, labels: Array, field: str | None) -> N
                 writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(trailing))
 
 
-def _open(path: Path) -> laspy.LasReader:
-    """laspy believes a damaged header's count of records, until memory runs out."""
+@contextmanager
+def _open(path: Path) -> Iterator[laspy.LasReader]:
+    """laspy believes every size in a damaged header, until time or memory runs out."""
+    size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(104)
-    records = int.from_bytes(start[100:], "little")
-    if start.startswith(b"LASF") and records * _RECORD_HEADER > path.stat().st_size:
-        raise ValueError(f"its header is damaged: it claims {records:,} records of metadata")
-    return laspy.open(path, read_evlrs=False)
+    first, records = (int.from_bytes(start[at : at + 4], "little") for at in (96, 100))
+    if start.startswith(b"LASF") and not records * _RECORD_HEADER <= first <= size:
+        raise ValueError(
+            f"its header is damaged: it claims {records:,} records of metadata in {first:,} bytes"
+        )
+    with laspy.open(path, read_evlrs=False) as reader:
+        total = reader.header.point_count
+        if not reader.header.are_points_compressed:
+            require_count(min((size - first) // reader.header.point_format.size, total), total)
+        elif total:
+            from voxelops.io._laz import check_chunks  # LAS files need no decoder
+
+            with path.open("rb") as file:
+                check_chunks(file, reader.header, size)
+        yield reader
+
+
+def _check_trailing_records(path: Path, header: laspy.LasHeader) -> None:
+    at, size = header.start_of_first_evlr, path.stat().st_size
+    with path.open("rb") as file:
+        for _ in range(header.number_of_evlrs):
+            file.seek(min(at, size))
+            at += _TRAILING_HEADER + int.from_bytes(file.read(28)[20:], "little")
+            if at > size:
+                raise ValueError("the records of metadata after its points are damaged or cut off")
 
 
 def _widened(

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +13,8 @@ from voxelops.io._cloud import as_declared, axis_names, check_labels
 from voxelops.io._labels import Array, fitted, labelled_lines, labelled_records, require_count
 
 _PER_FIELD = ("FIELDS", "SIZE", "TYPE", "COUNT")
+# pypcd4 believes every size in a damaged file. LZF packs at most 264 bytes into 3.
+_BEST_RATIO = 88
 
 
 class _File(NamedTuple):
@@ -74,6 +77,8 @@ def _load(path: Path) -> _File:
         entries[key] = [v for v, count in zip(entries[key], counts, strict=True) if count != "0"]
     header = MetaData.parse_header([" ".join([key, *values]) for key, values in entries.items()])
     body, parsed, single = parts[2], header, []
+    if sum(header.count) > max(2**16, _BEST_RATIO * len(body) // max(header.points, 1)):
+        raise ValueError(f"its header is damaged: it claims {sum(header.count):,} values a point")
     if header.data is Encoding.ASCII:
         rows = [b" ".join(line.split()) for line in body.splitlines() if line.strip()]
         require_count(len(rows), header.points)
@@ -88,5 +93,10 @@ def _load(path: Path) -> _File:
 def _records(header: MetaData, body: bytes) -> Array:
     if header.data is Encoding.BINARY:  # PCL may fill the last page with zeros
         require_count(min(len(body) // header.build_dtype().itemsize, header.points), header.points)
+    elif header.data is not Encoding.ASCII and header.points:
+        packed, plain = struct.unpack_from("II", body)
+        if packed > len(body) - 8 or plain > _BEST_RATIO * packed:
+            raise ValueError("its compressed points are damaged or cut off")
+        require_count(plain, header.points * header.build_dtype().itemsize, "bytes of points")
     file: Any = io.BufferedReader(io.BytesIO(header.compose_header().encode() + body))
     return np.atleast_1d(PointCloud.from_fileobj(file).pc_data)

@@ -110,7 +110,8 @@ class Coordinates:
         copy, origin = cache.cacheable_copy(rows), None
         if shape is None or batch_size is None:
             origin, shape, batch_size = grids.box_around(rows, batch_size, padded)
-            cells = grids.shifted(rows, [-low for low in origin], padded)
+            wide = rows.long() if -(2**31) in origin else rows  # int32 cannot negate that one
+            cells = grids.shifted(wide, [-low for low in origin], padded)
             # No op may fail on a stray row before the graph's check of it has run.
             cells = cells.clamp(min=-int(padded)) if compiling else cells
             cells = cache.cacheable_copy(cells.int())

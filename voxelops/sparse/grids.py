@@ -119,7 +119,9 @@ def box_around(rows: Tensor, batch_size: int | None, padded: bool) -> tuple[Ints
 def checked_box(lows: Sequence[int], highs: Sequence[int]) -> tuple[Ints, Ints]:
     """The origin and the shape of the cells from `lows` to `highs`."""
     if min(lows) < -(2**31) or max(highs) >= checks.MAX_EXTENT:
-        raise ValueError(f"coordinates must fit int32, got values from {lows} to {highs}")
+        raise ValueError(
+            f"coordinates must fit int32, without its highest value, got {lows} to {highs}"
+        )
     extents = [high - low + 1 for low, high in zip(lows, highs, strict=True)]
     return tuple(lows), checks.integers("the extent of the coordinates", extents, None, 1)
 

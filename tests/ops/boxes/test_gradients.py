@@ -53,6 +53,13 @@ def test_long_rows_sum_their_pairs(columns, device):
     torch.testing.assert_close(gradients(OPS[columns], a, b, weights), expected)
 
 
+@every_op
+def test_long_rows_of_float32(columns, device):
+    a, b = crowd(3, columns, device), crowd(2500, columns, device, 1, side=9)
+    expected = [grad.float() for grad in gradients(OPS[columns], a.double(), b.double())]
+    torch.testing.assert_close(gradients(OPS[columns], a, b), expected, rtol=1e-4, atol=1e-4)
+
+
 @every_mode
 @pytest.mark.parametrize("kind", KINDS)
 def test_finite_on_awkward_pairs(kind, mode, device):

@@ -74,6 +74,12 @@ def test_many_boxes_with_groups_and_limits(large, labels, device):
     assert run(boxes, scores, 0.1, device, groups, max_keep=50) == expected[:50]
 
 
+def test_more_than_one_strip_of_float64(large, device):
+    boxes, scores = large[0][:4300].astype(np.float64), large[1][:4300]
+    iou = IOUS[boxes.shape[1]](torch.tensor(boxes), torch.tensor(boxes)).numpy()
+    assert run(boxes, scores, 0.1, device) == greedy(iou, scores, 0.1)
+
+
 def test_every_instruction_set_and_thread_count(large, isa, threads):
     boxes, scores, iou = large
     threads(3)

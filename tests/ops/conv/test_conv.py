@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import voxelops
 from tests.support import references
 from voxelops import kernel_map, sparse_conv
 
@@ -159,6 +160,19 @@ def test_empty_input_gives_zero_gradients(device, groups):
     out.sum().backward()
     for tensor in (x, weight, bias):
         assert torch.equal(tensor.grad, torch.zeros_like(tensor))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_outputs_without_any_input_are_the_bias(device, dtype):
+    coords = torch.tensor([[0, 1], [0, 5]], device=device)
+    x, y = (
+        voxelops.SparseTensor(torch.ones(n, 4, device=device, dtype=dtype), coords[:n], (9,), 1)
+        for n in (0, 2)
+    )
+    layer = voxelops.nn.SparseConv1d(4, 3, 3, padding=1).to(device, dtype).eval()
+    for model in (layer, voxelops.freeze(layer)):
+        with torch.no_grad():
+            assert torch.equal(model(x, sites=y).features, layer.bias.expand(2, 3))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
