@@ -188,7 +188,7 @@ def test_a_cut_las_file_is_refused(tmp_path, name):
         *((name, at) for name in ("a.las", "a.laz") for at in (96, 100, 247)),  # in the header
         ("a.laz", lambda first, table: first + 8 + 36 + 4),  # the size of a layer
         ("a.laz", lambda first, table: table + 4),  # the number of chunks
-        ("a.laz", lambda first, table: first - 28),  # the points in a chunk
+        ("a.laz", lambda first, table: first - 34),  # the points in a chunk
     ],
 )
 def test_a_wild_size_in_a_las_file_allocates_nothing(tmp_path, memory_cap, name, place):

@@ -15,7 +15,7 @@ from tests.support import calls, internals
 MODULES = voxelops, voxelops.nn, voxelops.tiling
 OPERATORS = {f"__{side}{name}__" for side in ("", "r") for name in ("add", "sub", "mul", "truediv")}
 # These compute nothing, or need a card.
-LEFT_OUT = {"build_info", "extra_repr", "dim", "size", "is_contiguous"}
+LEFT_OUT = {"build_info", "empty_cache", "extra_repr", "dim", "size", "is_contiguous"}
 LEFT_OUT |= {"cuda", "pin_memory", "wants_tf32"}
 
 

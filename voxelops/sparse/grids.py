@@ -60,7 +60,7 @@ def _divided(stride: Any, factor: int) -> Any:
 def vector(like: Tensor, values: Sequence[Any]) -> Tensor:
     """`like.new_tensor(values)`, without the copy from the host that a CUDA graph cannot hold."""
     if like.is_cpu:
-        return like.new_tensor(values)
+        return torch.tensor(values, dtype=like.dtype, device=like.device)
     return torch.stack([like.new_full((), value) for value in values])
 
 
