@@ -46,6 +46,21 @@ def _backbone() -> partial[Any]:
     return partial(voxelops.freeze(model), x)
 
 
+def _training(container: Callable[..., torch.nn.Module]) -> partial[Any]:
+    """Forward and backward, on a map that has its plans. torch's container does not fuse."""
+    layers = voxelops.nn.SubMConv3d(64, 64, 3, bias=False).half(), torch.nn.BatchNorm1d(64)
+    model = container(*layers, torch.nn.ReLU(inplace=True)).cuda()
+    coords = WORKLOADS["kitti"].voxels().coords
+    features, grad = torch.randn(2, len(coords), 64).half().cuda()
+    x = voxelops.SparseTensor(features.requires_grad_(), coords.cuda(), backbone.SHAPE, 1)
+
+    def step(x: voxelops.SparseTensor, features: Tensor, grad: Tensor) -> Any:
+        y = model(x.with_features(features))
+        return y, y.features, torch.autograd.grad(y.features, [features, *model.parameters()], grad)
+
+    return partial(step, step(x, features, grad)[0], features, grad)
+
+
 def _point_calls() -> dict[str, partial[Any]]:
     torch.manual_seed(0)
     points, voxels = WORKLOADS["kitti"].points[:, :3].contiguous(), WORKLOADS["kitti"].voxels()
@@ -127,4 +142,6 @@ def rows() -> Iterator[tuple[str, Callable[[], list[str]]]]:
         "nms_rotated, 4,096 cars",
     ):
         yield name, partial(_cells, partial(_point_call, name.partition(",")[0]))
+    both = partial(_training, voxelops.nn.SparseSequential), partial(_training, torch.nn.Sequential)
+    yield "64→64, BatchNorm and ReLU in training, float16, kitti", partial(_cells, *both)
     yield "frozen backbone, float16, kitti", partial(_cells, _backbone)

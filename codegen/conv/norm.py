@@ -18,6 +18,7 @@ class Strips(RowLoop):
     variants = with_packs(FLOATS.values())
     header = "norm_kernels"
     includes = ("conv/statistics.h",)
+    threads = 64  # a small layer has few strips, which should still reach every multiprocessor
     is_cpu = False
 
     def __init__(self, variant: Variant) -> None:
