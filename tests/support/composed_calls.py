@@ -106,7 +106,7 @@ def sparse_algebra(rng, n):
         x, first = vx.SparseTensor(features, coords, shape, 2), n // 3 + 1
         y = vx.SparseTensor(features[first:], coords[first:].flip(0), shape, 2)
         scaled = 1 + 2 * (1 - torch.relu(x)) / 4, 2 / (x.detach() * x.detach() + 1)
-        return parts(x * y, x - y, *scaled, (-x).to(torch.float64).cpu())
+        return parts(x * y, x - y, *scaled, (-x).detach().to(torch.float64).cpu())
 
     return call, plane(rng, n, pick(rng, torch.float32, torch.float64), pick(rng, True, False))
 

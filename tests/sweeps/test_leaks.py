@@ -39,7 +39,9 @@ def test_on_the_card(cuda, maker):
     for call in made(maker, 7):
         sizes = []
         for _ in range(2):
-            calls.run(*call, cuda)
+            # The card's own thread for backward passes lets go of its tensors a little later.
+            with torch.autograd.set_multithreading_enabled(False):
+                calls.run(*call, cuda)
             sizes.append(torch.cuda.memory_allocated())
         assert sizes[1] <= sizes[0]
 
