@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
@@ -49,6 +50,7 @@ def operator(
         name, parameters = fake.__name__, inspect.signature(fake).parameters
         tensors = [at for at, p in enumerate(parameters.values()) if "Tensor" in str(p.annotation)]
         names, mutates = list(parameters), "!" in schema
+        tensors_of = itemgetter(0, *tensors)  # a tuple, even for one
         run = _runner(name, [results.index(result) for result in cacheable])
 
         def dispatch(args: Sequence[Any]) -> Any:
@@ -58,9 +60,8 @@ def operator(
             # The dispatcher converts every argument twice, which costs more than a small input.
             if _is_compiling() or _has_modes() or _is_profiling() or _is_transforming():
                 return dispatch(args)
-            for at in tensors:
-                if type(args[at]) not in _PLAIN:
-                    return dispatch(args)
+            if not _PLAIN.issuperset(map(type, tensors_of(args))):
+                return dispatch(args)
             if not args[0].is_meta:
                 return run(args)
             checks.same_device(**{names[at]: args[at] for at in tensors})
@@ -72,8 +73,8 @@ def operator(
             if mutates:
                 return False
             if torch.is_grad_enabled():
-                for at in tensors:
-                    if args[at] is not None and args[at].requires_grad:
+                for tensor in tensors_of(args):
+                    if tensor is not None and tensor.requires_grad:
                         return True
             return torch_private.in_forward_mode() and torch_private.is_forward_grad_enabled()
 

@@ -1,5 +1,6 @@
 """What a trace relied on. It is looked at again in each call, and `torch.compile` guards on it."""
 
+from operator import is_
 from typing import Any
 
 from torch.nn import Module
@@ -13,7 +14,10 @@ _VALUES = (*_PLAIN, tuple)
 
 class Guards:
     def __init__(self) -> None:
-        self.modules: list[tuple[Module, type, tuple[Any, ...], list[tuple[str, Any]]]] = []
+        self.modules: list[Module] = []
+        self.classes: list[type] = []
+        self.states: list[tuple[Any, ...]] = []
+        self.parents: list[tuple[Module, list[str], list[Module | None]]] = []
         self.attributes: list[tuple[Any, str, Any]] = []
         self.entries: list[tuple[dict[str, Any], str, Any]] = []
         self._known: set[tuple[int, str]] = set()
@@ -24,9 +28,13 @@ class Guards:
         return is_new
 
     def module(self, module: Module) -> None:
-        """Its class, its `forward`, its children and its `_state`."""
+        """Its class, its `forward`, its children and its `_states`."""
         if self._is_new(module, ""):
-            self.modules.append((module, type(module), _state(module), [*module._modules.items()]))
+            self.modules.append(module)
+            self.classes.append(type(module))
+            self.states += _states([module])
+            if children := module._modules:
+                self.parents.append((module, [*children], [*children.values()]))
             self.attribute(original_class(module), "forward")
             self.attribute(type(module), "__call__")
 
@@ -43,25 +51,32 @@ class Guards:
         return value
 
     def hold(self) -> bool:
-        for module, cls, state, children in self.modules:
-            if type(module) is not cls or _state(module) != state:
+        modules = self.modules
+        if not all(map(is_, map(type, modules), self.classes)) or _states(modules) != self.states:
+            return False
+        for module, names, children in self.parents:
+            now = module._modules
+            if [*now] != names or not all(map(is_, now.values(), children)):
                 return False
-            if children:
-                for (name, child), known in zip(module._modules.items(), children, strict=True):
-                    if child is not known[1] or name != known[0]:
-                        return False
         for owner, name, value in self.attributes:
-            if not _same(getattr(owner, name, MISSING), value):
+            if (found := getattr(owner, name, MISSING)) is not value and not _same(found, value):
                 return False
         return all(_same(names.get(name, MISSING), value) for names, name, value in self.entries)
 
 
-def _state(module: Module) -> tuple[Any, ...]:
-    """All of the instance that `is_plain` and the fusing look at."""
-    own, buffers = module.__dict__, module._buffers
-    hooks = len(module._forward_hooks) + len(module._forward_pre_hooks)
-    state = hooks, "forward" in own, "convolve" in own, module.training, len(module._modules)
-    return (state, "weight_steps" in buffers, has_own_statistics(module)) if buffers else state
+def _states(modules: list[Module]) -> list[tuple[Any, ...]]:
+    """All of each instance that `is_plain`, `has_own_statistics` and the fusing look at."""
+    return [
+        (
+            module.training,
+            not (module._forward_hooks or module._forward_pre_hooks),
+            "forward" in (own := module.__dict__) or "convolve" in own,
+            not module._modules,
+            not (kept := module._buffers)
+            or ("weight_steps" in kept, kept.get("running_mean") is None, [*module._parameters]),
+        )
+        for module in modules
+    ]
 
 
 def has_own_statistics(norm: Module) -> bool:

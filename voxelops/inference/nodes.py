@@ -12,6 +12,7 @@ from voxelops.inference.layers import Activation
 from voxelops.sparse import run_layer
 
 ACTIVATIONS = (torch.nn.ReLU, torch.nn.LeakyReLU, torch.nn.Hardtanh)
+_RELU = (1.0, 0.0, math.inf)
 
 
 class Node(NamedTuple):
@@ -80,9 +81,12 @@ def features(x: Any) -> Any:
 
 def activation_of(run: Any) -> Activation:
     """Of a `Rectify` or a layer among `ACTIVATIONS`, by its present settings."""
-    slope: Any = run.slope if type(run) is Rectify else None
-    if type(run) is Layer and not isinstance(module := run.module, torch.nn.ReLU):
-        if isinstance(module, torch.nn.Hardtanh):
-            return 1.0, float(module.min_val), float(module.max_val)
+    if type(run) is Rectify:
+        slope: Any = run.slope
+    elif isinstance(module := run.module, torch.nn.ReLU):
+        return _RELU
+    elif isinstance(module, torch.nn.Hardtanh):
+        return 1.0, float(module.min_val), float(module.max_val)
+    else:
         slope = module.negative_slope
-    return (1.0, 0.0, math.inf) if slope is None else (float(slope), -math.inf, math.inf)
+    return _RELU if slope is None else (float(slope), -math.inf, math.inf)
