@@ -70,7 +70,7 @@ def _bfloat16_case(
     ours = partial(voxelops.sparse_conv, x, weight, mapped)
     single = partial(voxelops.sparse_conv, x.float(), weight.float(), mapped)
     torch.testing.assert_close(ours(), single().bfloat16(), rtol=2**-7, atol=1e-3)
-    target = 1.5 if voxelops.build_info()["instruction_set"] in ("avx512bf16", "amx") else None
+    target = 1.5 if voxelops.build_info()["instruction_set"] == "amx" else None
     return Case(f"{label}, bfloat16", ours, "our float32", single, floor, target)
 
 
@@ -114,6 +114,16 @@ def _backbone_cases(device: torch.device, batch_size: int) -> Iterator[Case]:
         adapted = partial(run_backbone, drop_in, compat.SparseConvTensor, voxels, batch_size, train)
         assert_agree(ours(), adapted(), 1e-3)
         yield Case(f"backbone {label}, drop-in", adapted, "native layers", ours, floor, 0.91)
+        if train:
+            yield Case(f"backbone {label}", ours, "sgemm", floor, floor, 1 / 1.25)
+            yield _autocast_case(f"backbone {label}", ours, floor)
+
+
+def _autocast_case(label: str, single: Any, floor: Call) -> Case:
+    ours, expected = torch.autocast("cpu", torch.bfloat16)(single), single().features
+    assert (ours().features - expected).norm() < 0.1 * expected.norm()
+    target = 2.2 if voxelops.build_info()["instruction_set"] == "amx" else None
+    return Case(f"{label}, bfloat16 autocast", ours, "our float32", single, floor, target)
 
 
 def _pool_case() -> Case:

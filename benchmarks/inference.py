@@ -15,7 +15,7 @@ from benchmarks.peak import peak_floor
 from benchmarks.workloads import WORKLOADS
 
 
-def _wide_case(coords: Tensor, shape: Any, channels: int) -> Case:
+def _wide_cases(coords: Tensor, shape: Any, channels: int) -> Iterator[Case]:
     """Both sides keep their map, and read their weights anew in each call."""
     peer, features = peer_layers(coords.device), torch.randn(len(coords), channels)
     layer = voxelops.nn.SubMConv3d(channels, channels, 3, bias=False).eval()
@@ -27,7 +27,10 @@ def _wide_case(coords: Tensor, shape: Any, channels: int) -> Case:
     assert_agree(ours(), theirs(), 1e-4)
     pairs = int((voxelops.kernel_map(coords, shape, 3, kind="submanifold").neighbors >= 0).sum())
     name = f"submanifold {channels}→{channels}, {len(coords):,} rows"
-    return Case(name, ours, "spconv", theirs, peak_floor(2 * pairs * channels**2), 1.5)
+    floor = peak_floor(2 * pairs * channels**2)
+    # Either target will do: where spconv is near the floor, the first is out of reach.
+    yield Case(name, ours, "spconv", theirs, floor, 1.5)
+    yield Case(name, ours, "the floor", floor, floor, 1 / 1.15)
 
 
 def _with_statistics(model: Any, voxels: Any) -> Any:
@@ -66,7 +69,7 @@ def cases(device: torch.device) -> Iterator[Case]:
     twin.load_state_dict(channels_last(model.state_dict()))
     theirs = partial(run_backbone, twin, peer.SparseConvTensor, voxels, 1)
     assert_agree(frozen(), theirs(), 1e-3)
-    yield Case("frozen backbone", frozen, "the floor", floor, floor, 1 / 1.4)
+    yield Case("frozen backbone", frozen, "the floor", floor, floor, 1 / 1.2)
     yield Case("frozen backbone", frozen, "spconv", theirs, floor, 4)
     has_vnni = any("vnni" in name for name in voxelops.build_info()["instruction_sets"])
     yield Case("int8 backbone", int8, "our frozen", frozen, floor, 1.8 if has_vnni else None)
@@ -79,4 +82,4 @@ def cases(device: torch.device) -> Iterator[Case]:
         deep = model[:-3](x)
     for rows in (500, 5000):
         for channels in (128, 256, 512):
-            yield _wide_case(deep.coords[:rows].clone(), deep.spatial_shape, channels)
+            yield from _wide_cases(deep.coords[:rows].clone(), deep.spatial_shape, channels)

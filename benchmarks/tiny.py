@@ -1,4 +1,4 @@
-"""Inputs so small that the time is all in calling: a layer and the backbone on eight rows."""
+"""Inputs so small that the time is all in calling: a layer and the backbone on a few rows."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ import torch
 
 import voxelops
 import voxelops.compat.spconv.pytorch as compat
-from benchmarks.backbone import channels_last, second_backbone
+from benchmarks.backbone import SHAPE, channels_last, second_backbone
 from benchmarks.conv import assert_agree, peer_layers, run_backbone
 from benchmarks.harness import Case, copy_floor
 from benchmarks.workloads import WORKLOADS
@@ -52,3 +52,13 @@ def cases(device: torch.device) -> Iterator[Case]:
         assert_agree(ours(), theirs(), 1e-3)
         floor = copy_floor(*(weight.detach() for weight in network.parameters()))
         yield Case(f"backbone forward, {ROWS} voxels{name}", ours, "spconv", theirs, floor, 5)
+    for rows in (ROWS, 200):
+        few = voxelops.voxelize(work.points, work.grid, work.max_points, rows, reduce="mean")
+        x = voxelops.SparseTensor(few.features, few.coords, SHAPE, 1)
+        plain, frozen, int8 = (
+            partial(run_backbone, made, voxelops.SparseTensor, few, 1)
+            for made in (model, voxelops.freeze(model), voxelops.quantize(model, [x]))
+        )
+        torch.testing.assert_close(frozen().features, plain().features)
+        for name, run in [("frozen", frozen), ("int8", int8)]:
+            yield Case(f"{name} backbone, {rows} voxels", run, "not frozen", plain, floor)
