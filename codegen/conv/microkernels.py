@@ -13,8 +13,8 @@ class Block:
     isa: Isa
     rows: int
     vectors: int
-    square: bool = False
-    """Input rows have as many channels as the block has columns, so addresses are constants."""
+    unrolled: int = 0
+    """If not 0, the steps come in runs of so many, within which addresses are constants."""
 
     @property
     def width(self) -> int:
@@ -22,7 +22,7 @@ class Block:
 
     @property
     def name(self) -> str:
-        kind = type(self).__name__.lower() + "_square" * self.square
+        kind = type(self).__name__.lower() + "_unrolled" * bool(self.unrolled)
         return (
             f"{kind}_{self.isa.name}_{self.isa.scalar}{self.isa.per_word}_{self.rows}x{self.width}"
         )
@@ -65,8 +65,6 @@ class Block:
         isa, scalar = self.isa, self.isa.scalar
         columns = [(v, v * isa.lanes) for v in range(self.vectors)]
         yield f"{isa.attribute}inline void {self.name}(VX_MICROKERNEL_ARGUMENTS({scalar})) {{"
-        if self.square:
-            yield f"  steps = stride = {self.width // isa.per_word};"
         yield f"  for (; blocks > 0; --blocks, {self.advance()}) {{"
         yield from (f"    {line}" for line in self.begin())
         for v, at in columns:
@@ -97,17 +95,20 @@ class Forward(Block):
 
     def loops(self) -> list[str]:
         """A cache line at a time, so that the prefetches of later rows do not come all at once."""
-        line = 16 if self.isa.single else 8
+        run = self.unrolled or (16 if self.isa.single else 8)
+        moves = [f"first += {run}", f"lines += {run * self.width}"]
+        moves += [f"row{r} += {run}" for r in range(self.rows)]
         return [
-            f"for (int64_t first = 0; first < steps; first += {line}) {{",
+            "const auto* lines = panel;",
+            f"for (int64_t first = 0; first < steps; {', '.join(moves)}) {{",
             f"prefetch_rows<{self.rows}>(in + first, stride, pairs + kPairsAhead);",
-            f"const int64_t last = lesser<int64_t>(first + {line}, steps);",
-            f'_Pragma("GCC unroll {16 if self.square else 2}")',
-            "for (int64_t step = first; step < last; ++step) {",
+            f"const int64_t count = {self.unrolled or f'lesser<int64_t>({run}, steps - first)'};",
+            f'_Pragma("GCC unroll {self.unrolled or 2}")',
+            "for (int64_t step = 0; step < count; ++step) {",
         ]
 
     def step(self) -> list[str]:
-        return [f"const auto* line = panel + step * {self.width};"]
+        return [f"const auto* line = lines + step * {self.width};"]
 
     def scalar(self, row: int) -> str:
         return f"row{row}[step]"
@@ -144,7 +145,7 @@ def _blocks(isa: Isa, kind: type[Block]) -> dict[int, int]:
     return {width: rows for width, rows in shapes.items() if kind is Forward or rows >= width}
 
 
-def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: bool = False) -> str:
+def _listing(function: str, isas: Sequence[Isa], kind: type[Block], unrolls: bool = False) -> str:
     """The kernels of these sets, and a function of that name which lists the active set's."""
     kernels: list[str] = []
     listing = [f"inline std::vector<MicroKernels<{isas[0].scalar}>> {function}() {{"]
@@ -154,12 +155,18 @@ def _listing(function: str, isas: Sequence[Isa], kind: type[Block], squares: boo
         for vectors, most in _blocks(isa, kind).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most}, {isa.per_word},")
             listing.append(f"     {str(isa.biased).lower()},")
-            # Address arithmetic only shows beside the short loops of narrow layers.
-            narrow = squares and 16 <= vectors * isa.lanes <= 32
-            for square in (False, True) if narrow else (False,):
-                blocks = [kind(isa, rows, vectors, square) for rows in range(1, most + 1)]
-                kernels += [line for block in blocks for line in block.lines()]
-                listing.append(f"     {{{', '.join(block.name for block in blocks)}}},")
+            width = vectors * isa.lanes
+            general = [kind(isa, rows, vectors) for rows in range(1, most + 1)]
+            listing.append(f"     {{{', '.join(block.name for block in general)}}},")
+            blocks = general
+            if unrolls and width >= 16:
+                # Short blocks of wide kernels are too rare to repay their code.
+                run, fewest = min(16, width // isa.per_word), 1 if width <= 32 else most
+                added = [kind(isa, rows, vectors, run) for rows in range(fewest, most + 1)]
+                names = ", ".join(block.name for block in general[: fewest - 1] + added)
+                listing.append(f"     {run}, {{{names}}},")
+                blocks = general + added
+            kernels += [line for block in blocks for line in block.lines()]
             listing.append("    },")
         kernels.append("#endif")
         listing += ["  };", "#endif"]
@@ -171,12 +178,12 @@ def headers() -> dict[str, str]:
     pairs = [isa("float") for isa in BFLOAT16_ISAS]
     listings = {
         "forward_kernels": [
-            _listing("float_forward_kernels", floats, Forward, squares=True),
+            _listing("float_forward_kernels", floats, Forward, unrolls=True),
             _listing("double_forward_kernels", doubles, Forward),
             _listing("bfloat16_pair_kernels", pairs, Forward),
         ],
         "int8_kernels": [
-            _listing("int8_kernels", [isa("int32_t") for isa in INT8_ISAS], Forward, squares=True),
+            _listing("int8_kernels", [isa("int32_t") for isa in INT8_ISAS], Forward, unrolls=True),
         ],
         "gradient_kernels": [
             _listing("float_gradient_kernels", floats, Gradient),

@@ -133,10 +133,10 @@ std::vector<MicroKernels<W>> amx_kernels([[maybe_unused]] int64_t depth) {
 #ifdef VX_HAS_AMX
   constexpr int kPerWord = std::is_same_v<W, float> ? 2 : 4;
   if (depth % (kPerWord * kAmxSide) == 0 && uses_amx()) {
-    return {{16, kAmxSide, kPerWord, false, {}, {}, amx_products<W, 1>},
-            {32, kAmxSide, kPerWord, false, {}, {}, amx_products<W, 2>},
-            {48, kAmxSide, kPerWord, false, {}, {}, amx_products<W, 3>},
-            {64, kAmxSide, kPerWord, false, {}, {}, amx_products<W, 4>}};
+    return {{16, kAmxSide, kPerWord, false, {}, 0, {}, amx_products<W, 1>},
+            {32, kAmxSide, kPerWord, false, {}, 0, {}, amx_products<W, 2>},
+            {48, kAmxSide, kPerWord, false, {}, 0, {}, amx_products<W, 3>},
+            {64, kAmxSide, kPerWord, false, {}, 0, {}, amx_products<W, 4>}};
   }
 #endif
   return {};

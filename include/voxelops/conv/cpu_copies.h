@@ -6,10 +6,11 @@
 namespace vx::cpu::conv {
 
 // Runs `body(row, column)` for every cell. Cells of one row must not depend on each other.
-template <class F>
+// The `Common` numbers of columns get loops of their own.
+template <int... Common, class F>
 void for_cells(int64_t rows, int64_t columns, const F& body) {
   simd([=](auto) {
-    with_constant<16>(columns, [&](auto constant) {
+    with_constant<16, Common...>(columns, [&](auto constant) {
       const int64_t width = constant;
       for (int64_t r = 0; r < rows; ++r) {
         _Pragma("omp simd") for (int64_t c = 0; c < width; ++c) body(r, c);

@@ -1,7 +1,7 @@
 // The weight's gradient on the CPU, in chunks of rows whose sums are then added in order.
 #pragma once
 
-#include <voxelops/conv/cpu_gradient_bfloat16.h>
+#include <voxelops/conv/cpu_outer_products.h>
 #include <voxelops/conv/cpu_panels.h>
 #include <voxelops/conv/cpu_plan.h>
 #include <voxelops/pool/cpu.h>

@@ -1,5 +1,5 @@
-// A weight's gradient by dot products of bfloat16. Its sums run over pairs, so each word of an
-// operand holds one channel of two pairs.
+// What one list of pairs adds to a weight's gradient. Its sums run over the pairs, so for products
+// of bfloat16 each word of an operand holds one channel of two pairs.
 #pragma once
 
 #include <voxelops/conv/cpu_amx.h>
@@ -7,6 +7,18 @@
 #include <voxelops/conv/cpu_plan.h>
 
 namespace vx::cpu::conv {
+
+// Runs the gradient kernels over all `channels` of a list of pairs.
+template <class T>
+void vector_gradient(const MicroKernels<T>& set, const T* in, int64_t stride, const Pair* pairs,
+                     int64_t channels, int64_t listed, const T* grad, T* sums, Prefetcher& ahead) {
+  set.cover(channels, [&](int height, int blocks, int channel) {
+    ahead.beside(blocks, [&](int count, int first) {
+      const int64_t c = channel + first * height;
+      set.general[height - 1](in + c, stride, pairs, count, listed, grad, sums + c * set.width);
+    });
+  });
+}
 
 // The rows of one list, then rows of zeros up to a multiple of 32.
 struct PairedRows {

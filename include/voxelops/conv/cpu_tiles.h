@@ -28,7 +28,8 @@ void with_element_for(DType dtype, const F& body) {
   });
 }
 
-// The epilogue of one panel of some rows, a step at a time so that each loop vectorises.
+// The epilogue of one panel of some rows. With a residual or an int8 result it goes a step at a
+// time, so that each loop vectorises.
 template <class W>
 void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width, const Slab& slab,
                  const Plan& plan, int64_t tile) {
@@ -44,7 +45,20 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
   const int64_t channel = slab.channel, used = slab.used, count = plan.size(tile);
   int64_t starts[kTileRows];
   for (int64_t r = 0; r < count; ++r) starts[r] = plan.row(tile * kTileRows + r) * e.channels;
-  for (int64_t done = 0; done < count; done += kCells / width) {
+  const bool has_steps = e.residual || e.out_dtype == DType::int8;
+  with_element_for<W>(e.out_dtype, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (sizeof(T) > 1) {
+      if (has_steps) return;
+      for_cells<32, 64>(
+          count, used,
+          [=, start = +starts, to = static_cast<T*>(e.out) + channel](int64_t r, int64_t c) {
+            to[start[r] + c] =
+                encoded<T>(e.activation(e.affine(V(sums[r * width + c]), channel + c)), 1);
+          });
+    }
+  });
+  for (int64_t done = 0; has_steps && done < count; done += kCells / width) {
     const int64_t rows = lesser(kCells / width, count - done);
     const int64_t* start = starts + done;
     for_cells(rows, used, [=, from = sums + done * width](int64_t r, int64_t c) {
@@ -87,10 +101,9 @@ void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width
 }
 
 template <class W>
-void multiply_tile(const MicroKernels<W>& set, bool square, const TileProducts<W>& job,
-                   Prefetcher& ahead) {
+void multiply_tile(const MicroKernels<W>& set, const TileProducts<W>& job, Prefetcher& ahead) {
   if (set.whole_tile) return set.whole_tile(job, ahead);
-  const auto* kernels = square ? set.square : set.general;
+  const auto* kernels = set.run && job.steps % set.run == 0 ? set.unrolled : set.general;
   for (int64_t k = 0; k < job.volume; ++k) {
     if (job.lists[k] == job.lists[k + 1]) continue;
     set.cover(job.lists[k + 1] - job.lists[k], [&](int height, int blocks, int pair) {
@@ -169,7 +182,6 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
   }
 
   const MicroKernels<W>& set = panels.kernels;
-  const bool square = panels.groups == 1 && panels.depth * set.per_word == width && set.square[0];
   const Tasks tasks(ctx, plan, panels, before.back());
   // So many tiles meet one slab before the next.
   const int64_t together = panels.is_large(plan.order) ? ceil_div(plan.tiles, tasks.spans) : 1;
@@ -207,7 +219,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
           }
           W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
           if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
-          multiply_tile<W>(set, square,
+          multiply_tile<W>(set,
                            {source, stride, slab.steps, plan.words, plan.lists(tile), plan.volume,
                             weights, by_offset, sums},
                            ahead);

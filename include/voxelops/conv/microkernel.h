@@ -65,7 +65,8 @@ struct MicroKernels {
   // Inputs are stored plus 128, without a sign. Sums start from `panel[steps]`, which undoes that.
   bool biased;
   Kernel general[kMaxBlockRows];
-  Kernel square[kMaxBlockRows];  // forward kernels for as many input channels as columns, or null
+  int run;                         // or 0
+  Kernel unrolled[kMaxBlockRows];  // forward kernels for steps that are a multiple of `run`
   // In place of those, a forward kernel that runs its own loop over blocks of `rows` pairs.
   void (*whole_tile)(const TileProducts<T>&, Prefetcher&);
 
@@ -90,18 +91,6 @@ MicroKernels<T> best_width(const std::vector<MicroKernels<T>>& choices, int64_t 
   };
   return *std::min_element(choices.begin(), choices.end(),
                            [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
-}
-
-// Runs the gradient kernels over all `channels` of a list of pairs.
-template <class T>
-void vector_gradient(const MicroKernels<T>& set, const T* in, int64_t stride, const Pair* pairs,
-                     int64_t channels, int64_t listed, const T* grad, T* sums, Prefetcher& ahead) {
-  set.cover(channels, [&](int height, int blocks, int channel) {
-    ahead.beside(blocks, [&](int count, int first) {
-      const int64_t c = channel + first * height;
-      set.general[height - 1](in + c, stride, pairs, count, listed, grad, sums + c * set.width);
-    });
-  });
 }
 
 // One cache line of each of these pairs' inputs.
