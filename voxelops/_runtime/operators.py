@@ -57,8 +57,11 @@ def operator(
             return (no_wait if callable(syncs) and not syncs(*args) else default)(*args)
 
         def compute(args: Sequence[Any]) -> Any:
+            return dispatch(args) if _is_compiling() else compute_eagerly(args)
+
+        def compute_eagerly(args: Sequence[Any]) -> Any:
             # The dispatcher converts every argument twice, which costs more than a small input.
-            if _is_compiling() or _has_modes() or _is_profiling() or _is_transforming():
+            if _has_modes() or _is_profiling() or _is_transforming():
                 return dispatch(args)
             if not _PLAIN.issuperset(map(type, tensors_of(args))):
                 return dispatch(args)
@@ -82,7 +85,7 @@ def operator(
         def call(*args: Any) -> Any:
             if _is_compiling() or _is_tracing():
                 return dispatch(args)
-            return derivatives.apply(args) if is_differentiated(args) else compute(args)
+            return derivatives.apply(args) if is_differentiated(args) else compute_eagerly(args)
 
         def define(overload: str, tags: Sequence[torch.Tag]) -> Any:
             full = name if overload == "default" else f"{name}.{overload}"

@@ -160,9 +160,8 @@ class Call final : public Context {
   using Clock = std::chrono::steady_clock;
   static constexpr int kBefore = 3;
   static constexpr std::chrono::milliseconds kPollEvery{100};
-  // Smaller scratch on the host is not worth taking the GIL for.
-  static constexpr int64_t kSmallScratch = 32 << 10;
-  // The C library keeps the pages of smaller blocks by itself. Most elements have four bytes.
+  // The C library keeps the pages of smaller blocks by itself, and smaller scratch on the host is
+  // not worth taking the GIL for. Most elements have four bytes.
   static constexpr int64_t kLargeBlock = 256 << 10;
 
   // On the host, deriving a layout from fewer elements is quicker than asking Python for it.
@@ -236,7 +235,7 @@ class Call final : public Context {
   }
 
   void* allocate(int64_t bytes) override {
-    if (device < 0 && bytes <= kSmallScratch) {
+    if (device < 0 && bytes < kLargeBlock) {
       return blocks_.emplace_back(::operator new(bytes, std::align_val_t(64))).get();
     }
     const py::gil_scoped_acquire gil;
