@@ -10,7 +10,7 @@ import torch
 
 from tests.support import calls, memory
 
-pytestmark = pytest.mark.skipif(not memory.CAN_COUNT, reason="asks glibc")
+on_glibc = pytest.mark.skipif(not memory.CAN_COUNT, reason="asks glibc")
 every_op = pytest.mark.parametrize("maker", calls.MAKERS, ids=lambda maker: maker.__name__)
 
 
@@ -18,6 +18,7 @@ def made(maker, rows):
     return [maker(np.random.default_rng(seed), rows) for seed in calls.SEEDS]
 
 
+@on_glibc
 @every_op
 def test_on_the_host(maker):
     prepared = made(maker, 60)
@@ -46,6 +47,7 @@ def test_on_the_card(cuda, maker):
         assert sizes[1] <= sizes[0]
 
 
+@on_glibc
 def test_resident_memory_is_flat_over_five_thousand_calls():
     """This also sees pages that are mapped without malloc."""
     prepared = [maker(np.random.default_rng(0), 60) for maker in calls.MAKERS]
@@ -57,6 +59,7 @@ def test_resident_memory_is_flat_over_five_thousand_calls():
     assert sizes[1] - sizes[0] < 1 << 20
 
 
+@on_glibc
 def test_the_least_leak_is_seen():
     kept, malloc = [], ctypes.CDLL(None).malloc
     memory.assert_flat(lambda: torch.ones(9))

@@ -67,7 +67,7 @@ class PointIndex(Search):
     @property
     def offsets(self) -> Tensor | None:
         """A copy of the offsets, [B + 1]."""
-        return _copy(self._offsets)
+        return None if self._offsets is None else self._offsets.clone()
 
     @property
     def device(self) -> torch.device:
