@@ -66,17 +66,20 @@ class Guards:
 
 def _states(modules: list[Module]) -> list[tuple[Any, ...]]:
     """All of each instance that `is_plain`, `has_own_statistics` and the fusing look at."""
-    return [
-        (
-            module.training,
-            not (module._forward_hooks or module._forward_pre_hooks),
-            "forward" in (own := module.__dict__) or "convolve" in own,
-            not module._modules,
-            not (kept := module._buffers)
-            or ("weight_steps" in kept, kept.get("running_mean") is None, [*module._parameters]),
+    states = []
+    for module in modules:
+        own, kept = module.__dict__, module._buffers
+        states.append(
+            (
+                module.training,
+                not (module._forward_hooks or module._forward_pre_hooks),
+                "forward" in own or "convolve" in own,
+                not module._modules,
+                not kept
+                or ("weight_steps" in kept, kept.get("running_mean") is None, *module._parameters),
+            )
         )
-        for module in modules
-    ]
+    return states
 
 
 def has_own_statistics(norm: Module) -> bool:
