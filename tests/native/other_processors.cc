@@ -14,6 +14,7 @@
 #include <random>
 
 #include "heap_context.h"
+#include "maps_match.h"
 
 using namespace vx;
 using namespace vx::cpu;
@@ -106,7 +107,7 @@ int main() {
   for (const std::string& isa : supported_isas()) {
     use_isa(isa);
 #endif
-    bool right = true;
+    bool right = maps_match();
     // Input and output channels, and sites: one tile of rows or two, one block of depth or several.
     constexpr int kSizes[][3] = {{1, 3, 300},   {7, 8, 300},  {16, 16, 300}, {10, 45, 300},
                                  {32, 32, 50},  {6, 64, 50},  {64, 16, 50},  {128, 32, 50},

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <string>
 
 // A processor and a Linux that have AMX, and a count of the requests to use it.
@@ -43,6 +44,7 @@ struct Register {
     memcpy(&value, bytes + lane * sizeof(T), sizeof(T));
     return value;
   }
+  int32_t operator[](int lane) const { return get<int32_t>(lane); }
   explicit operator __m512() const { return get<__m512>(0); }
 };
 
@@ -121,6 +123,37 @@ inline Register permute(const Register& places, const Register& a) {
 
 inline Register highest_first(std::initializer_list<uint16_t> values) {
   return each_lane<uint16_t>([&](int i) { return values.begin()[31 - i]; });
+}
+
+inline Register lowest_first(std::initializer_list<int32_t> values) {
+  return each_lane<int32_t>([&](int i) { return values.begin()[i]; });
+}
+
+inline Register subtract(const Register& a, const Register& b) {
+  return each_lane<uint32_t>([&](int i) { return a.get<uint32_t>(i) - b.get<uint32_t>(i); });
+}
+
+inline Register permute_two(const Register& a, const Register& places, const Register& b) {
+  return each_lane<int32_t>([&](int i) { return (places[i] & 16 ? b : a)[places[i] & 15]; });
+}
+
+inline Register blend(unsigned mask, const Register& a, const Register& b) {
+  return each_lane<int32_t>([&](int i) { return (mask >> i & 1 ? b : a)[i]; });
+}
+
+template <class Holds>
+unsigned compare(const Register& a, const Register& b) {
+  unsigned mask = 0;
+  for (int i = 0; i < 16; ++i) mask |= unsigned(Holds()(a[i], b[i])) << i;
+  return mask;
+}
+
+template <class T>
+Register compress(Register rest, unsigned mask, const Register& a) {
+  for (int i = 0, count = 0; i < int(64 / sizeof(T)); ++i) {
+    if (mask >> i & 1) rest = inserted(rest, a.get<T>(i), count++);
+  }
+  return rest;
 }
 
 // Tiles fault unless they were configured, and have the sizes that the configuration gave them.
@@ -207,6 +240,24 @@ VX_AVX2 inline __m256i byte_dot(__m256i sum, __m256i a, __m256i b) {
 #define _mm512_unpackhi_epi16 model::unpack<4>
 #define _mm512_permutexvar_epi16 model::permute
 #define _mm512_set_epi16(...) model::highest_first({__VA_ARGS__})
+
+#undef _mm512_setr_epi32
+#undef _mm512_cmplt_epi32_mask
+#undef _mm512_mask_blend_epi32
+#define _mm512_setzero_si512() model::Register()
+#define _mm512_setr_epi32(...) model::lowest_first({__VA_ARGS__})
+#define _mm512_set1_epi64 model::broadcast<uint64_t>
+#define _mm512_add_epi32 model::add<uint32_t>
+#define _mm512_add_epi64 model::add<uint64_t>
+#define _mm512_sub_epi32 model::subtract
+#define _mm512_mask_add_epi32(rest, mask, a, b) model::blend(mask, rest, model::add<uint32_t>(a, b))
+#define _mm512_mask_sub_epi32(rest, mask, a, b) model::blend(mask, rest, model::subtract(a, b))
+#define _mm512_mask_blend_epi32 model::blend
+#define _mm512_cmplt_epi32_mask model::compare<std::less<>>
+#define _mm512_cmpeq_epi32_mask model::compare<std::equal_to<>>
+#define _mm512_permutex2var_epi32 model::permute_two
+#define _mm512_mask_compress_epi32 model::compress<uint32_t>
+#define _mm512_mask_compress_epi64 model::compress<uint64_t>
 
 #undef _tile_loadd
 #undef _tile_stored

@@ -1,42 +1,131 @@
-// Kernel maps on the CPU: forward cursors over sorted keys, and loops without data branches.
+// Kernel maps on the CPU. A submanifold one is forward cursors over sorted keys.
 #pragma once
 
-#include <voxelops/maps/job.h>
-#include <voxelops/maps/report.h>
+#include <voxelops/maps/cpu_strided.h>
+#include <voxelops/maps/cpu_window.h>
 #include <voxelops/maps/search.h>
 
 namespace vx::cpu::maps {
 
+// The sites by key. All three lists end with kMostWindowKeys absent entries.
+template <class K>
+struct Sorted {
+  const K* keys;
+  const int32_t *narrow, *rows;  // `narrow` has the keys' low 32 bits
+};
+
 // Targets rise with the sorted keys, so each line of the kernel is one forward cursor.
-template <class K, int D>
-void search_lines(Context& ctx, const Lines<K, D>& lines, const K* sorted, const int32_t* rows,
-                  K absent, Out<int32_t> table) {
-  const int64_t n = table.dim(0), volume = table.dim(1), valid = lower_bound(sorted, n, absent);
-  for (int64_t at = valid; at < n; ++at) std::fill_n(table + rows[at] * volume, volume, -1);
-  if (valid == 0) return;
-  struct Cursor {
-    K delta;
-    int32_t at;
-  };
-  parallel_ranges(ctx, Split(ctx, valid, 2048), [&](int64_t, int64_t begin, int64_t end) {
-    std::vector<Cursor> storage(lines.count);
-    for (int line = 0; line < lines.count; ++line) {
-      const K delta = lines.delta(line);
-      storage[line] = {delta, int32_t(lower_bound<K>(sorted, n, sorted[begin] + delta))};
+template <class K>
+struct Cursors {
+  const K* deltas;
+  int32_t *places, *next;
+  int count;
+};
+
+// The table's row for the site at `at`.
+template <class Tag, class K, class Width>
+VX_FN void search_site(Tag isa, const Sorted<K>& sorted, const Cursors<K>& lines, Width width,
+                       int64_t at, int32_t* out) {
+  const K key = sorted.keys[at];
+  for (int line = 0; line < lines.count; ++line, out += width) {
+    const K target = key + lines.deltas[line];
+    const int64_t found = advance(isa, sorted.keys, lines.places[line], target);
+    lines.places[line] = int32_t(found);
+    match_line(sorted.keys + found, sorted.rows + found, target, width, out);
+  }
+}
+
+// The table's columns for a vector of sites from `at` on. Their keys must be distinct. It gives up,
+// with the cursors unmoved, where wide keys lie too far apart for 32-bit lanes.
+template <class Search, class K, class Width>
+VX_FN bool search_sites(const Sorted<K>& sorted, Cursors<K>& lines, Width width, int64_t at,
+                        int32_t* columns) {
+  constexpr int kLanes = Search::kLanes;
+  constexpr bool kWide = sizeof(K) > 4;
+  const K key = sorted.keys[at], span = sorted.keys[at + kLanes - 1] - key + K(width - 1);
+  if (kWide && span > INT32_MAX / 2) return false;
+  for (int line = 0; line < lines.count; ++line, columns += width * kLanes) {
+    const K target = key + lines.deltas[line];
+    int64_t place = lines.places[line];
+    const auto is_near = [&] {
+      return !kWide || (target - sorted.keys[place] < INT32_MAX &&
+                        sorted.keys[place + 2 * kLanes - 1] - target < INT32_MAX);
+    };
+    const auto match = [&](bool first) {
+      const Window window{sorted.narrow + place, sorted.rows + place, sorted.narrow + at,
+                          kWide ? int32_t(target) : 0, int32_t(kWide ? key : key - target)};
+      return Search::match(window, int(width), first, columns);
+    };
+    if (!is_near()) return false;
+    int passed = match(true);
+    while (sorted.keys[place + 2 * kLanes - 1] < target + span) {
+      place += 2 * kLanes;
+      if (!is_near()) return false;
+      passed = match(false);
     }
-    simd([=, cursors = storage.data(), count = lines.count, width = lines.width](auto isa) {
+    // The last site's line may have begun in the window before.
+    lines.next[line] = int32_t(greater<int64_t>(place + passed - (width - 1), 0));
+  }
+  std::swap(lines.places, lines.next);
+  return true;
+}
+
+template <class Search>
+VX_FN void store_rows(const int32_t* columns, int64_t volume, int32_t* const* rows) {
+  constexpr int kLanes = Search::kLanes, kSide = Search::kSide;
+  for (int j = 0; volume >= kSide && j < kLanes; j += kSide) {
+    for (int64_t done = 0; done < volume; done += kSide) {
+      const int64_t k = lesser(done, volume - kSide);
+      Search::transpose(columns + k * kLanes + j, kLanes, rows + j, k);
+    }
+  }
+  for (int64_t k = 0; volume < kSide && k < volume; ++k) {
+    for (int j = 0; j < kLanes; ++j) rows[j][k] = columns[k * kLanes + j];
+  }
+}
+
+// `deltas` lead from a site's key to that of each line's first offset.
+template <class K>
+void search_lines(Context& ctx, const std::vector<K>& deltas, const Sorted<K>& sorted, K absent,
+                  bool distinct, Out<int32_t> table) {
+  const int64_t n = table.dim(0), volume = table.dim(1);
+  const int64_t valid = lower_bound(sorted.keys, n, absent);
+  for (int64_t at = valid; at < n; ++at) std::fill_n(table + sorted.rows[at] * volume, volume, -1);
+  if (valid == 0) return;
+  const int count = int(deltas.size());
+  parallel_ranges(ctx, Split(ctx, valid, 4096), [&](int64_t, int64_t begin, int64_t end) {
+    constexpr int kBlock = kMostWindowKeys / 2;
+    std::vector<int32_t> storage(2 * count + (volume + 1) * kBlock);
+    int32_t *places = storage.data(), *columns = places + 2 * count;
+    columns += -uintptr_t(columns) % 64 / sizeof(int32_t);
+    for (int line = 0; line < count; ++line) {
+      places[line] = int32_t(lower_bound<K>(sorted.keys, n, sorted.keys[begin] + deltas[line]));
+    }
+    const Cursors<K> first{deltas.data(), places, places + count, count};
+    simd([=, width = volume / count](auto isa) {
+      using Search = WindowSearch<decltype(isa)>;
+      constexpr int kStep = Search::kLanes ? Search::kLanes : 4;
+      Cursors<K> cursors = first;
       with_constant<3>(width, [&](auto width) {
-        for (int64_t at = begin; at < end; ++at) {
-          const int32_t* later = table + rows[lesser(at + 8, end - 1)] * volume;
-          for (int k : {0, 16, 26}) __builtin_prefetch(later + lesser<int64_t>(k, volume), 1);
-          int32_t* out = table + rows[at] * volume;
-          const K key = sorted[at];
-          for (int line = 0; line < count; ++line, out += width) {
-            const K target = key + cursors[line].delta;
-            const int64_t found = advance(isa, sorted, cursors[line].at, target);
-            cursors[line].at = int32_t(found);
-            match_line(sorted + found, rows + found, target, width, out);
+        for (int64_t at = begin; at < end; at += kStep) {
+          int32_t* rows[kStep];
+          const int size = int(lesser<int64_t>(kStep, end - at));
+          for (int j = 0; j < size; ++j) {
+            rows[j] = table + sorted.rows[at + j] * volume;
+            const int32_t* later = table + sorted.rows[lesser(at + j + kBlock, end - 1)] * volume;
+            for (int64_t k = 0; k < lesser<int64_t>(volume, 128); k += 16) {
+              __builtin_prefetch(later + k, 1);
+            }
+            __builtin_prefetch(later + volume - 1, 1);
           }
+          if constexpr (Search::kLanes > 0) {
+            if (distinct && size == kStep &&
+                search_sites<Search>(sorted, cursors, width, at, columns)) {
+              store_rows<Search>(columns, volume, rows);
+              continue;
+            }
+          }
+          for (int j = 0; j < size; ++j) search_site(isa, sorted, cursors, width, at + j, rows[j]);
         }
       });
     });
@@ -66,14 +155,14 @@ void submanifold(Context& ctx, const MapJob& job, Out<int32_t> table) {
   const int32_t* coords = job.coords;
   const int64_t n = job.coords.dim(0);
   K* keys = ctx.scratch<K>(n);
-  K* sorted = ctx.scratch<K>(n + kSearchStep);
-  int32_t* rows = ctx.scratch<int32_t>(n + kSearchStep);
+  K* sorted = ctx.scratch<K>(n + kMostWindowKeys);
+  int32_t* rows = ctx.scratch<int32_t>(n + kMostWindowKeys);
   for_each(ctx, n, [=](int64_t i) {
     const K key = sites.key(coords + i * (D + 1));
     keys[i] = key + (key == absent ? 0 : lines.centre);
   });
-  std::fill_n(sorted + n, kSearchStep, absent);
-  std::fill_n(rows + n, kSearchStep, -1);
+  std::fill_n(sorted + n, kMostWindowKeys, absent);
+  std::fill_n(rows + n, kMostWindowKeys, -1);
   std::fill_n(job.report, kFindings, -1);
   if (job.check) {
     sort_pairs<K>(ctx, keys, nullptr, n, sites.layout.bits, sorted, rows);
@@ -87,117 +176,14 @@ void submanifold(Context& ctx, const MapJob& job, Out<int32_t> table) {
   } else {
     sort_distinct<K>(ctx, keys, n, sites.layout.bits, absent, sorted, rows);
   }
-  search_lines(ctx, lines, sorted, rows, absent, table);
-}
-
-// Lists the valid candidates only, and returns their number.
-template <class K, int D>
-int64_t list_links(Context& ctx, In<int32_t> coords, const Sites<K, D>& sites, const Fan<K, D>& fan,
-                   int offset_bits, K* keys, int32_t* links) {
-  const Split split(ctx, coords.dim(0), 2048);
-  std::vector<int64_t> ends(split.parts);
-  const auto list = [&](auto taps) {
-    parallel_ranges(ctx, split, [&](int64_t part, int64_t begin, int64_t end) {
-      simd([=, last = &ends[part]](auto) {
-        int64_t at = begin * fan.fan;
-        for (int64_t i = begin; i < end; ++i) {
-          const int32_t* row = coords + i * (D + 1);
-          const auto emit = [&](K key, uint32_t offset, bool valid) {
-            keys[at] = key;
-            links[at] = int32_t(uint32_t(i) << offset_bits | offset);
-            at += valid;
-          };
-          const bool inside = sites.key(row) != sites.layout.absent;
-          fan.template visit<decltype(taps)::value>(row, inside, emit);
-        }
-        *last = at;
-      });
-    });
-  };
-  // Two taps on each axis: the usual kernel of 3 with a stride of 2.
-  if (std::all_of(fan.axes, fan.axes + D, [](const Reach& axis) { return axis.fan == 2; })) {
-    list(std::integral_constant<int, 2>());
-  } else {
-    list(std::integral_constant<int, 0>());
+  int32_t* narrow = reinterpret_cast<int32_t*>(sorted);
+  if constexpr (sizeof(K) > 4) {
+    narrow = ctx.scratch<int32_t>(n + kMostWindowKeys);
+    for_each(ctx, n + kMostWindowKeys, [=](int64_t i) { narrow[i] = int32_t(sorted[i]); });
   }
-  int64_t count = ends[0];
-  for (int part = 1; part < split.parts; ++part) {
-    const int64_t begin = split.begin(part) * fan.fan, size = ends[part] - begin;
-    memmove(keys + count, keys + begin, size * sizeof(K));
-    memmove(links + count, links + begin, size * sizeof(int32_t));
-    count += size;
-  }
-  return count;
-}
-
-template <class K, int D>
-void survey(Context& ctx, const MapJob& job, const Sites<K, D>& sites) {
-  const int32_t* coords = job.coords;
-  const int64_t n = job.coords.dim(0);
-  K* keys = ctx.scratch<K>(n);
-  int32_t* first = ctx.scratch<int32_t>(n);
-  for_each(ctx, n, [=](int64_t i) { keys[i] = sites.key(coords + i * (D + 1)); });
-  first_occurrence<K>(ctx, keys, n, first);
-  for_each(ctx, n, [=, report = job.report, padded = job.padded](int64_t i) {
-    const bool inside = keys[i] != sites.layout.absent;
-    if (is_stray<D>(coords, i, inside, padded)) atomic_max(report + kStray, mark_of(i));
-    if (inside && first[i] != i) atomic_max(report + kRepeated, mark_of(i));
-  });
-}
-
-// Output m has the links from `starts[m]` to `starts[m + 1]`, each an input row above
-// `offset_bits` bits of kernel offset.
-inline void link_table(Context& ctx, const int32_t* links, const int32_t* starts, int offset_bits,
-                       int64_t outputs, Out<int32_t> table) {
-  const int64_t volume = table.dim(1), block = 1 + 4096 / volume;
-  for_each(
-      ctx, ceil_div(outputs, block),
-      [=](int64_t b) {
-        const int64_t begin = b * block, end = lesser(begin + block, outputs);
-        memset(table + begin * volume, 0xff, (end - begin) * volume * sizeof(int32_t));
-        // One flat loop over the links, because runs are short and their lengths unpredictable.
-        for (int64_t m = begin, at = starts[begin]; m < end; m += ++at == starts[m + 1]) {
-          const uint32_t link = links[at];
-          table[m * volume + (link & ((1u << offset_bits) - 1))] = int32_t(link >> offset_bits);
-        }
-      },
-      16);
-}
-
-// Sorts every (output, input, offset) triple by output.
-template <class K, int D>
-void strided(Context& ctx, const MapJob& job, const AllocateMap& allocate) {
-  const Sites<K, D> sites(job.in.bounds, job.in.widths), outputs(job.out.bounds, job.out.widths);
-  const Fan<K, D> fan(outputs, job.kernel, job.stride, job.padding, job.dilation, job.transposed);
-  const int64_t room = job.coords.dim(0) * fan.fan + 1, volume = product(job.kernel);
-  const int offset_bits = bit_width(volume - 1);
-  std::fill_n(job.report, kFindings, -1);
-  if (job.check) survey(ctx, job, sites);
-
-  K *keys = ctx.scratch<K>(room), *sorted = ctx.scratch<K>(room);
-  int32_t *unsorted = ctx.scratch<int32_t>(room), *links = ctx.scratch<int32_t>(room);
-  const int64_t count = list_links<K, D>(ctx, job.coords, sites, fan, offset_bits, keys, unsorted);
-  sort_pairs<K>(ctx, keys, unsorted, count, outputs.layout.bits, sorted, links);
-  int32_t *starts = unsorted, found;
-  sorted[count] = outputs.layout.absent;
-  starts[0] = 0;
-  select(
-      ctx, count, [=](int64_t at) -> bool { return sorted[at] != sorted[at + 1]; },
-      [=](int64_t at, int64_t m) {
-        keys[m] = sorted[at];
-        starts[m + 1] = int32_t(at + 1);
-      },
-      &found);
-
-  const MapResults out = allocate(ints(read(ctx, job.report, kFindings), found));
-  const int64_t rows = out.table.dim(0), kept = lesser<int64_t>(found, rows);
-  if (found > rows) job.report[kNeeded] = found;
-  for_each(ctx, kept, [=, coords = out.coords.data](int64_t m) {
-    outputs.layout.unpack(keys[m], coords + m * (D + 1));
-  });
-  link_table(ctx, links, starts, offset_bits, kept, out.table);
-  fill_bytes(ctx, out.coords + kept * (D + 1), 0xff, (rows - kept) * (D + 1) * sizeof(int32_t));
-  fill_bytes(ctx, out.table + kept * volume, 0xff, (rows - kept) * volume * sizeof(int32_t));
+  std::vector<K> deltas(lines.count);
+  for (int line = 0; line < lines.count; ++line) deltas[line] = lines.delta(line);
+  search_lines<K>(ctx, deltas, {sorted, narrow, rows}, absent, job.report[kRepeated] < 0, table);
 }
 
 // A batch size of at most `limit` that covers the rows.

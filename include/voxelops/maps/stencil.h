@@ -94,6 +94,13 @@ struct Reach {
     stride_shift = stride & (stride - 1) ? -1 : bit_width(stride - 1);
   }
 
+  // The usual case of `start`, which has no branch and vectorises.
+  VX_FN bool is_shift() const { return !transposed && dilation == 1 && stride_shift >= 0; }
+  VX_FN void start_by_shift(int32_t coordinate, int64_t& tap, int64_t& out) const {
+    out = (coordinate + padding) >> stride_shift;
+    tap = (coordinate + padding) & (stride - 1);
+  }
+
   // The first tap that lands on a whole output coordinate, or `kernel` and above for none.
   VX_FN void start(int32_t coordinate, int64_t& tap, int64_t& out) const {
     const int64_t padded = coordinate + padding;
