@@ -1,8 +1,9 @@
-"""Voxelizing, beside spconv on the CPU and deterministic plain torch on a GPU."""
+"""Voxelizing, beside spconv and small_gicp on the CPU and deterministic plain torch on a GPU."""
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,6 +42,25 @@ def spconv_voxelize(points: Tensor, work: Workload) -> Call:
     return partial(PointToVoxel(*grid, points.shape[1], work.max_voxels, work.max_points), points)
 
 
+def downsample(points: Tensor, size: float) -> voxelops.Voxels:
+    return voxelops.voxelize(points, voxelops.VoxelGrid.around(points, size), None, reduce="mean")
+
+
+def _downsampling_case(name: str, size: float) -> Case:
+    """The peer gets its own kind of cloud ready-made, and we find our grid in each call."""
+    import small_gicp
+
+    points = WORKLOADS[name].points[:, :3].contiguous()
+    ours = partial(downsample, points, size)
+    peer = partial(small_gicp.voxelgrid_sampling, small_gicp.PointCloud(points.numpy()), size)
+    voxels, theirs = ours(), torch.from_numpy(peer().points()[:, :3])
+    # The peer sorts its voxels by z, then y, then x.
+    order = np.lexsort(voxels.coords.numpy().T[::-1])
+    torch.testing.assert_close(voxels.features[order], theirs.float())
+    floor = copy_floor(points, *voxels)
+    return Case(f"mean downsampling {name} at {size}", ours, "small_gicp", peer, floor, 2.0)
+
+
 def cases(device: torch.device) -> Iterator[Case]:
     on_cpu = device.type == "cpu"
     for name, threads, target in CPU_TARGETS if on_cpu else [("street", 1, 3.0)]:
@@ -55,3 +75,5 @@ def cases(device: torch.device) -> Iterator[Case]:
         floor = copy_floor(points, *voxels)
         peer_name = "spconv" if on_cpu else "torch"
         yield Case(f"voxelize {name}", ours, peer_name, peer, floor, target, threads)
+    if on_cpu:
+        yield _downsampling_case("kitti", 0.1)

@@ -19,7 +19,7 @@ _BY_FAMILY = {
     "sort": "sort_keys count_bits unique_coords unique_rows serialize",
     "splat": "splat splat_gradients",
     "stacked": "group_channels blend_channels voxel_query local_points nearest_listed",
-    "voxels": "locate_voxels fill_voxels",
+    "voxels": "locate_voxels fill_voxels fill_cells",
 }
 
 # Only released programs and files call these. The Python package and the manual lack them.

@@ -21,6 +21,48 @@ class LocatePoints(Loop):
         """
 
 
+class BoundPoints(Kernel):
+    """Each block writes a row of lows and a row of highs of its finite points."""
+
+    variants = every(T=REALS.values())
+    arguments = "const T* points, int64_t n, int64_t columns, int axes, T* bounds"
+
+    def body(self) -> Iterator[str]:
+        yield f"constexpr int kThreads = {self.threads};"
+        # The highs are negated, so that all are minima.
+        yield """
+            __shared__ T by_warp[kThreads / 32][2 * kMostAxes];
+            T least[2 * kMostAxes];
+            VX_UNROLL
+            for (int at = 0; at < 2 * kMostAxes; ++at) least[at] = T(INFINITY);
+            const int64_t stride = int64_t(gridDim.x) * kThreads;
+            for (int64_t i = int64_t(blockIdx.x) * kThreads + threadIdx.x; i < n; i += stride) {
+              T point[kMostAxes];
+              VX_UNROLL
+              for (int a = 0; a < kMostAxes; ++a) point[a] = a < axes ? points[i * columns + a] : 0;
+              if (!is_finite(point, kMostAxes)) continue;
+              VX_UNROLL
+              for (int a = 0; a < kMostAxes; ++a) {
+                least[a] = lesser(least[a], point[a]);
+                least[kMostAxes + a] = lesser(least[kMostAxes + a], -point[a]);
+              }
+            }
+            VX_UNROLL
+            for (int at = 0; at < 2 * kMostAxes; ++at) {
+              for (int step = 16; step > 0; step /= 2) {
+                least[at] = lesser(least[at], __shfl_xor_sync(kAllLanes, least[at], step));
+              }
+              if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32][at] = least[at];
+            }
+            __syncthreads();
+            if (threadIdx.x >= 2 * axes) return;
+            const int high = threadIdx.x / axes, at = high * kMostAxes + threadIdx.x % axes;
+            T bound = by_warp[0][at];
+            for (int w = 1; w < kThreads / 32; ++w) bound = lesser(bound, by_warp[w][at]);
+            bounds[blockIdx.x * 2 * axes + threadIdx.x] = (high ? -bound : bound) + T(0);
+        """
+
+
 class ClaimCells(Loop):
     """Each point's slot in the set of cells, and each slot's first point."""
 
@@ -203,6 +245,7 @@ class AverageSorted(Reduction):
 
 KERNELS = (
     LocatePoints,
+    BoundPoints,
     ClaimCells,
     MarkFirstPoints,
     CountVoxels,

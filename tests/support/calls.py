@@ -31,8 +31,13 @@ def voxelize(rng, n):
     )
     limits = {"max_points": pick(rng, 1, 4), "max_voxels": pick(rng, None, n // 4)}
 
+    aligned = pick(rng, False, True)
+
     def call(points, size, **options):
-        return vx.voxelize([points, points], grid_of(size), **options)
+        grid = grid_of(size)
+        if aligned:
+            grid = vx.VoxelGrid.around(np.zeros((1, grid.ndim)), [0.1] * grid.ndim)
+        return vx.voxelize([points, points], grid, **options)
 
     return call, cloud(rng, n) | limits | options
 

@@ -1,7 +1,8 @@
 """Point clouds to voxels."""
 
 import math
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -87,10 +88,10 @@ class VoxelGrid:
                 f"and the limit is {_KEY_BITS}"
             )
         vars(self).update(voxel_size=sizes, point_range=limits, shape=shape, origin=origin)
-        lows = np.array(limits[: len(sizes)])
-        with np.errstate(over="ignore"):
-            errors = abs(lows.astype(np.float32) - lows) / sizes
-        vars(self)["_suits_float32"] = bool(errors.max() <= _ROUNDING)
+        rounded = array("f", limits)
+        vars(self)["_suits_float32"] = all(
+            abs(rounded[axis] - limits[axis]) / size <= _ROUNDING for axis, size in enumerate(sizes)
+        )
         return self
 
     @classmethod
@@ -116,24 +117,29 @@ class VoxelGrid:
                 f"points must have at least {len(sizes)} columns like voxel_size, got "
                 f"{joined.shape[1]}"
             )
-        lows, highs = _bounds(widened(joined[:, : len(sizes)]))
-        # With the arithmetic of `voxelize`.
-        with np.errstate(all="ignore"):
-            if multiple is None:
-                first = np.floor(lows / np.array(sizes)) // _ALIGNMENT * _ALIGNMENT
-                last = np.floor(highs / np.array(sizes)) - first
-            else:
-                last = np.floor((highs - lows) / np.array(sizes, lows.dtype))
-        if not all(
-            i + m < checks.MAX_EXTENT for i, m in zip(last.tolist(), multiples, strict=True)
-        ):
+        rows = widened(joined)
+        lows, highs = _kernels.finite_bounds(rows, len(sizes)).tolist()
+        if lows > highs:
+            raise ValueError(f"points must hold a finite point, got none among {len(rows)}")
+        # With the arithmetic of `voxelize`. An overflow ends as NaN, which the check refuses.
+        if multiple is None:
+            first = [
+                low / size // _ALIGNMENT * _ALIGNMENT for low, size in zip(lows, sizes, strict=True)
+            ]
+            last = [high / size // 1 - i for high, size, i in zip(highs, sizes, first, strict=True)]
+            starts = [i * size for i, size in zip(first, sizes, strict=True)]
+        else:
+            starts = lows
+            with np.errstate(all="ignore"):
+                ends = np.array([lows, highs, sizes], "f8" if rows.dtype == torch.float64 else "f4")
+                last = np.floor((ends[1] - ends[0]) / ends[2]).tolist()
+        if not all(i + m < checks.MAX_EXTENT for i, m in zip(last, multiples, strict=True)):
             raise ValueError(
                 f"points must span at most {checks.MAX_EXTENT} voxels of voxel_size {sizes} on "
-                f"each axis, got points from {lows.tolist()} to {highs.tolist()}"
+                f"each axis, got points from {lows} to {highs}"
             )
-        cells = [(int(i) // m + 1) * m for i, m in zip(last.tolist(), multiples, strict=True)]
+        cells = [(int(i) // m + 1) * m for i, m in zip(last, multiples, strict=True)]
         origin = tuple(map(int, reversed(first))) if multiple is None else None
-        starts = (first * sizes if multiple is None else lows).tolist()
         tops = [low + n * size for low, n, size in zip(starts, cells, sizes, strict=True)]
         return object.__new__(cls)._set(sizes, (*starts, *tops), tuple(reversed(cells)), origin)
 
@@ -149,19 +155,6 @@ def _voxel_size(values: Any) -> tuple[float, ...]:
     if min(sizes) <= 0:
         raise ValueError(f"voxel_size must be positive, got {sizes}")
     return sizes
-
-
-def _bounds(points: Tensor) -> NDArray[Any]:
-    """The lowest and the highest coordinates of the finite points."""
-    if len(points):
-        axes = points.T.contiguous()
-        # A point with any coordinate that is not finite becomes NaN in all of them.
-        axes = axes + (axes * 0).sum(0)
-        ends = axes.nan_to_num(math.inf).amin(1), axes.nan_to_num(-math.inf).amax(1)
-        bounds = torch.stack(ends).cpu().numpy()
-        if np.isfinite(bounds).all():
-            return bounds
-    raise ValueError(f"points must hold a finite point, got none among {len(points)}")
 
 
 def _floats(name: str, values: Any) -> tuple[float, ...]:
@@ -226,12 +219,12 @@ def voxelize(
     if max_voxels is None and pad:
         raise ValueError("max_voxels must be an integer with pad=True, got None")
     unlimited = checks.MAX_EXTENT
-    rows, low, size = _placed(joined, grid)
-    features, coords, counts, point_voxel, _ = _kernels.fill_voxels(
+    rows = widened(joined)
+    rule = _cell_rule(grid, rows.dtype)
+    features, coords, counts, point_voxel, _ = _filler(rule)(
         rows,
         offsets,
-        low,
-        size,
+        *rule,
         grid.shape,
         unlimited if max_points is None else checks.integer("max_points", max_points, 1),
         unlimited if max_voxels is None else checks.integer("max_voxels", max_voxels),
@@ -254,8 +247,6 @@ def voxelize(
         mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
         features = features.squeeze(1)
-    if rows.shape[1] != joined.shape[1]:
-        features = features[..., grid.ndim :].contiguous()
     if features.dtype != joined.dtype:
         features = features.to(joined.dtype)
     return Voxels(features, coords, counts, point_voxel)
@@ -280,7 +271,11 @@ def voxel_coords(
     """
     _check_grid(grid)
     joined, offsets = _ragged(points, offsets)
-    rows, low, size = _placed(joined.detach(), grid)
+    rows = widened(joined.detach())
+    low, size, *origin = _cell_rule(grid, rows.dtype)
+    if origin:
+        rows = _kernels.point_cells(rows, low, size, *origin)
+        low, size = [0.0] * grid.ndim, [1.0] * grid.ndim
     return _kernels.locate_voxels(rows, offsets, low, size, grid.shape)
 
 
@@ -340,36 +335,35 @@ def _ragged(
     return torch.cat(clouds), _kernels.ragged_offsets(first.new_empty(0), rows)
 
 
-def _placed(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Sequence[float], Sequence[float]]:
-    """The rows, lows and sizes for a kernel, which finds cells in the rows' own precision.
-
-    Where that would be too rough, the cells are found first, and put in front of the columns.
-    """
-    rows, low, size = widened(points), grid.point_range[: grid.ndim], grid.voxel_size
-    if grid.origin is None and (rows.dtype == torch.float64 or grid._suits_float32):
-        return rows, low, size
-    zeros, ones = [0.0] * grid.ndim, [1.0] * grid.ndim
+def _cell_rule(grid: VoxelGrid, dtype: torch.dtype) -> tuple[Sequence[float], ...]:
+    """The lows and the sizes, and an origin too where the cells must be found in float64."""
+    low, size = grid.point_range[: grid.ndim], grid.voxel_size
+    if grid.origin is None and (dtype == torch.float64 or grid._suits_float32):
+        return low, size
+    zeros = [0.0] * grid.ndim
     if grid.origin is None:
-        cells = _kernels.point_cells(rows.detach(), low, size, zeros)
-    else:
-        cells = _kernels.point_cells(rows.detach(), zeros, size, [*map(float, grid.origin[::-1])])
-    # float32 holds whole numbers up to 2 ** 24.
-    dtype = rows.dtype if max(grid.shape) <= 2**24 else torch.float64
-    return torch.cat([cells.to(dtype), rows.to(dtype)], 1), zeros, ones
+        return low, size, zeros
+    return zeros, size, [*map(float, grid.origin[::-1])]
+
+
+def _filler(rule: tuple[Sequence[float], ...]) -> Callable[..., tuple[Tensor, ...]]:
+    return _kernels.fill_voxels if len(rule) == 2 else _kernels.fill_cells
 
 
 def _saved(call: Call) -> Tensors:
     point_slot = call.point_slot
     if not call.slots:  # a graph that was traced without gradients
-        grid, limits = (call.low, call.size, call.shape), (call.max_points, call.max_voxels)
-        point_slot = _kernels.fill_voxels(
-            call.points.detach(), call.offsets, *grid, *limits, False, True, True, call.padded
+        rule = (call.low, call.size, *([call.origin] if hasattr(call, "origin") else []))
+        limits = call.shape, call.max_points, call.max_voxels
+        point_slot = _filler(rule)(
+            call.points.detach(), call.offsets, *rule, *limits, False, True, True, call.padded
         )[4]
     # Copies, because callers edit their counts and ids in place.
     return {"counts": call.counts.clone(), "voxel": call.point_voxel.clone(), "slot": point_slot}
 
 
 @gradient(_kernels.fill_voxels, _saved)
+@gradient(_kernels.fill_cells, _saved)
 def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     counts = call.counts[:, None, None]
     if call.dense and call.means:

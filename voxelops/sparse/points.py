@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.scatter import scatter
+from voxelops._ops.scatter import scatter, widened
 from voxelops._ops.voxels import _ragged, _voxel_size
 from voxelops._runtime import checks
 from voxelops.sparse import grids
@@ -29,24 +29,11 @@ def voxelized(
     checks.same_rows("features", values, joined.shape[0], "points")
     checks.same_device(points=joined, features=values)
 
-    position = joined.detach()[:, :ndim].double()
-    finite = (position.abs() < math.inf).all(1, keepdim=True)
-    cells = (position / grids.vector(position, sizes)).floor()
-    origin, shape = _box(cells, finite)
-    # Whole numbers are their own cells on a grid of size 1, and what is not finite is in none.
-    unlimited = checks.MAX_EXTENT
-    _, coords, _, point_voxel, _ = _kernels.fill_voxels(
-        cells,
-        bounds,
-        [float(low) for low in origin[::-1]],
-        [1.0] * ndim,
-        shape,
-        1,
-        unlimited,
-        False,
-        True,
-        False,
-        False,
+    rows, zeros = widened(joined.detach()), [0.0] * ndim
+    origin, shape = _box(rows, sizes)
+    grid = zeros, sizes, [float(low) for low in origin[::-1]], shape
+    _, coords, _, point_voxel, _ = _kernels.fill_cells(
+        rows, bounds, *grid, 1, checks.MAX_EXTENT, True, False, False, False
     )
     frame = grids.Frame((1,) * ndim, sizes[::-1], (0.5,) * ndim, joined.dtype == torch.float64)
     clouds = 1 if bounds is None else bounds.shape[0] - 1
@@ -54,13 +41,17 @@ def voxelized(
     return scatter(values, point_voxel, coords.shape[0], "mean", check=False), sites, point_voxel
 
 
-def _box(cells: Tensor, finite: Tensor) -> tuple[grids.Ints, grids.Ints]:
-    """Of the finite points' cells, which are in x, y, z order."""
+def _box(points: Tensor, sizes: Sequence[float]) -> tuple[grids.Ints, grids.Ints]:
+    """Of the finite points' cells."""
+    ndim = len(sizes)
     if torch.compiler.is_compiling():
-        corners = torch.where(finite, cells, 0)
+        corners = points[:, :ndim].double()
+        corners = torch.where((corners.abs() < math.inf).all(1, keepdim=True), corners, 0)
     else:
-        corners = cells[finite[:, 0]]
-    rows = torch.nn.functional.pad(corners.flip(1).clamp(-(2**62), 2**62).long(), (1, 0))
+        corners = _kernels.finite_bounds(points, ndim).cpu().double()
+        corners = corners if corners[0, 0] < math.inf else corners[:0]
+    cells = (corners / grids.vector(corners, sizes)).floor()
+    rows = torch.nn.functional.pad(cells.flip(1).clamp(-(2**62), 2**62).long(), (1, 0))
     return grids.box_around(rows, 1, False)[:2]
 
 

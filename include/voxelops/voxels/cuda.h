@@ -8,11 +8,22 @@ namespace vx::cuda::voxels {
 
 // Past this many slots in a voxel, a sort is cheaper than competing for them.
 constexpr int64_t kMostRivalSlots = 64;
+constexpr bool kMeansNeedSlots = true;
 
 template <class T, int D>
 void locate(Context& ctx, Grid<T, D> grid, In<T> points, Ragged clouds, int32_t* coords) {
   const int64_t threads = greater(clouds.rows, clouds.offsets ? clouds.parts : 0);
   LocatePoints<T, D>::launch(ctx, threads, grid, points, points.dim(1), clouds, coords);
+}
+
+// The bounds of blocks are points themselves, and those of a block without any are not finite.
+template <class T>
+void bound_points(Context& ctx, const T* points, int64_t n, int64_t columns, int64_t axes,
+                  T* bounds) {
+  const int64_t blocks = std::clamp<int64_t>(n / (8 * BoundPoints<T>::kThreads), 1, 512);
+  T* parts = blocks > 1 ? ctx.scratch<T>(blocks * 2 * axes) : bounds;
+  BoundPoints<T>::launch(ctx, blocks, points, n, columns, int(axes), parts);
+  if (blocks > 1) bound_points(ctx, parts, 2 * blocks, axes, axes, bounds);
 }
 
 // `members` is [M, max_points].

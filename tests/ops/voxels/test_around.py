@@ -29,6 +29,31 @@ def test_around_holds_every_point_in_the_smallest_grid(device, dtype, origin, mu
         assert grid.shape == tuple(((cells.amax(0) // steps + 1) * steps).tolist())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("ndim", "columns"), [(1, 1), (2, 5), (3, 3), (3, 4), (3, 7), (4, 4)])
+def test_around_finds_the_ends_of_many_points(device, threads, dtype, ndim, columns):
+    threads(3)
+    points = torch.randn(100_000 if device == "cpu" else 6500, columns, dtype=dtype)
+    # The farthest points have a coordinate that is not finite, and so have whole runs of them.
+    points[::7] *= 100
+    points[::7, ndim - 1], points[:3000, 0], points[-1, ndim:] = torch.inf, torch.nan, torch.nan
+    finite = points[points[:, :ndim].isfinite().all(1), :ndim]
+    grid = VoxelGrid.around(points.to(device), [0.125] * ndim, 1)
+    assert list(grid.point_range[:ndim]) == finite.amin(0).tolist()
+    assert list(grid.shape[::-1]) == ((finite.amax(0) - finite.amin(0)) // 0.125 + 1).tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"fill": "mean"}, {"reduce": "mean"}], ids=str)
+def test_gradients_on_an_aligned_grid(device, options):
+    points = torch.rand(12, 4, dtype=torch.float64, device=device) * 2 - 1
+    grid = VoxelGrid.around(points, 1.0)
+    assert torch.autograd.gradcheck(
+        lambda x: voxelops.voxelize(x, grid, 2, **options).features,
+        points.requires_grad_(),
+        fast_mode=True,
+    )
+
+
 def test_around_one_point():
     grid = VoxelGrid.around(np.float32([[-2, 5]]), (0.5, 1), 1)
     assert grid == VoxelGrid((0.5, 1), (-2, 5, -1.5, 6))

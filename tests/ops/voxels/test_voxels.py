@@ -115,6 +115,24 @@ def test_a_few_crowded_voxels_on_many_threads(threads, voxels):
     assert torch.equal(result.point_voxel, cells)
 
 
+@pytest.mark.parametrize("height", [40, 2**24], ids=["32-bit keys", "64-bit keys"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_uneven_clouds_share_the_threads(threads, count, height):
+    threads(count)
+    rng = np.random.default_rng(0)
+    clouds = [rng.uniform(-2, 42, (n, 3)).astype("f4") for n in (9000, 0, 31, 16_384, 0, 2047)]
+    grid = VoxelGrid((1, 1, 1), (0, 0, 0, 40, 40, height))
+    assert_same(voxelize(clouds, grid, 2, 7000), expected_voxels(clouds, grid, 2, 7000))
+
+
+@pytest.mark.parametrize("columns", [8, 9, 19])
+@pytest.mark.parametrize("options", [{"fill": "mean"}, {"reduce": "mean"}], ids=str)
+def test_means_of_many_channels(device, columns, options):
+    points = np.random.default_rng(0).integers(-1, 5, (300, columns)).astype("f4")
+    voxels = voxelize(torch.tensor(points, device=device), CUBE, 2, **options)
+    assert_same(voxels, expected_voxels([points], CUBE, 2, **options))
+
+
 def test_every_instruction_set_quantises_alike(isa):
     work = WORKLOADS["kitti"]
     expected = expected_voxels([work.points.numpy()], work.grid, 5)
