@@ -134,6 +134,20 @@ def test_what_fits_both_is_refused():
             call()
 
 
+@pytest.mark.parametrize(("version", "sign"), [("1.4", "kmaps"), ("2.1", "_caches")])
+def test_one_scan_or_many_flat_ones_wait_for_the_program_to_tell(version, sign):
+    coords = torch.nn.functional.pad((torch.rand(4, 6, 6) < 0.5).nonzero(), (0, 1)).int()
+    features = torch.randn(len(coords), 2)
+    model = torch.nn.Sequential(Conv3d(2, 2), Conv3d(2, 2, (2, 2, 1), (2, 2, 1)))
+    y = model(ts.SparseTensor(features, coords))
+    for read in (lambda: y.F, lambda: y.C, lambda: ts.nn.ReLU()(y), lambda: pickle.dumps(y)):
+        with pytest.raises(ValueError, match=BOTH):
+            read()
+    getattr(y, sign)
+    expected = model(ts.SparseTensor(features, coords, version=version))
+    assert_close((y.F, y.C), (expected.F, expected.C))
+
+
 def test_a_layers_arguments_tell_its_version():
     assert Conv3d(2, 2, 3, 1, 0, 1, True).version == Conv3d(2, 2, padding=1).version == "2.1"
     older = Conv3d(2, 2, 3, 1, 1, True)

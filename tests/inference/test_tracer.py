@@ -168,12 +168,32 @@ def test_a_compiled_model_follows_globals(monkeypatch):
 
 def test_a_wrong_trace_is_caught_on_the_first_call():
     block, x = block_of(plain_layers_on_tensors), random_tensor("cpu")
-    with internals.tracer_that_drops_relu():
+    with internals.tracer_that_drops_relu(), internals.without_the_check_of_traces():
         frozen = voxelops.freeze(block)
     assert "residual\n" in frozen.extra_repr()
     for _ in range(2):
         assert_close(frozen(x).features, block(x).features)
     assert "gave different results" in frozen.extra_repr()
+
+
+@pytest.mark.parametrize("how", ["export", "compile"])
+@pytest.mark.parametrize("fits_an_example", [True, False])
+def test_a_wrong_trace_never_enters_a_graph(how, fits_an_example):
+    def forward(self, x):
+        y = self.convs[0](x.with_features(self.skip(x.features)))
+        return torch.relu(y.features)
+
+    block, x = block_of(forward), random_tensor("cpu", channels=4 if fits_an_example else 3)
+    block.skip = block.skip if fits_an_example else torch.nn.Linear(3, 4).double()
+    with internals.tracer_that_drops_relu():
+        frozen = voxelops.freeze(block)
+        assert ("gave different results" in frozen.extra_repr()) == fits_an_example
+        if how == "export":
+            graph = torch.export.export(frozen, (x,)).module()
+        else:
+            torch.compiler.reset()
+            graph = torch.compile(frozen, fullgraph=True, backend="eager")
+        assert_close(graph(x), block(x))
 
 
 def test_the_check_calls_no_hook_twice():

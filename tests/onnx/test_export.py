@@ -211,8 +211,19 @@ def test_a_branch_for_one_empty_input_of_two_is_not_dropped(path):
     model = Model(lambda points, other: points.sum(0) + (other.sum(0) if len(other) else 1))
     session = exported(model, (cloud(5), cloud(7)), path)
     assert_agree(session, model, cloud(0), cloud(1))
-    with pytest.raises(Exception, match=r"exported for other.shape\[0\] >= 1"):
+    with pytest.raises(Exception, match=r"exported for other.shape\[0\] != 0"):
         sessions.run(session, cloud(3), cloud(0))
+
+
+def test_a_branch_for_no_rows_is_seen_whatever_it_gives(path):
+    def function(points, index):
+        return points[index] + (1e-7 if index.shape[0] == 0 else 0), points.amax(0)
+
+    model, index = Model(function), torch.tensor([0, 2])
+    session = exported(model, (cloud(5), index), path)
+    assert_agree(session, model, cloud(9), index[:1])
+    with pytest.raises(Exception, match=r"exported for other.shape\[0\]"):
+        sessions.run(session, cloud(3), index[:0])
 
 
 def test_searches_take_one_point_of_a_wider_cloud(path):

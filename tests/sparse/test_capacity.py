@@ -291,3 +291,27 @@ def test_padding_never_enters_the_statistics_of_a_batch(container):
     model = container(torch.nn.BatchNorm1d(4, track_running_stats=False)).double().eval()
     with pytest.raises(ValueError, match="running statistics"):
         model(padded(random_tensor("cpu")))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("how", ["export", "whole", "with breaks"])
+def test_padding_never_enters_a_norm_in_a_graph(how):
+    class Model(torch.nn.Module):
+        def __init__(self, has_statistics):
+            super().__init__()
+            self.linear = torch.nn.Linear(3, 3)
+            self.norm = torch.nn.BatchNorm1d(3, track_running_stats=has_statistics)
+
+        def forward(self, points):
+            return self.norm(self.linear(from_voxels([points], 20, 20).features))
+
+    def run(model):
+        torch.compiler.reset()
+        if how == "export":
+            return torch.export.export(model, (FULL[:9],)).module()(FULL[:9])
+        return torch.compile(model, fullgraph=how == "whole", backend="aot_eager")(FULL[:9])
+
+    with pytest.raises(Exception, match="padding would enter"):
+        run(Model(False).eval())
+    model = Model(True).eval()
+    torch.testing.assert_close(run(model), model(FULL[:9]))

@@ -18,7 +18,7 @@ import voxelops.compat.spconv.pytorch as spconv
 from tests.support import internals
 from tests.support.lattices import random_rows
 from tests.support.networks import trained
-from voxelops import SparseTensor, VoxelGrid, nn, voxelize
+from voxelops import SparseTensor, VoxelGrid, freeze, nn, voxelize
 from voxelops.compat import MinkowskiEngine as ME
 from voxelops.compat import torchsparse
 from voxelops.sparse import SparseConvBase
@@ -234,3 +234,33 @@ def test_a_result_keeps_its_maps(name):
     called = {event.name for event in profile.events() if event.name.startswith("voxelops::")}
     assert "voxelops::reverse_table" in called
     assert not [name for name in called if "map" in name]
+
+
+class Chain(torch.nn.Module):
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x):
+        return self.second(self.first(x))
+
+
+@every_library
+def test_freezing_checks_a_trace_before_any_call(name):
+    with internals.tracer_that_drops_layers():
+        frozen = freeze(Chain(*network(name)[:2]))
+    assert "gave different results" in frozen.extra_repr()
+
+
+@every_library
+def test_padding_never_enters_a_norm_that_is_called_by_hand(device, name):
+    y, linear = network(name, device)[0](tensor(name, device, 300)), torch.nn.Linear(3, 3)
+    norm = BatchNorm1d(3, track_running_stats=False).to(device, torch.float64).eval()
+    own = getattr(y, "F", y.features)
+    for rows in (own, linear.to(own)(own).relu(), torch.cat([own, own], 1)[:, 1:4]):
+        with pytest.raises(ValueError, match="padding would enter"):
+            norm(rows)
+    assert_close(norm(own[y.batch_indices() >= 0]), norm(y.trimmed().features))
+    assert type(pickle.loads(pickle.dumps(own))) is torch.Tensor
+    (gradient,) = torch.autograd.grad(y.features.sum(), y.features)
+    assert gradient.unique().tolist() == [1]

@@ -17,7 +17,7 @@ from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
 from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
 from voxelops.compat.torchsparse import _versions
 from voxelops.compat.torchsparse.nn import conv_config
-from voxelops.inference import blocks, proxies
+from voxelops.inference import blocks, proxies, tracing
 from voxelops.sparse import coordinates
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
@@ -163,8 +163,17 @@ def tracer_that_drops_relu():
     return mock.patch.object(proxies, "_relu", lambda x: x)
 
 
+def tracer_that_drops_layers():
+    add = tracing.Trace.add
+    return mock.patch.object(
+        tracing.Trace, "add", lambda t, run, x, **named: x if t.nodes else add(t, run, x, **named)
+    )
+
+
 def without_the_check_of_traces():
-    return mock.patch.object(blocks.Plan, "check")
+    return mock.patch.object(
+        blocks.Plan, "check", lambda plan, _: setattr(plan, "is_trusted", True)
+    )
 
 
 def restart_torchsparse(monkeypatch):

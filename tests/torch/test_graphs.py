@@ -1,5 +1,7 @@
 """Compiling, exporting and tracing."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -87,6 +89,39 @@ def test_an_empty_scan_runs(how, parts):
         graph = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert_close(graph(points), model(points))
     assert torch.equal(graph(points + 100), torch.zeros(1, 4, 4, 4, 4))
+
+
+@pytest.mark.parametrize("how", ["export", "aot_eager", "inductor"])
+@pytest.mark.parametrize("training", [False, True])
+def test_an_empty_scan_passes_a_norm_that_is_called_by_hand(how, training):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.grid = voxelops.VoxelGrid((1, 1, 1), (0, 0, 0, 8, 8, 8))
+            self.conv, self.norm = spconv.SubMConv3d(3, 4, 3), torch.nn.BatchNorm1d(4)
+
+        def forward(self, points):
+            voxels = voxelops.voxelize(points, self.grid, 5, reduce="mean")
+            y = self.conv(spconv.SparseConvTensor(*voxels[:2], self.grid.shape, 1))
+            return y.replace_feature(self.norm(y.features)).dense()
+
+    model, points = Model().train(training), torch.rand(50, 3) * 8
+    twin = copy.deepcopy(model)
+    torch.compiler.reset()
+    if how == "export":
+        graph = twin = torch.export.export(twin, (points,)).module()
+    else:
+        graph = torch.compile(twin, fullgraph=True, backend=how)
+    for cloud in (points, points + 100, points.flip(1)):
+        results = graph(cloud), model(cloud)
+        assert_close(*results, rtol=1e-4, atol=1e-4)
+        if training:
+            grads = [
+                torch.autograd.grad(out.sin().sum(), (one.conv.weight, one.norm.weight))
+                for out, one in zip(results, (twin, model), strict=True)
+            ]
+            assert_close(*grads, rtol=1e-3, atol=1e-3)
+        assert_close(twin.state_dict(), model.state_dict())
 
 
 def test_grids_of_float64_cells_compile_and_export():

@@ -1,4 +1,4 @@
-"""torch's batch norm branches on having no rows, or one in training, and a graph cannot."""
+"""What a trace may assume of counts that depend on the data. A run that differs then raises."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxelops._runtime import torch_private
 
-_enabled = True
+_assumes_rows = False
 
 
 def is_known(holds: bool) -> bool:
@@ -18,20 +18,23 @@ def is_known(holds: bool) -> bool:
     return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(holds))
 
 
-def promise_rows(features: Tensor, least: int) -> None:
-    """Let a trace assume this many rows, unless it knows of fewer. A run with fewer then raises."""
-    if _enabled and not is_known(features.shape[0] < least):
-        torch_private.promise(
-            features.shape[0] >= least, lambda: "the graph needs more active sites"
-        )
+def promise_batch(features: Tensor) -> None:
+    """In training, torch's batch norm asks whether it has just one row, and refuses that."""
+    if torch.compiler.is_compiling() and not is_known(features.shape[0] == 1):
+        torch_private.promise(features.shape[0] != 1, lambda: "training needs more than one site")
+
+
+def promise_rows(features: Tensor) -> None:
+    if _assumes_rows and isinstance(features, Tensor) and not is_known(features.shape[0] < 1):
+        torch_private.promise(features.shape[0] >= 1, lambda: "the graph needs an active site")
 
 
 @contextlib.contextmanager
-def withheld() -> Iterator[None]:
-    """For a tracer that has its own way round the batch norm."""
-    global _enabled
-    _enabled = False
+def assuming_rows(assume: bool) -> Iterator[None]:
+    """For a model that branches on having no sites."""
+    global _assumes_rows
+    _assumes_rows = assume
     try:
         yield
     finally:
-        _enabled = True
+        _assumes_rows = False

@@ -4,16 +4,20 @@ Only `compat/_hook/cpu.py` has others: it patches torch, and runs before the pac
 `bindings/python_cpu.h` finds OpenMP through the file of `torch._C`.
 """
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch._compile import _disable_dynamo
+from torch._guards import TracingContext
 from torch.autograd import forward_ad
 from torch.jit._builtins import _register_builtin
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data._utils.collate import default_collate_fn_map
+
+T = TypeVar("T")
 
 pytree = _pytree
 
@@ -59,17 +63,57 @@ foreach_copy = torch._foreach_copy_
 cuda_sleep: Callable[[int], None] = torch.cuda._sleep
 
 
-def constant_result(function: Callable[[], bool]) -> Callable[[], bool]:
+def constant_result(function: Callable[[], T]) -> Callable[[], T]:
     """What `torch.compiler.assume_constant_result` does, without importing the compiler."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
-def size_oblivious() -> Any:
-    """A context in which a trace does not fix a size whose example is 0 or 1."""
-    from torch.fx.experimental import _config  # slow to import
+@contextlib.contextmanager
+def any_size() -> Iterator[None]:
+    """A trace then fixes no size whose example is 0 or 1, and takes none for positive."""
+    from torch.fx.experimental import _config, symbolic_shapes  # slow to import
 
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    names = vars(symbolic_shapes)
+    make = names["make_symbol"]
+
+    def make_symbol(*args: Any, positive: bool | None = None, **known: Any) -> Any:
+        return make(*args, **known, **{"nonnegative": True} if positive else {})
+
+    names["make_symbol"] = make_symbol
+    try:
+        with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            yield
+    finally:
+        names["make_symbol"] = make
+
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def decompose_in_traces(overload: Any, function: Callable[..., Any]) -> None:
+    """Unless torch has its own way. Eager calls never see it."""
+    if _COMPOSITE not in overload.py_kernels:
+        overload.py_impl(_COMPOSITE)(function)
+
+
+def composite(overload: Any, *args: Any) -> Any:
+    """torch's own decomposition."""
+    return overload._op_dk(_COMPOSITE, *args)
+
+
+@constant_result
+def mark_trace() -> None:
+    if (context := TracingContext.try_get()) is not None:
+        vars(context)["voxelops_mark"] = True
+
+
+def is_marked_trace() -> bool:
+    return hasattr(TracingContext.try_get(), "voxelops_mark")
+
+
+def depends_on_data(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.has_hint()
 
 
 def schema(overload: Any) -> Any:

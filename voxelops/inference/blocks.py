@@ -1,5 +1,6 @@
 """Blocks that run fused nodes in place of their `forward`."""
 
+import contextlib
 import functools
 import inspect
 import traceback
@@ -39,6 +40,8 @@ class Plan:
 
     def __init__(self, block: Module) -> None:
         self.block, self.guards, self.refusal = block, Guards(), ""
+        self.is_checked = self.is_trusted = False
+        """On a caller's input, and on any."""
         for strict in (True, False) if is_container(block) else (True,):
             self.trace = Trace(self.guards, strict)
             try:
@@ -46,7 +49,8 @@ class Plan:
             except Exception as error:
                 self.refusal = _explained(error)
             else:
-                self.refusal, self.is_checked = "", not self.trace.is_hand_written
+                self.refusal = ""
+                self.is_checked = self.is_trusted = not self.trace.is_hand_written
                 self.nodes = _scheduled(fused(self.trace.nodes, self.result), self.result)
                 break
 
@@ -78,7 +82,22 @@ class Plan:
                     self.refusal = "its trace and its real `forward` gave different results"
         finally:
             _checking.reset(token)
-        self.is_checked = True
+        self.is_checked = self.is_trusted = True
+
+    def check_on_example(self) -> None:
+        """For a model that only ever runs in a graph. A block may need what no example has."""
+        if self.refusal or self.is_checked:
+            return
+        called = (getattr(node.run, "module", None) for node in self.trace.nodes)
+        with contextlib.suppress(Exception):
+            conv = next(layer for layer in called if isinstance(layer, FrozenConvolution))
+            device = conv.weight_and_bias()[0].device
+            rows = torch.arange(24, device=device)[:, None]
+            coords = torch.cat([rows * 0, *(rows // n for n in range(1, 5))], 1).int()
+            values = (rows * 0.7 + torch.arange(conv.in_channels, device=device) * 1.3).sin()
+            if self.suits(x := conv._example(values.to(conv.out_dtype(device.type)), coords)):
+                self.check(x)
+        self.is_checked = False
 
 
 def _explained(error: Exception) -> str:
@@ -134,7 +153,8 @@ class FrozenBlock(Frozen):
         if torch_private.has_global_forward_hooks():
             return None
         if torch.compiler.is_dynamo_compiling():
-            return plan if plan is not None and plan.guards.hold() and plan.suits(x) else None
+            holds = plan is not None and plan.is_trusted and plan.guards.hold() and plan.suits(x)
+            return plan if holds else None
         # A replica of `DataParallel` has another's plan. `torch.export` only wraps the block.
         if _checking.get() or (plan is not None and vars(plan.block) is not vars(self)):
             return None
@@ -144,10 +164,11 @@ class FrozenBlock(Frozen):
                 self._frozen_plan = plan
         if plan.suits(x) and not plan.is_checked:
             plan.check(x)
-        return plan if plan.suits(x) else None
+        return plan if plan.is_trusted and plan.suits(x) else None
 
     def _frozen_prepare(self) -> None:
         self._frozen_plan = Plan(self)
+        self._frozen_plan.check_on_example()
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in super().__getstate__().items() if k != "_frozen_plan"}  # type: ignore[no-untyped-call]

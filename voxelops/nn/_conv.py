@@ -54,6 +54,9 @@ class _Conv(SparseConvBase):
     def reset_parameters(self) -> None:
         self._initialize(self.weight_and_bias()[0].shape[0])
 
+    def _example(self, features: Any, coords: Any) -> SparseTensor:
+        return SparseTensor(features, coords[:, : 1 + self.ndim], (32,) * self.ndim, 1)
+
     def _window(self) -> Geometry:
         window = Geometry(
             self._kind,

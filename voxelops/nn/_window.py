@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import Module
 
 from voxelops._ops.maps import Geometry
 from voxelops._runtime import checks
-from voxelops._runtime.promises import promise_rows
+from voxelops._runtime.promises import promise_batch
 from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
 from voxelops.sparse.modules import checked_input
@@ -22,8 +21,8 @@ def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
 
 
 def output(layer: Module, x: Any, features: Tensor, sites: Coordinates) -> Any:
-    if layer.training and torch.compiler.is_compiling():
-        promise_rows(features, 2)
+    if layer.training:
+        promise_batch(features)
     return x._at(features, sites)
 
 

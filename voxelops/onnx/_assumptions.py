@@ -13,7 +13,6 @@ from torch.fx import Node
 
 from voxelops._runtime import checks, torch_private
 from voxelops._runtime.operators import count
-from voxelops.onnx._empty import Axes
 from voxelops.onnx._operators import custom_node, op
 
 aten = torch.ops.aten
@@ -48,24 +47,17 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def keep_assumptions(program: ExportedProgram, needs_sites: bool, nonempty: list[Axes]) -> None:
+def keep_assumptions(program: ExportedProgram, needs_sites: bool) -> None:
     """Keeps assertions on values, and the branches that were taken on the inputs' sizes.
 
     Claims on counts that depend on the data only serve torch's tracing, and are left out unless the
-    model `needs_sites`. In each set of `nonempty`, some axis must have a length.
+    model `needs_sites`.
     """
     graph = program.graph
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         for given in graph.find_nodes(op="placeholder"):
             for holds in _limits(given):
                 _keep(holds)
-        names = program.graph_signature.user_inputs
-        inputs = [given for given in graph.find_nodes(op="placeholder") if given.name in names]
-        for axes in nonempty:
-            total, *rest = (graph.call_function(aten.sym_size.int, (inputs[i], a)) for i, a in axes)
-            for length in rest:
-                total = graph.call_function(operator.add, (total, length))
-            _keep(graph.call_function(operator.ge, (total, 1)))
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node.target in torch_private.VALUE_ASSERTIONS:
@@ -141,6 +133,8 @@ def _text(value: Any, nested: bool = False, any_tensor: bool = False) -> str | N
     if len(parts) < len(value.args):
         return None
     name = getattr(value.target, "__name__", "")
+    if name == "sym_not" and getattr(value.args[0], "target", None) is operator.eq:
+        return parts[0][1:-1].replace(" == ", " != ")
     if name not in _SIGNS:
         return f"{name}({', '.join(parts)})"
     return ("({})" if nested else "{}").format(f" {_SIGNS[name]} ".join(parts))

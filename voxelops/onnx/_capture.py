@@ -1,11 +1,10 @@
 """A model as a `torch.export` program whose numbers of rows stay open."""
 
 import contextlib
-import functools
 import io
 import sys
 import traceback
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
-from voxelops._runtime import checks, promises, torch_private
+from voxelops._runtime import batch_norm, checks, promises, torch_private
 
 
 def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> list[list[int]]:
@@ -48,22 +47,30 @@ def capture(
     shapes: Any = torch.export.ShapesCollection()
     for arg, dynamic in zip(args, axes, strict=True):
         shapes[arg] = dict.fromkeys(dynamic, Dim.DYNAMIC)
-    trace = functools.partial(
-        torch.export.export,
-        dynamic_shapes=shapes,
-        strict=False,
-        prefer_deferred_runtime_asserts_over_guards=True,
-    )
-    oblivious = torch_private.size_oblivious()
-    with _evaluating(model), _symbolic_len(model), oblivious, torch.no_grad(), _AnyRows():
+
+    def trace(strict: bool, needs_sites: bool) -> tuple[ExportedProgram, bool]:
+        options: Any = {"strict": strict, "prefer_deferred_runtime_asserts_over_guards": True}
+        with promises.assuming_rows(needs_sites), _AnyRows():
+            return torch.export.export(model, args, dynamic_shapes=shapes, **options), needs_sites
+
+    def with_or_without_sites(strict: bool) -> tuple[ExportedProgram, bool]:
+        with contextlib.suppress(*([Exception] if strict else [GuardOnDataDependentSymNode])):
+            # At such a branch torch prints its graph so far, though no harm is done yet.
+            with contextlib.redirect_stderr(io.StringIO()) as printed:
+                found = trace(strict, False)
+            sys.stderr.write(printed.getvalue())
+            return found
+        return trace(strict, True)
+
+    with _evaluating(model), torch_private.any_size(), torch.no_grad():
         try:
-            with contextlib.suppress(GuardOnDataDependentSymNode), promises.withheld():
-                # At such a branch torch prints its graph so far, though no harm is done yet.
-                with contextlib.redirect_stderr(io.StringIO()) as printed:
-                    program = trace(model, args)
-                sys.stderr.write(printed.getvalue())
-                return program, False
-            return trace(model, args), True
+            try:
+                return with_or_without_sites(strict=False)
+            except _LengthError as error:
+                try:
+                    return with_or_without_sites(strict=True)
+                except Exception as cause:
+                    raise error from cause
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
             if isinstance(error, GuardOnDataDependentSymNode):
@@ -96,40 +103,24 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _length(value: Any) -> Any:
-    if isinstance(value, Tensor) and value.ndim:
-        return value.shape[0]
-    # A drop-in's `__len__` may give a symbol too.
-    return type(value).__len__(value) if isinstance(value, Sized) else len(value)
-
-
-@contextlib.contextmanager
-def _symbolic_len(model: torch.nn.Module) -> Iterator[None]:
-    """Python's `len` has to give a plain integer, so the model's files and ours get another."""
-    names = {str(cls.__module__) for module in model.modules() for cls in type(module).__mro__}
-    names |= {name for name in sys.modules if name.startswith("voxelops.")}
-    with contextlib.ExitStack() as stack:
-        for name in names - {"builtins", __name__}:
-            source = sys.modules.get(name)
-            if source and not name.startswith("torch.") and "len" not in vars(source):
-                vars(source)["len"] = _length
-                stack.callback(delattr, source, "len")
-        yield
+class _LengthError(Exception):
+    """Python's `len` gives only plain integers. A strict trace reads the bytecode instead."""
 
 
 class _AnyRows(TorchFunctionMode):
-    """`batch_norm` branches on having no rows, and on CUDA ONNX Runtime's operator then fails."""
+    """Replaces `batch_norm`, which ONNX Runtime fails on CUDA without rows, and stops at `len`."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        is_length = func is Tensor.__len__ and not torch.compiler.is_dynamo_compiling()
+        if is_length and isinstance(args[0].size(0), torch.SymInt):
+            raise _LengthError("`len` would fix this number of rows; write `shape[0]`")
         if func is torch.nn.functional.batch_norm and not kwargs["training"]:
             x, mean, variance = args
             weight, bias, eps = kwargs["weight"], kwargs["bias"], kwargs["eps"]
             if x.ndim < 4:  # rows; an image's stays an operator, to be fused with its convolution
-                scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
-                y = (x.movedim(1, -1) - mean) * scale
-                return (y if bias is None else y + bias).movedim(-1, 1).to(x.dtype)
+                return batch_norm.normalized(x, weight, bias, mean, variance, eps)
             return torch.native_batch_norm(x, weight, bias, mean, variance, False, 0.0, eps)[0]
         return func(*args, **kwargs)

@@ -28,7 +28,6 @@ from voxelops import __version__, _kernels
 from voxelops._runtime.torch_private import pytree, schema
 from voxelops.onnx import _assumptions, _operators
 from voxelops.onnx._capture import capture, checked_axes
-from voxelops.onnx._empty import wrong_when_empty
 
 _OPSET = 18
 
@@ -52,8 +51,7 @@ def write(
         raise FileNotFoundError(f"path must be in a folder that exists, got {path}")
     program, needs_sites = capture(model, args, axes)
     _check_results(type(model).__name__, program)
-    nonempty = list(wrong_when_empty(model, program, args, axes))
-    _assumptions.keep_assumptions(program, needs_sites, nonempty)
+    _assumptions.keep_assumptions(program, needs_sites)
     converted = _convert(type(model).__name__, program)
     path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:

@@ -97,6 +97,9 @@ class SparseConvBase(SparseModule):
         """Finds the map, calls `convolve(features, map)`, and returns the output tensor."""
         raise NotImplementedError
 
+    def _example(self, features: Tensor, coords: Tensor) -> Any:
+        """An input with which `freeze` checks a trace. `coords` are below 32, and may lose axes."""
+
     def forward(self, x: Any, *args: Any) -> Any:
         return self.run(x, self.convolve, *args)
 

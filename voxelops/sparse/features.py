@@ -7,6 +7,7 @@ from torch import Tensor
 
 from voxelops._ops.maps import KernelMap
 from voxelops._runtime import checks, promises
+from voxelops.sparse.padded import padded, plain
 from voxelops.sparse.status import Status
 
 Self = TypeVar("Self", bound="SparseFeatures")
@@ -23,7 +24,12 @@ class SparseFeatures:
 
     @property
     def features(self) -> Tensor:
-        return self._features
+        return self._handed_out()
+
+    def _handed_out(self) -> Tensor:
+        """The features for a caller, who may hand them to a batch norm."""
+        promises.promise_rows(self._features)
+        return self._features if self.status is None else padded(self._features)
 
     @property
     def device(self) -> torch.device:
@@ -79,7 +85,7 @@ class SparseFeatures:
 
 def checked_rows(features: Tensor, coords: Tensor) -> Tensor:
     if type(features) is not Tensor or features.ndim != 2 or features.layout is not torch.strided:
-        features = checks.tensor("features", features, None, "N, C")
+        features = checks.tensor("features", plain(features), None, "N, C")
     if features.device != coords.device:
         checks.same_device(coords=coords, features=features)
     checks.same_rows("features", features, coords.shape[0], "coords")

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import functional
 
-from voxelops._runtime.promises import promise_rows
+from voxelops._runtime.batch_norm import BATCH_STATISTICS
+from voxelops._runtime.promises import promise_batch
 from voxelops.sparse.features import SparseFeatures
-from voxelops.sparse.modules import BATCH_STATISTICS, normalized
 
 _ROW_BY_ROW_NAMES = """abs alpha_dropout celu clamp clone detach dropout elu exp gelu glu group_norm
     hardshrink hardsigmoid hardswish hardtanh layer_norm leaky_relu linear log logsigmoid mish neg
@@ -24,24 +23,13 @@ _ROW_BY_ROW = {
 _ALONG_CHANNELS = {torch.softmax, torch.log_softmax, functional.softmax, functional.log_softmax}
 
 
-def _batch_norm(
-    x: SparseFeatures,
-    running_mean: Any,
-    running_var: Any,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> SparseFeatures:
-    operands = x._features, running_mean, running_var, weight, bias
+def _batch_norm(x: SparseFeatures, *args: Any, **named: Any) -> SparseFeatures:
+    training = args[4] if len(args) > 4 else named.get("training")
     if training and x.status is not None:
         raise ValueError(BATCH_STATISTICS)
-    if torch.compiler.is_compiling():
-        if not training:
-            return x.with_features(normalized(*operands, eps))
-        promise_rows(x._features, 2)
-    return x.with_features(functional.batch_norm(*operands, training, momentum, eps))
+    if training:
+        promise_batch(x._features)
+    return x.with_features(functional.batch_norm(x._features, *args, **named))
 
 
 def _operator(name: str, a: Any, b: Any) -> Any:

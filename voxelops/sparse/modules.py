@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Module, SyncBatchNorm
 
+from voxelops._runtime.batch_norm import BATCH_STATISTICS
 from voxelops._runtime.names import public
-from voxelops._runtime.promises import promise_rows
+from voxelops._runtime.promises import promise_batch
 from voxelops.sparse.features import SparseFeatures
 
 X = TypeVar("X", bound=SparseFeatures)
@@ -90,43 +91,13 @@ def _guarded(
         refuse_training(layer)
         if any(isinstance(m, ROW_NORMS) and _uses_batch(m) for m in layer.modules()):
             raise ValueError(BATCH_STATISTICS)
-    if torch.compiler.is_compiling():
-        is_norm = isinstance(layer, ROW_NORMS)
-        known = type(layer).__module__.startswith(("torch.", "voxelops.")) and not (
-            layer._modules or layer._forward_hooks or layer._forward_pre_hooks
-        )
-        if known and is_norm and not _uses_batch(layer):
-            statistics = layer.running_mean, layer.running_var, layer.weight, layer.bias
-            return normalized(features, *statistics, layer.eps)
-        if is_norm or not known:
-            promise_rows(features, 1 + layer.training)
+    if layer.training:
+        promise_batch(features)
     return forward(features)
 
 
 def _uses_batch(norm: Any) -> bool:
     return bool(norm.training or norm.running_mean is None)
-
-
-def normalized(
-    features: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-) -> Tensor:
-    """Batch normalization by given statistics, for graphs. Unlike torch's, it takes no rows too."""
-    wide = torch.promote_types(features.dtype, torch.float32)
-    scale = (variance.to(wide) + eps).rsqrt()
-    scale = scale if weight is None else scale * weight
-    shift = -mean * scale if bias is None else bias - mean * scale
-    return torch.addcmul(shift, features.to(wide), scale).to(features.dtype)
-
-
-BATCH_STATISTICS = (
-    "a tensor with a capacity needs batch norms in eval mode with running statistics, since its "
-    "padding would enter those of the batch"
-)
 
 
 def refuse_training(layer: Module) -> None:

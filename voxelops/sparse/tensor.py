@@ -14,7 +14,6 @@ from voxelops._ops import maps
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
 from voxelops._runtime.names import public
-from voxelops._runtime.promises import promise_rows
 from voxelops.sparse import arithmetic, grids
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, version_key
 from voxelops.sparse.features import SparseFeatures, checked_rows
@@ -143,9 +142,7 @@ class SparseTensor(_Fields, SparseFeatures):
     @property
     def features(self) -> Tensor:
         """[N, C]."""
-        if torch.compiler.is_compiling() and isinstance(self._features, Tensor):
-            promise_rows(self._features, 1)  # the caller may hand them to a batch norm
-        return self._features
+        return self._handed_out()
 
     @features.setter
     def features(self, features: Tensor) -> None:

@@ -53,6 +53,9 @@ class _Convolution(WindowLayer, SparseConvBase):
         """`coordinates` gives the output sites: as rows, or by a key or a tensor that has it."""
         return self.run(input, self.convolve, coordinates)
 
+    def _example(self, features: Any, coords: Any) -> SparseTensor:
+        return SparseTensor(features, coords[:, : 1 + self.dimension], batch_size=1)
+
     def run(self, x: SparseTensor, convolve: Convolve, targets: Targets = None) -> SparseTensor:
         if self.use_mm:
             sites = self._checked(x)._sites

@@ -159,7 +159,7 @@ class SparseTensor(_Fields, SparseFeatures):
 
     @property
     def feats(self) -> Tensor:
-        return self._features
+        return self._handed_out()
 
     @feats.setter
     def feats(self, feats: Tensor) -> None:

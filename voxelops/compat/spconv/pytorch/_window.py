@@ -145,6 +145,9 @@ class KeyedConv(WindowLayer, SparseConvBase):
     conv1x1: bool
     inverse: bool
 
+    def _example(self, features: Tensor, coords: Tensor) -> SparseConvTensor:
+        return SparseConvTensor(features, coords[:, : 1 + self.ndim], (32,) * self.ndim, 1)
+
     def run(self, input: SparseConvTensor, convolve: Convolve) -> SparseConvTensor:
         if not (self.conv1x1 or self.inverse):
             return self._slide(input, convolve)

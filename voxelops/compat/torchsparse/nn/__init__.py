@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops._ops.maps import Sizes, geometry
+from voxelops.compat.torchsparse import _versions
 from voxelops.compat.torchsparse.nn import _conv
 from voxelops.compat.torchsparse.nn import functional as functional
 from voxelops.compat.torchsparse.nn import utils as utils
@@ -71,6 +72,10 @@ class Conv3d(SparseConvBase):
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         return self.run(input, self.convolve)
+
+    def _example(self, features: Any, coords: Any) -> SparseTensor:
+        version = self.version or _versions.chosen() or "2.1"
+        return SparseTensor(features, coords[:, :4].roll(-(version == "1.4"), 1), version=version)
 
     def run(self, x: SparseTensor, convolve: Convolve) -> SparseTensor:
         kinds = self.transposed, self.generative

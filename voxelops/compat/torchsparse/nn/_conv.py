@@ -10,6 +10,7 @@ from voxelops._ops.maps import KernelMap, Sizes, geometry, identity_map
 from voxelops._runtime import checks
 from voxelops._runtime.operators import untraced
 from voxelops.compat.torchsparse import _versions, backends
+from voxelops.compat.torchsparse._undecided import both_ways
 from voxelops.compat.torchsparse.nn import _levels, conv_config
 from voxelops.compat.torchsparse.nn._levels import Kernel, Level
 from voxelops.compat.torchsparse.tensor import SparseTensor
@@ -68,7 +69,7 @@ def _mapped(
         padding = checks.integers("padding", given.padding, 3)
         kernel = Kernel(size, stride, padding, kmap_mode, downsample_mode)
     inputs = outputs = _levels.level(x, x.coords, x.stride)
-    out = x.with_features(x.feats)
+    out = x.with_features(x._features)
     out.cmaps, out.kmaps = {**x.cmaps, x.stride: inputs.coords}, {**x.kmaps, x.stride: inputs}
     if given.generative:
         out.stride = tuple(max(a // b, 1) for a, b in zip(x.stride, stride, strict=True))
@@ -104,11 +105,15 @@ def run(
     if not isinstance(x, SparseTensor):
         raise TypeError(f"input must be a SparseTensor, got {type(x).__name__}")
     if max(*size, *stride) == 1:
-        out = x.with_features(convolve(x.feats, identity_map(x.coords, (1, 1, 1))))
+        out = x.with_features(convolve(x._features, identity_map(x.coords, (1, 1, 1))))
         out.version = x.version or given.version
         return out
+    if not given.version and (both := both_ways(lambda y: run(y, convolve, size, stride, given), x)):
+        return both
     inputs, map, outputs, out = _mapped(x, size, stride, given)
-    out.feats = outputs.given.spread_rows(convolve(inputs.given.merged_rows(x.feats, "first"), map))
+    out.feats = outputs.given.spread_rows(
+        convolve(inputs.given.merged_rows(x._features, "first"), map)
+    )
     return out
 
 
