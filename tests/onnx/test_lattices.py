@@ -125,6 +125,25 @@ def test_the_length_of_a_sparse_tensor_stays_open(tmp_path):
     assert len(ones) == len(coords.unique(dim=0))
 
 
+class Measured(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, features, coords):
+        return self.network(features, coords), torch.ones(len(features))
+
+
+@pytest.mark.parametrize("network", [UNet, TorchSparse])
+@torch.no_grad()
+def test_a_whole_network_may_ask_for_a_length(tmp_path, network):
+    model, given = Measured(network()).eval(), scan(900)
+    voxelops.onnx.export(model, scan(200), tmp_path / "model.onnx")
+    found = sessions.run(sessions.session(tmp_path / "model.onnx"), *given)
+    expected = torch.utils._pytree.tree_leaves(model(*given))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
 class Strict(torch.nn.Module):
     def forward(self, features, coords):
         mode = ME.SparseTensorQuantizationMode.NO_QUANTIZATION

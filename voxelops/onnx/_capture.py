@@ -1,5 +1,6 @@
 """A model as a `torch.export` program whose numbers of rows stay open."""
 
+import builtins
 import contextlib
 import io
 import sys
@@ -15,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
 from voxelops._runtime import batch_norm, checks, promises, torch_private
+from voxelops.sparse import SparseFeatures
 
 
 def checked_axes(args: Any, dynamic_axes: Sequence[Sequence[int]] | None) -> list[list[int]]:
@@ -48,29 +50,26 @@ def capture(
     for arg, dynamic in zip(args, axes, strict=True):
         shapes[arg] = dict.fromkeys(dynamic, Dim.DYNAMIC)
 
-    def trace(strict: bool, needs_sites: bool) -> tuple[ExportedProgram, bool]:
-        options: Any = {"strict": strict, "prefer_deferred_runtime_asserts_over_guards": True}
+    def trace(needs_sites: bool) -> tuple[ExportedProgram, bool]:
+        options: Any = {"strict": False, "prefer_deferred_runtime_asserts_over_guards": True}
         with promises.assuming_rows(needs_sites), _AnyRows():
             return torch.export.export(model, args, dynamic_shapes=shapes, **options), needs_sites
 
-    def with_or_without_sites(strict: bool) -> tuple[ExportedProgram, bool]:
-        with contextlib.suppress(*([Exception] if strict else [GuardOnDataDependentSymNode])):
+    def with_or_without_sites() -> tuple[ExportedProgram, bool]:
+        with contextlib.suppress(GuardOnDataDependentSymNode):
             # At such a branch torch prints its graph so far, though no harm is done yet.
             with contextlib.redirect_stderr(io.StringIO()) as printed:
-                found = trace(strict, False)
+                found = trace(needs_sites=False)
             sys.stderr.write(printed.getvalue())
             return found
-        return trace(strict, True)
+        return trace(needs_sites=True)
 
     with _evaluating(model), torch_private.any_size(), torch.no_grad():
         try:
-            try:
-                return with_or_without_sites(strict=False)
-            except _LengthError as error:
-                try:
-                    return with_or_without_sites(strict=True)
-                except Exception as cause:
-                    raise error from cause
+            with contextlib.suppress(_LengthError):
+                return with_or_without_sites()
+            with _symbolic_len():
+                return with_or_without_sites()
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
             if isinstance(error, GuardOnDataDependentSymNode):
@@ -104,7 +103,23 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 
 class _LengthError(Exception):
-    """Python's `len` gives only plain integers. A strict trace reads the bytecode instead."""
+    """Python's `len` gives only plain integers, and so would fix a number of rows."""
+
+
+@contextlib.contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """As torch's trace replaces `max` and `min`."""
+    plain = builtins.len
+
+    def length(value: Any) -> Any:
+        has_rows = isinstance(value, Tensor | SparseFeatures) and hasattr(value, "__len__")
+        return value.size()[0] if has_rows and value.size() else plain(value)
+
+    builtins.len = length
+    try:
+        yield
+    finally:
+        builtins.len = plain
 
 
 class _AnyRows(TorchFunctionMode):
@@ -114,8 +129,7 @@ class _AnyRows(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        is_length = func is Tensor.__len__ and not torch.compiler.is_dynamo_compiling()
-        if is_length and isinstance(args[0].size(0), torch.SymInt):
+        if func is Tensor.__len__ and isinstance(args[0].size(0), torch.SymInt):
             raise _LengthError("`len` would fix this number of rows; write `shape[0]`")
         if func is torch.nn.functional.batch_norm and not kwargs["training"]:
             x, mean, variance = args

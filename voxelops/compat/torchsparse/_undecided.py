@@ -34,9 +34,7 @@ def both_ways(layer: Callable[[SparseTensor], SparseTensor], x: SparseTensor) ->
     """None unless the choice is still open, and `x` has such coordinates."""
     if type(x) is Undecided:
         inputs = x._results
-    elif x.version or _versions.chosen() or x.batch_size or not readback.has_values(x.coords):
-        return None
-    elif x.coords.shape[1:] != (4,) or x._fitting() or x.coords[:, ::3].any(0).all():
+    elif x.version or _versions.chosen() or not _is_one_scan(x) or x._fitting():
         return None
     else:
         inputs = {version: x.with_features(x._features) for version in _versions.VERSIONS}
@@ -46,3 +44,8 @@ def both_ways(layer: Callable[[SparseTensor], SparseTensor], x: SparseTensor) ->
         return Undecided({version: layer(one) for version, one in inputs.items()})
     except ValueError:
         return None
+
+
+def _is_one_scan(x: SparseTensor) -> bool:
+    is_readable = x.batch_size is None and readback.has_values(x.coords)
+    return is_readable and x.coords.shape[1:] == (4,) and not x.coords[:, ::3].any(0).all()

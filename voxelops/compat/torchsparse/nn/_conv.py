@@ -108,7 +108,9 @@ def run(
         out = x.with_features(convolve(x._features, identity_map(x.coords, (1, 1, 1))))
         out.version = x.version or given.version
         return out
-    if not given.version and (both := both_ways(lambda y: run(y, convolve, size, stride, given), x)):
+    if not given.version and (
+        both := both_ways(lambda y: run(y, convolve, size, stride, given), x)
+    ):
         return both
     inputs, map, outputs, out = _mapped(x, size, stride, given)
     out.feats = outputs.given.spread_rows(
