@@ -60,6 +60,8 @@ class Guards:
                 return False
         for owner, name, value in self.attributes:
             if (found := getattr(owner, name, MISSING)) is not value and not _same(found, value):
+                if found is Module.__call__:  # which `torch.export` replaces while it traces
+                    continue
                 return False
         return all(_same(names.get(name, MISSING), value) for names, name, value in self.entries)
 

@@ -25,7 +25,7 @@ class Int8Weight(Parameter):
             return [target.copy_(source) for target, source in zip(*args[:2], strict=True)]
         with torch_private.without_subclasses():
             is_watched = torch.compiler.is_compiling() or torch_private.is_transforming()
-            if is_watched or not args or type(args[0]) is not cls or args[0].is_meta:
+            if is_watched or not args or not isinstance(args[0], Int8Weight) or args[0].is_meta:
                 return func(*args, **kwargs)
             name, storage = func.__name__, args[0].untyped_storage()
             if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
@@ -36,10 +36,16 @@ class Int8Weight(Parameter):
 
             def guarded(one: Any) -> Any:
                 is_view = type(one) is Tensor and one.untyped_storage() is storage
-                return cls(one, False) if is_view and one.dtype is torch.int8 else one
+                return _View(one, False) if is_view and one.dtype is torch.int8 else one
 
             return pytree.tree_map(guarded, out)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        with torch_private.without_subclasses():
+            return Parameter(self.detach(), False).__reduce_ex__(protocol)
+
+
+class _View(Int8Weight):
     def __reduce_ex__(self, protocol: Any) -> Any:
         with torch_private.without_subclasses():
             return self.detach().__reduce_ex__(protocol)
