@@ -10,9 +10,11 @@ import pytest
 import torch
 
 import voxelops
-from voxelops._runtime import memory
+from tests.support import internals
 
-pytestmark = pytest.mark.skipif(not memory.limit, reason="only on Linux, and without sanitizers")
+pytestmark = pytest.mark.skipif(
+    not internals.REUSES_PAGES, reason="only on Linux, and without sanitizers"
+)
 MIB = 1 << 20
 
 
@@ -74,9 +76,9 @@ def test_tensors_never_overlap_and_the_peak_barely_grows():
     assert peak / 2 < voxelops.empty_cache() <= peak + 16 * MIB
 
 
-def test_the_limit_holds(monkeypatch):
-    monkeypatch.setattr(memory, "limit", 5 * MIB)
-    results = [filled(size) for size in (2, 2, 2, 2, 8)]
+def test_the_limit_holds():
+    with internals.cache_limit(5 * MIB):
+        results = [filled(size) for size in (2, 2, 2, 2, 8)]
     del results
     assert 4 * MIB <= voxelops.empty_cache() <= 5 * MIB
     assert voxelops.empty_cache() == 0

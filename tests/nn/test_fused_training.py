@@ -13,11 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 import voxelops.compat.MinkowskiEngine as me
 import voxelops.compat.spconv.pytorch as spconv
-from tests.support import references
+from tests.support import internals, references
 from tests.support.networks import random_tensor
 from voxelops import SparseTensor, nn
 from voxelops.compat.MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
-from voxelops.compat.mmcv import _sparse_layers as mmcv
 from voxelops.models import MinkUNet
 
 
@@ -189,7 +188,7 @@ def test_a_unet_keeps_less_for_the_backward_pass(device):
     assert kept(model) < 0.75 * kept(apart(model))
 
 
-@pytest.mark.parametrize("library", [spconv, mmcv])
+@pytest.mark.parametrize("library", [spconv, internals.mmcv_layers], ids=["spconv", "mmcv"])
 def test_drop_ins(device, library):
     x = random_tensor(device)
     x = library.SparseConvTensor(x.features, x.coords, list(x.spatial_shape), 2)

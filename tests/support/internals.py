@@ -11,9 +11,10 @@ import torch
 from voxelops import _check, _kernels, _tune
 from voxelops._ops import stacked as stacked
 from voxelops._ops.scatter import checked_index as checked_index
-from voxelops._runtime import cache, extensions, native
+from voxelops._runtime import cache, extensions, memory, native
 from voxelops.compat._hook.imports import EXTENSIONS, OVERLAYS
 from voxelops.compat._kitti import rotate_iou_gpu_eval as rotate_iou_gpu_eval
+from voxelops.compat.mmcv import _sparse_layers as mmcv_layers  # noqa: F401
 from voxelops.compat.pytorch3d import _compiled as pytorch3d_extension  # noqa: F401
 from voxelops.compat.torchsparse import _versions
 from voxelops.compat.torchsparse.nn import conv_config
@@ -22,6 +23,7 @@ from voxelops.sparse import coordinates
 
 CPU_MODULE, CUDA_MODULE = "voxelops._cpu", "voxelops._cuda"
 kernels = _kernels
+REUSES_PAGES = memory.limit > 0
 
 
 def has_cuda():
@@ -34,6 +36,11 @@ def use_isa(name):
     native.cpu.use_isa(name)
 
 
+def cache_limit(size):
+    """A context with `VOXELOPS_CACHE_MIB` at that many bytes."""
+    return mock.patch.object(memory, "limit", size)
+
+
 @contextmanager
 def scratch_sizes():
     """Yields a list of the bytes of each large piece of scratch memory that kernels ask for."""
@@ -44,7 +51,7 @@ def scratch_sizes():
             sizes.append(shape[0])
         return empty(shape, **options)
 
-    with mock.patch.object(torch, "empty", spy):
+    with mock.patch.object(torch, "empty", spy), cache_limit(0):
         yield sizes
 
 
