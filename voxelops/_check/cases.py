@@ -1,9 +1,9 @@
 """Calls that between them reach every native op, and each kind of convolution kernel."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,6 +63,11 @@ def _voxels(data: Inputs) -> Iterator[Case]:
     yield Case("fixed capacity", padded, (clouds[0], data.floats(8, 4, 2, 2, 2)), backward=False)
 
 
+def _run(model: torch.nn.Module, shape: Sequence[int], coords: Tensor, features: Tensor) -> Any:
+    x = vx.SparseTensor(features, coords, shape, 2)
+    return copy.deepcopy(model).to(features.device, features.dtype)(x).features
+
+
 def _convolutions(data: Inputs) -> Iterator[Case]:
     def mapped(coords: Tensor, kind: str) -> vx.KernelMap:
         size, stride = (2, 2) if kind == "transposed" else (3, 1 + (kind == "regular"))
@@ -89,10 +94,6 @@ def _convolutions(data: Inputs) -> Iterator[Case]:
             label = f"sparse_conv, {name}, {cin} to {cout}" + f" in {groups} groups" * (groups > 1)
             yield Case(label, partial(convolve, kind, groups), tensors, tf32=name == "TF32")
 
-    def train(model: torch.nn.Module, coords: Tensor, features: Tensor) -> Tensor:
-        x = vx.SparseTensor(features, coords, data.shape, 2)
-        return cast(Tensor, copy.deepcopy(model).to(features.device, features.dtype)(x).features)
-
     first, second = ((vx.nn.SubMConv3d(16, 16, 3), torch.nn.BatchNorm1d(16)) for _ in range(2))
     # No ReLU: rounding could put a value on the other side of it, and so change a gradient.
     model = vx.nn.Residual(vx.nn.SparseSequential(*first, *second))
@@ -100,7 +101,7 @@ def _convolutions(data: Inputs) -> Iterator[Case]:
         parameter.data = data.floats(*parameter.shape) / 8
     for name in ("float16", "float32"):
         rows = data.coords, data.floats(data.rows, 16).to(getattr(torch, name))
-        yield Case(f"training with batch norms, {name}", partial(train, model), rows)
+        yield Case(f"training with batch norms, {name}", partial(_run, model, data.shape), rows)
 
     pooled = data.coords, data.floats(data.rows, 12)
     yield Case("sparse_max_pool", lambda c, x: vx.sparse_max_pool(x, mapped(c, "regular")), pooled)
@@ -108,10 +109,6 @@ def _convolutions(data: Inputs) -> Iterator[Case]:
 
 
 def _inference(data: Inputs) -> Iterator[Case]:
-    def run(model: torch.nn.Module, coords: Tensor, features: Tensor) -> Any:
-        x = vx.SparseTensor(features, coords, data.shape, 2)
-        return copy.deepcopy(model).to(features.device, features.dtype)(x).features
-
     first, second = vx.nn.SubMConv3d(16, 40, 3), vx.nn.SubMConv3d(40, 40, 3)
     model = vx.nn.SparseSequential(first, torch.nn.ReLU(), vx.nn.Residual(second)).float()
     for parameter in model.parameters():
@@ -121,7 +118,7 @@ def _inference(data: Inputs) -> Iterator[Case]:
     for name, made in (("freeze", vx.freeze(model)), ("quantize", int8)):
         for dtype in ("float16", "float32"):
             tensors = data.coords, features.to(getattr(torch, dtype))
-            yield Case(f"{name}, {dtype}", partial(run, made), tensors, backward=False)
+            yield Case(f"{name}, {dtype}", partial(_run, made, data.shape), tensors, backward=False)
 
     def prefolded(coords: Tensor, features: Tensor, weight: Tensor, affine: Tensor) -> Any:
         """The ops that C programs and stored graphs call."""

@@ -1,6 +1,5 @@
 """Overlaps of boxes, their suppression, and the points inside them."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +91,6 @@ def checked_boxes(name: str, value: Any, columns: tuple[int, ...]) -> Tensor:
 
 def _paired(**tensors: Tensor) -> tuple[Tensor, Tensor]:
     """Both tensors in float32 or float64, with the same leading dimensions."""
-    checks.same_device(**tensors)
     a, b = tensors.values()
     dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
     if a.dtype != dtype or b.dtype != dtype:
@@ -112,10 +110,6 @@ def _paired(**tensors: Tensor) -> tuple[Tensor, Tensor]:
 def _overlaps(a: Array, b: Array, columns: int, aligned: bool, mode: str) -> Tensor:
     checks.choice("mode", mode, tuple(_MODES))
     a, b = checked_boxes("a", a, (columns,)), checked_boxes("b", b, (columns,))
-    if aligned and a.shape[-2] != b.shape[-2]:
-        raise ValueError(
-            f"aligned a and b must hold equally many boxes, got {a.shape[-2]} and {b.shape[-2]}"
-        )
     result = _batched(_kernels.box_overlaps, *_paired(a=a, b=b), bool(aligned), _MODES[mode])
     return result.to(a.dtype) if a.dtype == b.dtype != result.dtype else result
 
@@ -206,18 +200,10 @@ def _suppress(
     scores = checks.tensor("scores", scores, checks.FLOATS, "N")
     if groups is not None:
         groups = checks.tensor("groups", groups, checks.INTEGERS, "N")
-    checks.same_device(boxes=boxes, scores=scores, groups=groups)
-    for name, values in (("scores", scores), ("groups", groups)):
-        if values is not None and values.shape[0] != boxes.shape[0]:
-            raise ValueError(
-                f"{name} must have a value for each of {boxes.shape[0]} boxes, "
-                f"got {values.shape[0]}"
-            )
     if isinstance(threshold, Tensor) and threshold.numel() == 1:
         threshold = threshold.item()
-    if not isinstance(threshold, (float, numbers.Real)):
-        raise TypeError(f"threshold must be a number, got {threshold!r}")
+    threshold = checks.number("threshold", threshold)
     limit = 2**63 - 1
     if max_keep is not None:
         limit = checks.integer("max_keep", max_keep, 0, limit)
-    return _kernels.nms(boxes, widened(scores.detach()), float(threshold), groups, limit)
+    return _kernels.nms(boxes, widened(scores.detach()), threshold, groups, limit)

@@ -1,5 +1,6 @@
 """A hash table in tensors: entries in order of first insertion, and an index of slots over them."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -12,7 +13,6 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._runtime import checks, native
-from voxelops._runtime.names import public
 
 T = TypeVar("T")
 _DTYPES = (*checks.KEYS, torch.float32, torch.float64)
@@ -27,7 +27,6 @@ class _Storage(NamedTuple):
     size: Tensor
 
 
-@public("voxelops")
 class HashTable:
     """A map between 4- or 8-byte keys and values, used an [N] tensor of keys at a time.
 
@@ -198,21 +197,17 @@ def _indexed(keys: Tensor, values: Tensor, size: int) -> _Storage:
 # A fork waits for the work on every table, so that the child's copies are whole and unlocked.
 _tables: weakref.WeakSet[HashTable] = weakref.WeakSet()
 _registry_lock = threading.RLock()
-_held: list[Any] = []
+_held = contextlib.ExitStack()
 
 
 def _lock_all() -> None:
-    _registry_lock.acquire()
-    _held.append(_registry_lock)
+    _held.enter_context(_registry_lock)
     for table in list(_tables):
-        table._lock.acquire()
-        _held.append(table._lock)
+        _held.enter_context(table._lock)
 
 
 def _unlock_all() -> None:
-    locks, _held[:] = _held[::-1], []
-    for lock in locks:
-        lock.release()
+    _held.pop_all().close()
 
 
 if sys.platform != "win32":

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._runtime import cache, checks, torch_private
-from voxelops._runtime.names import public
 
 Sizes = int | Sequence[int]
 MAX_KERNEL_VOLUME = 2**15
@@ -106,7 +105,6 @@ def checked_shape(value: Sequence[int]) -> tuple[int, ...]:
     return shape
 
 
-@public("voxelops")
 class KernelMap:
     """The links between N input sites and M output sites, for the K offsets of one kernel.
 

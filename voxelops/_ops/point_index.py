@@ -8,12 +8,10 @@ from torch import Tensor
 
 from voxelops._ops.points import Search, real_dtype
 from voxelops._runtime import cache, checks, readback, torch_private
-from voxelops._runtime.names import public
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-@public("voxelops")
 class PointIndex(Search):
     """A copy of some points, and the tree that `knn` and `ball_query` would build in each call.
 

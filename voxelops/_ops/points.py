@@ -1,7 +1,6 @@
 """Sampling clouds of points, finding neighbours in them, and gathering the neighbours' features."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
@@ -64,7 +63,6 @@ def _paired_offsets(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> list
     given = {name: checks.offsets(name, at) for name, at in offsets.items() if at is not None}
     if len(given) == 1:
         raise ValueError(f"{' and '.join(offsets)} must go together, got only {next(iter(given))}")
-    checks.same_device(**tensors, **given)
     return [given.get(name) for name in offsets]
 
 
@@ -78,14 +76,6 @@ def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
     own, other = _paired_offsets(tensors, offsets)
     a, b = tensors.values()
     return Batch(_batched(a.to(real_dtype(a, b))), _batched(b.to(real_dtype(a, b))), own, other)
-
-
-def checked_number(name: str, value: Any, least: float) -> float:
-    if not isinstance(value, (float, numbers.Real)):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not (number := float(value)) >= least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return number
 
 
 @overload
@@ -152,7 +142,6 @@ def farthest_points(
         checks.same_rows("start", starts, clouds, "the batch")
     elif first := checks.integer("start", start):
         starts = torch.full((clouds,), first, device=rows.device)
-    checks.same_device(points=points, offsets=offsets, start=starts, ranks=ranks)
 
     if offsets is not None and isinstance(count, Tensor) and count.ndim:
         count = checks.tensor("count", count, checks.WHOLE, "B")
@@ -216,7 +205,7 @@ class Search:
         queries = checked_cloud("queries", queries, query_offsets).detach()
         batch, k, norm = self._arguments(queries, k, query_offsets, p)
         checks.choice("order", order, ("index", "nearest"))
-        radii = checked_number("radius", radius, 0), checked_number("min_radius", min_radius, 0)
+        radii = checks.number("radius", radius, 0), checks.number("min_radius", min_radius, 0)
         rules = order == "index", bool(inclusive), bool(include_center)
         return _kernels.ball_query(*batch, k, norm, *radii, *rules).view(*queries.shape[:-1], k)
 
@@ -359,7 +348,6 @@ def group_points(
         return gather(rows, indices, fill, check=check)
     checks.tensor("features", features, checks.FLOATS)
     weights = checks.tensor("weights", weights, checks.FLOATS)
-    checks.same_device(features=features, weights=weights)
     checks.shaped("weights", weights, indices.shape)
     rows, table = widened(rows), (math.prod(indices.shape[:-1]), indices.shape[-1])
     sums = _kernels.weighted_gather(
@@ -400,7 +388,7 @@ def interpolate(
     """
     points = widened(checked_cloud("points", points, offsets))
     features = checked_features(features, points)
-    eps = checked_number("eps", eps, 1e-30)
+    eps = checks.number("eps", eps, 1e-30)
     distances, indices = knn(points, queries, k, offsets=offsets, query_offsets=query_offsets)
     weights = (distances + eps).reciprocal()
     totals = ordered_sum(weights, -1)[..., None]

@@ -9,13 +9,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.boxes import checked_boxes
-from voxelops._ops.points import (
-    Batch,
-    checked_batch,
-    checked_cloud,
-    checked_features,
-    checked_number,
-)
+from voxelops._ops.points import Batch, checked_batch, checked_cloud, checked_features
 from voxelops._ops.scatter import REDUCTIONS, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
@@ -55,9 +49,8 @@ def roi_point_pool(
     """
     batch, shape = _regions(points, boxes, offsets, box_offsets)
     count = checks.integer("count", count, 0, checks.MAX_ROWS)
-    return _kernels.roi_points(*batch, checked_number("margin", margin, 0), count).view(
-        *shape, count
-    )
+    rows = _kernels.roi_points(*batch, checks.number("margin", margin, 0), count)
+    return rows.view(*shape, count)
 
 
 def roi_cells(
@@ -89,7 +82,7 @@ def _cells(
     most = checks.MAX_ROWS
     limit = most if limit is None else checks.integer("max_points", limit, 0, most)
     capacity = None if capacity is None else checks.integer("capacity", capacity, 0, most)
-    return _kernels.roi_cells(*batch, checked_number("margin", margin, 0), size, limit, capacity)
+    return _kernels.roi_cells(*batch, checks.number("margin", margin, 0), size, limit, capacity)
 
 
 def roi_aware_pool(

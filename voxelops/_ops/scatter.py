@@ -1,7 +1,6 @@
 """Rows and points gathered or reduced by an index. Each op's gradient is its counterpart."""
 
 import math
-import numbers
 from typing import Any, Literal, overload
 
 import torch
@@ -29,7 +28,6 @@ def gather(src: Tensor, index: Tensor, fill: float = 0, *, check: bool = True) -
     """
     src = checks.row_tensor("src", src, checks.MOVABLE)
     index = checks.tensor("index", index, checks.INTEGERS)
-    checks.same_device(src=src, index=index)
     rows = _kernels.gather(
         _matrix(src), index.reshape(-1), _fill(fill, src.dtype), None, bool(check)
     )
@@ -167,7 +165,6 @@ def gather_points(features: Tensor, index: Tensor, *, check: bool = True) -> Ten
     """
     features = checks.tensor("features", features, checks.MOVABLE, "B, C, N")
     index = checks.tensor("index", index, checks.INTEGERS, "B, M")
-    checks.same_device(features=features, index=index)
     checks.same_rows("index", index, features.shape[0], "features")
     return _kernels.gather_points(features, index, bool(check))
 
@@ -195,12 +192,11 @@ def _matrix(src: Tensor) -> Tensor:
 
 
 def _fill(fill: Any, dtype: torch.dtype) -> float:
-    if not isinstance(fill, numbers.Real):
-        raise TypeError(f"fill must be a number, got {fill!r}")
+    value = checks.number("fill", fill)
     if dtype.is_floating_point:
-        return float(fill)
+        return value
     limits = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    if not limits[0] <= float(fill) <= float(limits[1]) or fill != math.floor(fill):
+    if not limits[0] <= value <= float(limits[1]) or fill != math.floor(fill):
         raise ValueError(f"fill must be a value of {dtype}, got {fill}")
     # As the signed item with the same bits.
     half = 1 << (8 * dtype.itemsize - 1)

@@ -1,6 +1,5 @@
 """Points and their features spread into dense volumes."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,20 +49,14 @@ def points_to_volumes(
     features = checks.tensor("features", features, checks.FLOATS, "B, P, C")
     shape = checks.integers("shape", shape, 3)
     checks.choice("mode", mode, ("trilinear", "nearest"))
-    clouds, n, channels = *points.shape[:2], features.shape[2]
-    checks.shaped("points", points, (clouds, n, 3))
-    checks.shaped("features", features, (clouds, n, channels))
     if mask is not None:
-        mask = checks.tensor("mask", mask, checks.MOVABLE)
-        checks.shaped("mask", mask, (clouds, n))
-        mask = mask if mask.dtype == torch.bool else mask != 0
+        mask = checks.tensor("mask", mask, checks.MOVABLE).bool()
     if grid_sizes is not None:
         grid_sizes = checks.tensor("grid_sizes", grid_sizes, checks.INTEGERS)
-        checks.shaped("grid_sizes", grid_sizes, (clouds, 3))
-    checks.same_device(points=points, features=features, mask=mask, grid_sizes=grid_sizes)
     if out is not None:
         if not isinstance(out, (tuple, list)) or len(out) != 2:
             raise TypeError(f"out must be a pair of tensors, got {type(out).__name__}")
+        clouds, channels = points.shape[0], features.shape[2]
         checks.destination("out[0]", out[0], (clouds, channels, *shape), features.dtype)
         checks.destination("out[1]", out[1], (clouds, 1, *shape), features.dtype)
         checks.same_device(**{"points": points, "out[0]": out[0], "out[1]": out[1]})
@@ -90,9 +83,7 @@ def points_to_volumes(
 
 def _floor(min_weight: Any, mode: str, dtype: torch.dtype) -> float:
     """The least divisor. It is never zero, so an empty voxel's features are 0."""
-    if not isinstance(min_weight, numbers.Real):
-        raise TypeError(f"min_weight must be a number, got {min_weight!r}")
-    limits, weight = torch.finfo(dtype), float(min_weight)
+    limits, weight = torch.finfo(dtype), checks.number("min_weight", min_weight)
     if not 0 <= weight <= limits.max:
         raise ValueError(f"min_weight must be finite and not negative, got {min_weight}")
     return 1.0 if mode == "nearest" else max(weight, limits.tiny)

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.points import checked_number
 from voxelops._ops.scatter import widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, linear
@@ -66,14 +64,8 @@ def voxel_query(
     k: int,
 ) -> Tensor:
     points, queries = _positions("points", points), _positions("queries", queries)
-    coords, table = _rows("coords", coords), _rows("table", table)
-    checks.same_device(points=points, queries=queries, coords=coords, table=table)
-    limits = (
-        checks.integers("reach", reach, 3),
-        checked_number("radius", radius, 0),
-        checks.integer("k", k),
-    )
-    return _kernels.voxel_query(points, queries, coords, table, *limits)
+    reach, radius = checks.integers("reach", reach, 3), checks.number("radius", radius)
+    return _kernels.voxel_query(points, queries, coords, table, reach, radius, k)
 
 
 def local_points(
@@ -90,8 +82,7 @@ def local_points(
     points, queries = _positions("points", points), _positions("queries", queries)
     offsets = checks.offsets("offsets", offsets)
     query_offsets = checks.offsets("query_offsets", query_offsets)
-    checks.same_device(points=points, offsets=offsets, queries=queries, query_offsets=query_offsets)
-    region = checked_number("radius", radius, 0), bool(ball), checks.integer("limit", limit)
+    region = checks.number("radius", radius), bool(ball), limit
     cells = checks.integers("grid", grid, 3, 1), bool(first)
     return _kernels.local_points(points, offsets, queries, query_offsets, *region, *cells)
 
@@ -100,14 +91,8 @@ def nearest_listed(
     points: Tensor, probes: Tensor, listed: Tensor, spans: Tensor
 ) -> tuple[Tensor, Tensor]:
     points, probes = _positions("points", points), _positions("probes", probes)
-    listed, spans = _rows("listed", listed), _rows("spans", spans)
-    checks.same_device(points=points, probes=probes, listed=listed, spans=spans)
     return _kernels.nearest_listed(points, probes, listed, spans)
 
 
 def _positions(name: str, value: Tensor) -> Tensor:
     return checks.tensor(name, value, checks.FLOATS).detach().float()
-
-
-def _rows(name: str, value: Tensor) -> Tensor:
-    return checks.tensor(name, value, (torch.int32,))

@@ -17,7 +17,6 @@ from voxelops._ops.maps import mark_validated
 from voxelops._ops.scatter import ordered_sum, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
-from voxelops._runtime.names import public
 
 Cloud = Tensor | NDArray[Any]
 OVERFLOWED = -2
@@ -29,7 +28,6 @@ _ALIGNMENT = 64
 _ROUNDING = 0.01
 
 
-@public("voxelops")
 @dataclass(frozen=True, init=False)
 class VoxelGrid:
     """A box in space, cut into equal voxels. `shape` counts them, slowest axis first: (z, y, x).
@@ -167,7 +165,6 @@ def _floats(name: str, values: Any) -> tuple[float, ...]:
     return numbers
 
 
-@public("voxelops")
 class Voxels(NamedTuple):
     """The result of `voxelize`, for M voxels of N points with C columns."""
 

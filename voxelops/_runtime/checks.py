@@ -1,5 +1,6 @@
 """Argument checks. Each error names the argument, what was expected and what was found."""
 
+import numbers
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -126,6 +127,14 @@ def integers(name: str, value: Any, count: int | None, least: int = 0) -> tuple[
     if count is not None and len(value) != count:
         raise ValueError(f"{name} must be an integer or {count} of them, got {list(value)}")
     return tuple(integer(name, item, least) for item in value)
+
+
+def number(name: str, value: Any, least: float | None = None) -> float:
+    if not isinstance(value, (float, numbers.Real)):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if least is not None and not float(value) >= least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return float(value)
 
 
 def holds(condition: Tensor, message: str) -> None:

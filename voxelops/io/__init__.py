@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from voxelops._runtime.names import name_publicly
 from voxelops.io._cloud import PointCloud, as_cloud
 from voxelops.io._labels import Array
 
 __all__ = ["SUFFIXES", "PointCloud", "check_target", "count_points", "read_points", "write_labels"]
+name_publicly(globals())
 
 _FORMATS = {
     **{".bin": "_bin", ".npy": "_npy", ".ply": "_ply", ".pcd": "_pcd"},

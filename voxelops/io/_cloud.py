@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from voxelops._runtime.names import public
 from voxelops.io._labels import Array, require_labels
 
 _AXES = (("x", "easting"), ("y", "northing"), ("z", "elevation", "height"))
@@ -22,7 +21,6 @@ _COLOURS = (
 _WIDER = {"uint16": "int32", "uint32": "int64"}
 
 
-@public("voxelops.io")
 class PointCloud(NamedTuple):
     """The points of a file."""
 

@@ -12,7 +12,6 @@ from torch.nn import functional
 from voxelops import nn
 from voxelops._ops.boxes import nms_rotated, points_in_boxes
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.models._blocks import activated
 from voxelops.sparse import SparseTensor
 
@@ -21,7 +20,6 @@ from voxelops.sparse import SparseTensor
 _BOX_CHANNELS = 9
 
 
-@public("voxelops.models")
 class Detections(NamedTuple):
     """The boxes of one cloud, best first."""
 
@@ -33,7 +31,6 @@ class Detections(NamedTuple):
     """[M] int64 classes."""
 
 
-@public("voxelops.models")
 class SparseDetector(nn.SparseModule):
     """A small, fully sparse detector of 3D boxes, whose cost follows the points and not the range.
 

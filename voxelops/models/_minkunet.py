@@ -7,12 +7,10 @@ import torch
 
 from voxelops import nn
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.models._blocks import activated, normalized
 from voxelops.sparse import SparseTensor, cat
 
 
-@public("voxelops.models")
 class MinkUNet(nn.SparseModule):
     """The U-Net of Choy, Gwak and Savarese (2019), which gives class scores for each input site.
 

@@ -1,5 +1,6 @@
 """The core of every sparse layer: coordinates with their maps, tensors, and the one convolution."""
 
+from voxelops._runtime.names import name_publicly
 from voxelops.sparse import pytree as pytree
 from voxelops.sparse.conv import SparseConvBase
 from voxelops.sparse.coordinates import Coordinates
@@ -21,3 +22,4 @@ __all__ = [
     "run_layer",
     "takes_sparse",
 ]
+name_publicly(globals())

@@ -10,13 +10,11 @@ from torch import Tensor
 from voxelops._ops.conv import convolve, cudnn_tf32
 from voxelops._ops.maps import KernelMap
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.sparse.modules import SparseModule
 
 Convolve = Callable[[Tensor, KernelMap], Tensor]
 
 
-@public("voxelops.sparse")
 class SparseConvBase(SparseModule):
     """What the native convolutions, the drop-ins' and your own subclass.
 

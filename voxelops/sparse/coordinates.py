@@ -13,7 +13,6 @@ from voxelops._ops.maps import Geometry, KernelMap, build_map, geometry, is_vali
 from voxelops._ops.scatter import gather, scatter
 from voxelops._ops.voxels import OVERFLOWED
 from voxelops._runtime import cache, checks, readback, torch_private
-from voxelops._runtime.names import public
 from voxelops.sparse import grids, links
 from voxelops.sparse.grids import Frame, Ints
 from voxelops.sparse.status import Status, joined, raise_report
@@ -54,7 +53,6 @@ class Merged(NamedTuple):
         return scatter(features, self.inverse, self.first.shape[0], reduce, check=False)
 
 
-@public("voxelops.sparse")
 class Coordinates:
     """The sites of a sparse tensor. No caller holds their rows, so their maps cannot go stale.
 

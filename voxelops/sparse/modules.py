@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, Module, SyncBatchNorm
 
 from voxelops._runtime.batch_norm import BATCH_STATISTICS
-from voxelops._runtime.names import public
 from voxelops._runtime.promises import promise_batch
 from voxelops.sparse.features import SparseFeatures
 
@@ -16,7 +15,6 @@ X = TypeVar("X", bound=SparseFeatures)
 ROW_NORMS = (BatchNorm1d, SyncBatchNorm)
 
 
-@public("voxelops.nn")
 class SparseModule(Module):
     """Subclass this for a layer that `SparseSequential` should hand the whole `SparseTensor`."""
 

@@ -13,7 +13,6 @@ from voxelops import _kernels
 from voxelops._ops import maps
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
-from voxelops._runtime.names import public
 from voxelops.sparse import arithmetic, grids
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, version_key
 from voxelops.sparse.features import SparseFeatures, checked_rows
@@ -36,7 +35,6 @@ class _Fields:
     sites: Coordinates
 
 
-@public("voxelops")
 class SparseTensor(_Fields, SparseFeatures):
     """[N, C] features at N distinct sites.
 

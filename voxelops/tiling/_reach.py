@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn import Module
 
 from voxelops import nn
-from voxelops._runtime.names import public
 from voxelops.sparse import SparseTensor, links
 from voxelops.sparse.coordinates import Coordinates, Lineage
 from voxelops.sparse.modules import ROW_NORMS
@@ -24,7 +23,6 @@ _PROBE_ROWS = 128
 _GLOBAL = (nn.SparseGlobalAvgPool, nn.SparseGlobalMaxPool, nn.SparseGroupNorm)
 
 
-@public("voxelops.tiling")
 class Reach(NamedTuple):
     """What an output depends on, for each spatial axis, in cells of the network's input."""
 

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from voxelops._runtime import checks
-from voxelops._runtime.names import public
 from voxelops.tiling._reach import Reach
 
 _FAR = 2**40
 
 
-@public("voxelops.tiling")
 class Tile(NamedTuple):
     """A box of batch indices and cells. The boxes of a scene do not overlap, and leave no gap."""
 
