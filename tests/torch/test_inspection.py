@@ -28,6 +28,13 @@ def test_the_profiler_shows_every_op(maker):
     assert profiled(lambda: function(**arguments))
 
 
+@pytest.mark.parametrize("devices", [("cpu", "meta"), ("meta", "cpu")])
+def test_the_profiler_lets_no_mixed_devices_pass(devices):
+    a, b = (torch.ones(3, 4, device=device) for device in devices)
+    with profile(), pytest.raises(ValueError, match=f"b must be on {devices[0]} like a"):
+        voxelops.box_iou(a, b)
+
+
 @pytest.mark.parametrize("op", [voxelops.sparse_max_pool, voxelops.sparse_avg_pool])
 def test_the_profiler_shows_pooling_on_a_given_map(op):
     x = random_tensor("cpu")

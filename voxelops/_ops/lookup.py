@@ -14,8 +14,7 @@ from voxelops._runtime import checks
 def map_onto(
     coords: Tensor, shape: Sequence[int], batch_size: int, targets: Tensor, window: Geometry
 ) -> Tensor:
-    """The window's [M, K] table from int32 `coords` to int32 `targets`."""
-    window = window.centered() if window.kind == "submanifold" else window
+    """A regular or transposed window's [M, K] table from int32 `coords` to int32 `targets`."""
     kind, sizes = window.kind, window[1:5]
     return _kernels.map_onto(coords, shape, batch_size, targets, *sizes, kind == "transposed")
 

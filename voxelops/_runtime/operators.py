@@ -65,10 +65,11 @@ def operator(
                 return dispatch(args)
             if not _PLAIN.issuperset(map(type, tensors_of(args))):
                 return dispatch(args)
-            if not args[0].is_meta:
-                return run(args)
-            checks.same_device(**{names[at]: args[at] for at in tensors})
-            return dispatch(args)
+            return dispatch(args) if args[0].is_meta else run(args)
+
+        def shapes(*args: Any) -> Any:
+            checks.same_device(**{names[at]: args[at] for at in tensors})  # as the native op does
+            return fake(*args)
 
         derivatives = Derivatives(name, names, results, tensors, compute)
 
@@ -101,7 +102,7 @@ def operator(
             library.impl(full, untraced(lambda *args: run(args)), "CompositeExplicitAutograd")
             library.impl(full, untraced(autograd), "Autograd", with_keyset=True)
             library.impl(full, _refuse_tracing, "Tracer")
-            torch.library.register_fake(defined, fake, lib=library)
+            torch.library.register_fake(defined, shapes, lib=library)
             return defined
 
         default = define("default", _CUDAGRAPH_UNSAFE if syncs else [])

@@ -162,5 +162,4 @@ class _InverseConv(_ConvTranspose):
         if sites is not None:
             return slide(self, x, inputs, undone.opposite(), convolve, sites)
         features = convolve(x._features, inputs.onto(undone.opposite(), outputs))
-        result: SparseTensor = output(self, x, features, outputs.following(inputs))
-        return result
+        return output(self, x, features, outputs.following(inputs))

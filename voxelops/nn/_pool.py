@@ -100,8 +100,7 @@ class SparseUpsample(SparseModule):
             rows = inputs.find(fine // grids.vector(fine, [1, *factors]))
         links.note(rows, [inputs], outputs if sites is None else None, window)
         features = gather(checked_rows(x._features, inputs.cells), rows, check=False)
-        result: SparseTensor = output(self, x, features, outputs)
-        return result
+        return output(self, x, features, outputs)
 
     def extra_repr(self) -> str:
         return f"scale_factor={self.scale_factor}"

@@ -1,6 +1,6 @@
 """What convolution and pooling share: the rules for their output sites."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.nn import Module
@@ -12,6 +12,8 @@ from voxelops.sparse import Coordinates, SparseTensor
 from voxelops.sparse.conv import Convolve
 from voxelops.sparse.modules import checked_input
 
+X = TypeVar("X", bound=SparseTensor)
+
 
 def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
     sites = checked_input(x, SparseTensor, layer).sites
@@ -20,7 +22,7 @@ def input_sites(layer: Module, x: Any, ndim: int | None = None) -> Coordinates:
     return sites
 
 
-def output(layer: Module, x: Any, features: Tensor, sites: Coordinates) -> Any:
+def output(layer: Module, x: X, features: Tensor, sites: Coordinates) -> X:
     if layer.training:
         promise_batch(features)
     return x._at(features, sites)
@@ -40,8 +42,7 @@ def slide(
         map = inputs.onto(window, outputs)
     else:
         map, outputs = inputs.slide(window)
-    result: SparseTensor = output(layer, x, apply(x._features, map), outputs)
-    return result
+    return output(layer, x, apply(x._features, map), outputs)
 
 
 def given_sites(inputs: Coordinates, window: Geometry, y: SparseTensor) -> Coordinates:

@@ -119,15 +119,14 @@ def activate() -> None:
         on_cpu = getattr(torch, name)
         members = {"__module__": "torch.cuda", "on_cpu": on_cpu, "dtype": on_cpu.dtype}
         setattr(torch.cuda, name, _CudaType(name, (), members))
-    changes: list[tuple[Any, str, Any]] = [
-        (torch.cuda, "current_device", lambda: 0),
-        (torch.cuda, "reset_peak_memory_stats", _nothing()),
-        (torch.cuda, "set_device", _nothing()),
-        (torch.cuda, "synchronize", _nothing()),
-        (torch.cuda.device, "__enter__", _nothing()),
-        (torch.cuda.device, "__exit__", _nothing()),
-        (torch.UntypedStorage, "cuda", lambda self, *_args, **_kwargs: self),
-    ]
+    cuda: Any = torch.cuda
+    cuda.current_device = lambda: 0
+    cuda.reset_peak_memory_stats = _nothing()
+    cuda.set_device = _nothing()
+    cuda.synchronize = _nothing()
+    cuda.device.__enter__ = _nothing()
+    cuda.device.__exit__ = _nothing()
+    torch.UntypedStorage.cuda = lambda self, *_args, **_kwargs: self  # type: ignore[method-assign]
     for owner, name, wrap in (
         # A mode belongs to one thread, and is off within the calls that it sees, like `backward`.
         (threading.Thread, "_bootstrap_inner", _within_mode),
@@ -136,9 +135,7 @@ def activate() -> None:
         (torch.utils._device.DeviceContext, "__init__", _given_the_cpu),
         (torch, "set_default_tensor_type", _given_the_cpu),
     ):
-        changes.append((owner, name, wrap(getattr(owner, name))))
-    for owner, name, value in changes:
-        setattr(owner, name, value)
+        setattr(owner, name, wrap(getattr(owner, name)))
     # Checkpoints that were saved on a GPU. torch's own rule for those has priority 20.
     torch.serialization.register_package(
         19, _nothing(), lambda storage, place: storage if place.startswith("cuda") else None

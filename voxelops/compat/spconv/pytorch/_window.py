@@ -129,7 +129,7 @@ class WindowLayer(SparseModule):
             features = inputs.spread_rows(features)
             merged, outputs = inputs.merged._replace(sites=outputs), inputs.replace()
             outputs.merged = merged
-        out: SparseConvTensor = output(self, x, features, outputs)
+        out = output(self, x, features, outputs)
         if key is not None and (known is None or known.outputs is not outputs):
             out.indice_dict = self._keyed(x.indice_dict, IndiceData(outputs, window, inputs))
         if self._buffers and (count := self.get_max_num_voxels()) is not None:
@@ -169,10 +169,7 @@ class KeyedConv(WindowLayer, SparseConvBase):
         )
         back = data.window.opposite()
         features = convolve(input._features, _tolerating(fine, lambda to: coarse.onto(back, to)))
-        out: SparseConvTensor = output(
-            self, input, fine.spread_rows(features), fine.following(sites)
-        )
-        return out
+        return output(self, input, fine.spread_rows(features), fine.following(sites))
 
     def extra_repr(self) -> str:
         return (
