@@ -24,12 +24,13 @@ class SparseFeatures:
 
     @property
     def features(self) -> Tensor:
-        return self._handed_out()
-
-    def _handed_out(self) -> Tensor:
-        """The features for a caller, who may hand them to a batch norm."""
-        promises.promise_rows(self._features)
+        """[N, C]."""
+        promises.promise_rows(self._features)  # the caller may hand them to a batch norm
         return self._features if self.status is None else padded(self._features)
+
+    @features.setter
+    def features(self, features: Tensor) -> None:
+        self._features = features
 
     @property
     def device(self) -> torch.device:

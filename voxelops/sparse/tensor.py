@@ -138,15 +138,6 @@ class SparseTensor(_Fields, SparseFeatures):
         return cls(features, coords.int(), dense.shape[2:], dense.shape[0])
 
     @property
-    def features(self) -> Tensor:
-        """[N, C]."""
-        return self._handed_out()
-
-    @features.setter
-    def features(self, features: Tensor) -> None:
-        self._features = features
-
-    @property
     def coords(self) -> Tensor:
         """This tensor's own coordinates. Layers notice when they are changed in place."""
         if self._coords is None and isinstance(sites := self._sites, Coordinates):

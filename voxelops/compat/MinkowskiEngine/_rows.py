@@ -70,7 +70,7 @@ class _Fields:
     quantization_mode: SparseTensorQuantizationMode
 
 
-class Rows(SparseFeatures, _Fields):  # type: ignore[override]
+class Rows(SparseFeatures, _Fields):
     feature_names = ("F", "features")
     _key: CoordinateMapKey
     _manager: CoordinateManager

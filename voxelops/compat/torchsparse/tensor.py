@@ -157,15 +157,7 @@ class SparseTensor(_Fields, SparseFeatures):
         out.cmaps = {stride: rows[rows[:, column] >= 0] for stride, rows in self.cmaps.items()}
         return out
 
-    @property
-    def feats(self) -> Tensor:
-        return self._handed_out()
-
-    @feats.setter
-    def feats(self, feats: Tensor) -> None:
-        self._features = feats
-
-    F = feats
+    feats = F = SparseFeatures.features
 
     @property
     def C(self) -> Tensor:
