@@ -7,7 +7,7 @@
 
 namespace vx::cpu::maps {
 
-// The sites by key. All three lists end with kMostWindowKeys absent entries.
+// The sites by key. In all three lists, at least kMostWindowKeys absent entries follow them.
 template <class K>
 struct Sorted {
   const K* keys;
@@ -24,8 +24,8 @@ struct Cursors {
 
 // The table's row for the site at `at`.
 template <class Tag, class K, class Width>
-VX_FN void search_site(Tag isa, const Sorted<K>& sorted, const Cursors<K>& lines, Width width,
-                       int64_t at, int32_t* out) {
+VX_FN void search_site(Tag isa, Sorted<K> sorted, Cursors<K> lines, Width width, int64_t at,
+                       int32_t* out) {
   const K key = sorted.keys[at];
   for (int line = 0; line < lines.count; ++line, out += width) {
     const K target = key + lines.deltas[line];
@@ -104,28 +104,28 @@ void search_lines(Context& ctx, const std::vector<K>& deltas, const Sorted<K>& s
     const Cursors<K> first{deltas.data(), places, places + count, count};
     simd([=, width = volume / count](auto isa) {
       using Search = WindowSearch<decltype(isa)>;
-      constexpr int kStep = Search::kLanes ? Search::kLanes : 4;
+      // A site's row. Unsorted rows lie anywhere, so this also asks for a later site's.
+      const auto row_at = [=](int64_t at) {
+        const int32_t* later = table + sorted.rows[lesser(at + kBlock, end - 1)] * volume;
+        for (int k : {0, 16, 26}) __builtin_prefetch(later + lesser<int64_t>(k, volume), 1);
+        for (int k = 32; k < 128 && k < volume; k += 16) __builtin_prefetch(later + k, 1);
+        return table + sorted.rows[at] * volume;
+      };
       Cursors<K> cursors = first;
       with_constant<3>(width, [&](auto width) {
-        for (int64_t at = begin; at < end; at += kStep) {
-          int32_t* rows[kStep];
-          const int size = int(lesser<int64_t>(kStep, end - at));
-          for (int j = 0; j < size; ++j) {
-            rows[j] = table + sorted.rows[at + j] * volume;
-            const int32_t* later = table + sorted.rows[lesser(at + j + kBlock, end - 1)] * volume;
-            for (int64_t k = 0; k < lesser<int64_t>(volume, 128); k += 16) {
-              __builtin_prefetch(later + k, 1);
-            }
-            __builtin_prefetch(later + volume - 1, 1);
-          }
+        for (int64_t at = begin; at < end;) {
           if constexpr (Search::kLanes > 0) {
-            if (distinct && size == kStep &&
+            if (distinct && at + Search::kLanes <= end &&
                 search_sites<Search>(sorted, cursors, width, at, columns)) {
+              int32_t* rows[Search::kLanes];
+              for (int32_t*& row : rows) row = row_at(at++);
               store_rows<Search>(columns, volume, rows);
               continue;
             }
           }
-          for (int j = 0; j < size; ++j) search_site(isa, sorted, cursors, width, at + j, rows[j]);
+          for (const int64_t stop = lesser(at + kBlock, end); at < stop; ++at) {
+            search_site(isa, sorted, cursors, width, at, row_at(at));
+          }
         }
       });
     });
@@ -178,8 +178,9 @@ void submanifold(Context& ctx, const MapJob& job, Out<int32_t> table) {
   }
   int32_t* narrow = reinterpret_cast<int32_t*>(sorted);
   if constexpr (sizeof(K) > 4) {
-    narrow = ctx.scratch<int32_t>(n + kMostWindowKeys);
-    for_each(ctx, n + kMostWindowKeys, [=](int64_t i) { narrow[i] = int32_t(sorted[i]); });
+    const int64_t count = lower_bound<K>(sorted, n, absent) + kMostWindowKeys;
+    narrow = ctx.scratch<int32_t>(count);
+    for_each(ctx, count, [=](int64_t i) { narrow[i] = int32_t(sorted[i]); });
   }
   std::vector<K> deltas(lines.count);
   for (int line = 0; line < lines.count; ++line) deltas[line] = lines.delta(line);
