@@ -40,7 +40,8 @@ bool convolution_matches(int64_t cin, int64_t cout, size_t sites_wanted) {
     std::vector<T> result(count);
     for (T& value : result) {
       // Most bytes are at the ends of their range, where a saturating instruction goes wrong.
-      value = kInt8 ? T(float(std::clamp(int(random() % 600) - 300, -128, 127)))
+      // -128 stands for NaN.
+      value = kInt8 ? T(float(std::clamp(int(random() % 600) - 300, -127, 127)))
                     : T(float(random() % 7) - 3);
     }
     return result;
@@ -103,6 +104,11 @@ int main() {
   for (const Isa isa : {Isa::avxvnni, Isa::avx512, Isa::avx512vnni, Isa::avx512bf16, Isa::amx}) {
     if (model::tile_requests) return 1;
     active_isa = isa;
+    // The modelled processor is not AMD's, so it multiplies pairs in vectors only on request.
+    requested_isa = "";
+    if (conv::uses_bfloat16_dots()) return 1;
+    requested_isa = kIsaNames[int(isa)];
+    if (conv::uses_bfloat16_dots() != (isa == Isa::avx512bf16)) return 1;
 #else
   for (const std::string& isa : supported_isas()) {
     use_isa(isa);
