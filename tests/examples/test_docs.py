@@ -58,5 +58,6 @@ def test_troubleshooting_quotes_the_real_messages():
     page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
     parts = {part.strip() for quote in re.findall(r'"(.+?)"', page) for part in quote.split("...")}
     of_others = {"device-side assert triggered", "ai.voxelops:", "is not a registered function/op"}
+    of_others.add("Could not guard on data-dependent expression")
     assert len(parts) > len(of_others)
     assert {part for part in parts - of_others if part not in joined} == set()
