@@ -183,6 +183,8 @@ def test_the_zoos_extensions_are_supported(python):
         assert torch_cluster.knn is ours.torch_cluster.knn
         assert pointops.knn_query is ours.pointops.knn_query
         from pcdet.ops.ingroup_inds import ingroup_inds_cuda
+        with pytest.raises(NotImplementedError, match="does not load: another ABI"):
+            ingroup_inds_cuda.newer_function()
         from pcdet.version import __version__
         import numpy as np
         assert np.round(1 / 0.5).astype(np.int) == 2
@@ -198,6 +200,7 @@ def test_the_zoos_extensions_are_supported(python):
         "torch_scatter/__init__.py": "segment_csr = cuda_version = 'theirs'",
         "torch_cluster/__init__.py": "raise OSError('no such symbol')",
         "pcdet/ops/ingroup_inds/__init__.py": "",
+        "pcdet/ops/ingroup_inds/ingroup_inds_cuda.py": "raise ImportError('another ABI')",
         "mmcv/__init__.py": "",
         "mmcv/_ext.py": "",
         "mmcv/ops/roi_align.py": "roi_align = 'compiled'",

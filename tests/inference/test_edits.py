@@ -111,6 +111,9 @@ def test_an_export_follows_an_edit(name):
     frozen = voxelops.freeze(model)
     edited(name, model, frozen)
     program = torch.export.export(frozen, given)
+    if name == "new activation":  # the new trace is used once it has been checked
+        assert_close(program.module()(*given), frozen(*given))
+        program = torch.export.export(frozen, given)
     assert "batch_norm" not in str(program.graph)
     assert_close(program.module()(*given), model(*given))
 

@@ -18,7 +18,7 @@ import voxelops.compat.spconv.pytorch as spconv
 from tests.support import internals
 from tests.support.lattices import random_rows
 from tests.support.networks import trained
-from voxelops import SparseTensor, VoxelGrid, freeze, nn, voxelize
+from voxelops import SparseTensor, VoxelGrid, freeze, gather, nn, voxelize
 from voxelops.compat import MinkowskiEngine as ME
 from voxelops.compat import torchsparse
 from voxelops.sparse import SparseConvBase
@@ -262,5 +262,6 @@ def test_padding_never_enters_a_norm_that_is_called_by_hand(device, name):
             norm(rows)
     assert_close(norm(own[y.batch_indices() >= 0]), norm(y.trimmed().features))
     assert type(pickle.loads(pickle.dumps(own))) is torch.Tensor
-    (gradient,) = torch.autograd.grad(y.features.sum(), y.features)
+    picked = gather(y.features, torch.arange(len(own), device=device))
+    (gradient,) = torch.autograd.grad(picked.sum(), y.features)
     assert gradient.unique().tolist() == [1]

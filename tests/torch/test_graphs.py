@@ -124,6 +124,20 @@ def test_an_empty_scan_passes_a_norm_that_is_called_by_hand(how, training):
         assert_close(twin.state_dict(), model.state_dict())
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_a_dense_models_graph_is_torchs_own(monkeypatch, training):
+    def graph():
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)).train(training)
+        rows = [{0: torch.export.Dim("rows", min=2)}]
+        program = torch.export.export(model, (torch.ones(5, 3),), dynamic_shapes=rows)
+        return str(program.graph), str(program.run_decompositions().graph)
+
+    ours, op = graph(), torch.ops.aten.batch_norm.default
+    monkeypatch.delitem(op.py_kernels, torch._C.DispatchKey.CompositeImplicitAutograd)
+    monkeypatch.setattr(op, "_dispatch_cache", {})
+    assert graph() == ours
+
+
 def test_grids_of_float64_cells_compile_and_export():
     points = torch.rand(50, 3) * 8 + 5e6
     far = voxelops.VoxelGrid((1, 1, 1), [5e6 + 0.2] * 3 + [5e6 + 7.2] * 3)

@@ -23,7 +23,7 @@ def normalized(
     return (y if bias is None else y + bias).movedim(-1, 1).to(x.dtype)
 
 
-def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Tensor:
+def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
     training, momentum, eps, _ = options
     if not torch_private.depends_on_data(x.numel()):
         if training and x.ndim == 2 and torch_private.is_marked_trace():  # by `padded`

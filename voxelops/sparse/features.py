@@ -30,7 +30,7 @@ class SparseFeatures:
 
     @features.setter
     def features(self, features: Tensor) -> None:
-        self._features = features
+        self._features = plain(features)
 
     @property
     def device(self) -> torch.device:

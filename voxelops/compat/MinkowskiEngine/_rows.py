@@ -18,6 +18,7 @@ from voxelops.compat.MinkowskiEngine._manager import (
 )
 from voxelops.sparse import SparseFeatures, grids
 from voxelops.sparse.coordinates import Merged
+from voxelops.sparse.padded import plain
 from voxelops.sparse.status import Status
 
 Self = TypeVar("Self", bound="Rows")
@@ -123,7 +124,7 @@ class Rows(SparseFeatures, _Fields):
     def _like(self: Self, features: Tensor, key: CoordinateMapKey | None = None) -> Self:
         """A layer's result."""
         out = object.__new__(type(self))
-        out._features, out._key, out._manager = features, key or self._key, self._manager
+        out._features, out._key, out._manager = plain(features), key or self._key, self._manager
         out.quantization_mode = self.quantization_mode
         out._owner = self._owner if key is None else self._manager._map_owner()
         return out

@@ -21,8 +21,8 @@ class Undecided(SparseTensor):
     def __getstate__(self) -> dict[str, Any]:
         return self._as(_versions.required(_versions.chosen())).__getstate__()
 
-    @property
-    def _caches(self) -> Any:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def _caches(self) -> Any:
         return self._as(_versions.chosen() or "2.1")._caches
 
     def _as(self, version: str) -> SparseTensor:

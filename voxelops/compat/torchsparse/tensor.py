@@ -11,6 +11,7 @@ from voxelops._runtime import checks
 from voxelops.compat.torchsparse import _versions
 from voxelops.sparse import SparseFeatures, grids, pytree
 from voxelops.sparse import SparseTensor as Native
+from voxelops.sparse.padded import plain
 from voxelops.sparse.status import Status, initial_status, joined, raise_report
 
 _allows_negative = False
@@ -114,7 +115,7 @@ class SparseTensor(_Fields, SparseFeatures):
 
     def with_features(self, features: Tensor) -> "SparseTensor":
         out = object.__new__(SparseTensor)
-        out._features, out.coords, out.stride = features, self.coords, self.stride
+        out._features, out.coords, out.stride = plain(features), self.coords, self.stride
         out.batch_size, out.status = self.batch_size, self.status
         out.cmaps, out.kmaps, out.windows = self.cmaps, self.kmaps, self.windows
         out.version, out.spatial_range = self.version, self.spatial_range
@@ -254,7 +255,7 @@ def _flatten(x: SparseTensor) -> tuple[list[Any], list[Any]]:
     values: list[Any] = [*x.stride, version] if version else [*x.stride]
     if version == "2.1":
         values = [version, *x.stride, x.spatial_range and list(x.spatial_range)]
-    return [x.feats, x.coords], pytree.context(values, x.coords, x.with_features(x.coords))
+    return [x._features, x.coords], pytree.context(values, x.coords, x.with_features(x.coords))
 
 
 def _unflatten(leaves: Iterable[Any], values: list[Any]) -> SparseTensor:

@@ -14,6 +14,7 @@ from voxelops._runtime import checks
 from voxelops.sparse import Coordinates
 from voxelops.sparse.coordinates import Lineage
 from voxelops.sparse.grids import Frame
+from voxelops.sparse.padded import plain
 from voxelops.sparse.pytree import register_tensor
 from voxelops.sparse.reading import densified
 from voxelops.sparse.status import initial_status
@@ -172,7 +173,7 @@ class SparseConvTensor(_Fields, SparseTensor):  # type: ignore[misc]
                 setattr(twin, name, value)
         else:
             twin.__dict__ = self.__dict__.copy()
-        twin._features = feature
+        twin._features = plain(feature)
         return twin
 
     def with_features(self, features: Tensor) -> "SparseConvTensor":
