@@ -22,7 +22,9 @@ class System(enum.Enum):
 def compiler() -> list[str]:
     if sys.platform != "win32":
         return shlex.split(os.environ.get("CXX", "c++"))
-    program, *options = split(os.environ.get("CXX", "clang++"))
+    given = os.environ.get("CXX", "clang++")
+    # Windows users set a path without quotes, spaces and all.
+    program, *options = [given] if os.path.isfile(given) else split(given)
     name = Path(program).stem.lower()
     if name == "cl":
         raise ValueError("MSVC lacks the vector extensions that voxelops uses. Set CXX=clang++")

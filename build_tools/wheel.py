@@ -21,7 +21,7 @@ def build_wheel(folder: Path) -> Path:
         shutil.rmtree(stale)
     with tempfile.TemporaryDirectory() as temporary:
         plain, tagged = Path(temporary, "plain"), Path(temporary, "tagged")
-        tag = f"-C--build-option=--plat-name={_platform()}"
+        tag = f"-C--build-option=--plat-name={platform_tag()}"
         _run("build", "--wheel", "-Cquiet=1", tag, "--outdir", plain, ROOT)
         wheel = _only(plain)
         if system() is System.LINUX:
@@ -30,7 +30,7 @@ def build_wheel(folder: Path) -> Path:
         return Path(shutil.move(wheel, folder / wheel.name))
 
 
-def _platform() -> str:
+def platform_tag() -> str:
     """The compiler's. Python's own may be another, or name two processors as on macOS."""
     arm = processor() in ("aarch64", "arm64")
     if system() is System.MACOS:
