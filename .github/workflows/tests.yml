@@ -43,8 +43,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.10", torch: "2.5.1" }
-          - { python: "3.13", torch: "2.*" }
+          # The oldest torch neither compiles nor exports the ops.
+          - { python: "3.10", torch: "2.5.1", folder: tests/ops, only: not compile and not export }
+          - { python: "3.13", torch: "2.*", folder: tests }
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     env:
@@ -54,4 +55,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: ./run test
+      - run: ./run test ${{ matrix.folder }} -k "${{ matrix.only }}"
+      - run: .venv/bin/python -m voxelops check
