@@ -60,7 +60,7 @@ def _triple(*command: str) -> str:
 
 def accepts(flag: str) -> bool:
     write_if_changed(source := BUILD / "empty.cc", b"")
-    probe = [*compiler(), flag, "-Werror", "-c", source, "-o", source.with_suffix(".o")]
+    probe = [*compiler(), flag, "-Werror", "-c", str(source), "-o", f"{source}.o"]
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
