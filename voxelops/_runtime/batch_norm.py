@@ -29,19 +29,18 @@ def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *option
         if training and x.ndim == 2 and torch_private.is_marked_trace():  # by `padded`
             raise ValueError(BATCH_STATISTICS)
         return torch_private.composite(_OP, x, weight, bias, mean, variance, *options)
-    if training:
-        kept, axes = (mean, variance), [0, *range(2, x.ndim)]
-        wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        count = wide.new_full((), x.numel() // x.shape[1])
-        mean = wide.sum(axes) / count.clamp(min=1)
-        variance = (wide.movedim(1, -1) - mean).square().movedim(-1, 1).sum(axes) / count.clamp(
-            min=1
-        )
-        unbiased = variance * count / (count - 1).clamp(min=1)
-        for running, now in zip(kept, (mean, unbiased), strict=True):
-            if running is not None:
-                running.add_((now.detach() - running) * momentum * (count > 0))
-    return normalized(x, weight, bias, mean, variance, eps)
+    if not training:
+        return normalized(x, weight, bias, mean, variance, eps)
+    # torch's own kernel, for its bits. No rows become two, whose statistics are not kept.
+    count = x.shape[0]
+    rows = torch.cat([x, x.new_zeros(2 - 2 * torch.sym_min(count, 1), *x.shape[1:])])
+    torch_private.promise(rows.shape[0] >= 2)
+    kept = [running for running in (mean, variance) if running is not None]
+    updated: list[Any] = [running.clone() for running in kept] or [None, None]
+    out = torch.native_batch_norm(rows, weight, bias, *updated, True, momentum, eps)[0]
+    for running, now in zip(kept, updated, strict=False):
+        running.copy_(torch.where(torch.full((), count, device=x.device) > 0, now, running))
+    return out.index_select(0, torch.arange(count, device=x.device))
 
 
 _OP = torch.ops.aten.batch_norm.default
