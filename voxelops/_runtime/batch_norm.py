@@ -36,8 +36,10 @@ def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *option
     rows = torch.cat([x, x.new_zeros(2 - 2 * torch.sym_min(count, 1), *x.shape[1:])])
     torch_private.promise(rows.shape[0] >= 2)
     kept = [running for running in (mean, variance) if running is not None]
-    updated: list[Any] = [running.clone() for running in kept] or [None, None]
-    out = torch.native_batch_norm(rows, weight, bias, *updated, True, momentum, eps)[0]
+    updated: Any = [running.clone() for running in kept] or [None, None]
+    out = torch.native_batch_norm(rows, weight, bias, updated[0], updated[1], True, momentum, eps)[
+        0
+    ]
     for running, now in zip(kept, updated, strict=False):
         running.copy_(torch.where(torch.full((), count, device=x.device) > 0, now, running))
     return out.index_select(0, torch.arange(count, device=x.device))
