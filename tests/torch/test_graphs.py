@@ -44,18 +44,20 @@ def two_scans():
 )
 def test_backbone_compiles_to_one_graph(compiler, training, parts):
     torch.compiler.reset()
-    model = Detector(*parts).train(training)
+    # In float32, rounding puts a value on the other side of a ReLU, and gradients jump there.
+    dtype = torch.float64 if training else torch.float32
+    model = Detector(*parts).to(dtype).train(training)
     compiled = torch.compile(model, fullgraph=True, backend=compiler, dynamic=True)
     for points in two_scans():
         with torch.set_grad_enabled(training):
-            actual, expected = compiled(points), model(points)
+            actual, expected = compiled(points.to(dtype)), model(points.to(dtype))
         assert_close(actual, expected, rtol=1e-4, atol=1e-4)
         if training:
             grads = [
                 torch.autograd.grad(out[0].sin().mean(), model.parameters())
                 for out in (actual, expected)
             ]
-            assert_close(*grads, rtol=1e-3, atol=1e-5)
+            assert_close(*grads, rtol=1e-9, atol=1e-11)
 
 
 def test_exported_backbone_is_right_on_another_scan(tmp_path):
