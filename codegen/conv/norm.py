@@ -19,6 +19,7 @@ class Strips(RowLoop):
     header = "norm_kernels"
     includes = ("conv/statistics.h",)
     threads = 64  # a small layer has few strips, which should still reach every multiprocessor
+    resident = 8  # left to itself, ptxas spills to save a few registers
     is_cpu = False
 
     def __init__(self, variant: Variant) -> None:
