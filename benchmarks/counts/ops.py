@@ -142,6 +142,6 @@ def rows() -> Iterator[tuple[str, Callable[[], list[str]]]]:
         "nms_rotated, 4,096 cars",
     ):
         yield name, partial(_cells, partial(_point_call, name.partition(",")[0]))
-    both = partial(_training, voxelops.nn.SparseSequential), partial(_training, torch.nn.Sequential)
-    yield "64→64, BatchNorm and ReLU in training, float16, kitti", partial(_cells, *both)
+    steps = [partial(_training, of) for of in (voxelops.nn.SparseSequential, torch.nn.Sequential)]
+    yield "64→64, BatchNorm and ReLU in training, float16, kitti", partial(_cells, *steps)
     yield "frozen backbone, float16, kitti", partial(_cells, _backbone)
