@@ -75,9 +75,10 @@ def test_it_exports_the_headers_functions_alone_and_needs_no_python(prefix):
     exported = output("nm", "-D", "--defined-only", "--format=just-symbols", path).decode().split()
     assert set(exported) == {"VOXELOPS_1", *(f"{name}@@VOXELOPS_1" for name in declared)}
     controls = {"connect", "supported_isas", "use_isa", "active_isa", "same_bytes"}
-    ops = internals.exported_names("cpu") - controls - {"openmp"}
+    ops = internals.exported_names("cpu") - controls - {"openmp", "Lease", "lease", "release_pages"}
     private = {op for op in ops if op[0] != "_" and f"voxelops_{op}" not in declared}
-    assert private == {"pool_cells_gradient"}
+    training = {"normalized_conv", "normalize", "normalize_gradient", "pool_cells_gradient"}
+    assert private == {"finite_bounds", *training}
 
     dynamic = output("readelf", "-d", path).decode()
     assert "Library soname: [libvoxelops.so.1]" in dynamic

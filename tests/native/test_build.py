@@ -169,6 +169,7 @@ def test_a_cpu_only_build_says_how_to_get_cuda():
 def test_the_cuda_module_loads_without_a_driver_and_has_every_op():
     controls = {"supported_isas", "use_isa", "active_isa", "openmp", "architectures", "capture_id"}
     controls |= {"same_bytes", "versions", "tuning_file", "force_variants", "last_choice"}
+    controls |= {"Lease", "lease", "release_pages"}
     assert internals.exported_names("cuda") - controls == internals.exported_names("cpu") - controls
 
 

@@ -51,6 +51,9 @@ def _voxels(data: Inputs) -> Iterator[Case]:
     clouds = data.floats(n, 4, high=1.1), data.floats(n // 2, 4, high=-0.5)
     yield Case("voxelize", lambda *p: vx.voxelize(p, grid, 5, n), clouds)
     yield Case("voxelize, means", lambda *p: vx.voxelize(p, grid, None, reduce="mean"), clouds)
+    yield Case(
+        "VoxelGrid.around", lambda *p: vx.voxelize(p, vx.VoxelGrid.around(p, 0.1), 5), clouds
+    )
     yield Case("voxel_coords", lambda *p: vx.voxel_coords(p, vx.VoxelGrid.around(p, 0.1)), clouds)
 
     def padded(points: Tensor, weight: Tensor) -> Any:
