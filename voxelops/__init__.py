@@ -78,19 +78,19 @@ else:
         points_in_boxes,
     )
     from voxelops._ops.conv import sparse_conv
+    from voxelops._ops.grouping import group_points
     from voxelops._ops.hash import HashTable
     from voxelops._ops.maps import KernelMap, kernel_map
     from voxelops._ops.point_index import PointIndex
     from voxelops._ops.points import (
         ball_query,
         chamfer_distance,
-        farthest_points,
-        group_points,
         interpolate,
         knn,
     )
     from voxelops._ops.pool import sparse_avg_pool, sparse_max_pool
     from voxelops._ops.roi import bev_pool, roi_aware_pool, roi_cells, roi_point_pool
+    from voxelops._ops.sampling import farthest_points
     from voxelops._ops.scatter import (
         gather,
         gather_points,

@@ -13,7 +13,21 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels, inference, sparse
-from voxelops._ops import boxes, conv, hash, lookup, maps, pool, scatter, sort, splat, voxels
+from voxelops._ops import (
+    boxes,
+    conv,
+    grouping,
+    hash,
+    lookup,
+    maps,
+    points,
+    pool,
+    sampling,
+    scatter,
+    sort,
+    splat,
+    voxels,
+)
 from voxelops._runtime import checks, info
 from voxelops._runtime.operators import count, library
 from voxelops.inference import blocks, classes, layers
@@ -41,6 +55,7 @@ _MOVED = {
     voxels: ("_grid", "_voxels"),
 }
 sys.modules.update({f"voxelops.{old}": new for new, names in _MOVED.items() for old in names})
+vars(points).update(farthest_points=sampling.farthest_points, group_points=grouping.group_points)
 
 
 def _operator(schema: str) -> Callable[[F], F]:

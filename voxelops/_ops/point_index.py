@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops._ops.points import Search, real_dtype
+from voxelops._ops.clouds import real_dtype
+from voxelops._ops.points import Search
 from voxelops._runtime import cache, checks, readback, torch_private
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -1,167 +1,26 @@
-"""Sampling clouds of points, finding neighbours in them, and gathering the neighbours' features."""
+"""Finding neighbours in clouds of points, and what is computed from them."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.scatter import gather, ordered_sum, widened
+from voxelops._ops.clouds import (
+    Batch,
+    batched,
+    checked_cloud,
+    checked_features,
+    paired_offsets,
+    real_dtype,
+)
+from voxelops._ops.grouping import as_rows, group_points
+from voxelops._ops.scatter import ordered_sum, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, tangent
 
-Counts = int | Sequence[int] | Tensor
 _NORMS = {1: 1, 2: 2, math.inf: 0}
-
-
-class Batch(NamedTuple):
-    """Two sets of rows as native searches take them: [B, N, D] and [B, M, E], of one real dtype."""
-
-    points: Tensor
-    others: Tensor
-    offsets: Tensor | None
-    other_offsets: Tensor | None
-
-
-def checked_cloud(name: str, value: Any, offsets: Any = None) -> Tensor:
-    cloud = checks.tensor(name, value, checks.FLOATS)
-    if cloud.ndim < 2 or (cloud.ndim > 2 and offsets is not None):
-        axes = "[..., N, D]" if offsets is None else "[N, D] to go with offsets"
-        raise ValueError(f"{name} must have shape {axes}, got {list(cloud.shape)}")
-    return cloud
-
-
-def checked_features(value: Any, points: Tensor) -> Tensor:
-    features = checks.tensor("features", value, checks.FLOATS)
-    checks.same_device(points=points, features=features)
-    if features.shape[:-1] != points.shape[:-1]:
-        raise ValueError(
-            f"features must have a row for each of {list(points.shape[:-1])} points, "
-            f"got shape {list(features.shape)}"
-        )
-    return features
-
-
-def _batched(rows: Tensor) -> Tensor:
-    """[..., N, C] as [B, N, C]."""
-    if rows.ndim == 2:
-        return rows[None]  # to reshape a strided cloud, a graph would assume several points
-    return rows if rows.ndim == 3 else rows.reshape(math.prod(rows.shape[:-2]), *rows.shape[-2:])
-
-
-def _paired_offsets(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> list[Tensor | None]:
-    """The two offsets of two checked clouds that belong together, each under its name."""
-    (first, a), (second, b) = tensors.items()
-    if a.shape[:-2] != b.shape[:-2]:
-        raise ValueError(
-            f"{second} must have the leading dimensions of {first}, {list(a.shape[:-2])}, "
-            f"got shape {list(b.shape)}"
-        )
-    given = {name: checks.offsets(name, at) for name, at in offsets.items() if at is not None}
-    if len(given) == 1:
-        raise ValueError(f"{' and '.join(offsets)} must go together, got only {next(iter(given))}")
-    return [given.get(name) for name in offsets]
-
-
-def real_dtype(a: Tensor, b: Tensor) -> torch.dtype:
-    """In which the distances between two clouds are computed."""
-    return torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
-
-
-def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
-    """Of two checked clouds and their two offsets, each under its name."""
-    own, other = _paired_offsets(tensors, offsets)
-    a, b = tensors.values()
-    return Batch(_batched(a.to(real_dtype(a, b))), _batched(b.to(real_dtype(a, b))), own, other)
-
-
-@overload
-def farthest_points(
-    points: Tensor,
-    count: Counts,
-    *,
-    offsets: Tensor | None = None,
-    start: int | Tensor = 0,
-    ranks: Tensor | None = None,
-    precomputed: bool = False,
-    return_distances: Literal[False] = False,
-) -> Tensor: ...
-@overload
-def farthest_points(
-    points: Tensor,
-    count: Counts,
-    *,
-    offsets: Tensor | None = None,
-    start: int | Tensor = 0,
-    ranks: Tensor | None = None,
-    precomputed: bool = False,
-    return_distances: Literal[True],
-) -> tuple[Tensor, Tensor]: ...
-def farthest_points(
-    points: Tensor,
-    count: Counts,
-    *,
-    offsets: Tensor | None = None,
-    start: int | Tensor = 0,
-    ranks: Tensor | None = None,
-    precomputed: bool = False,
-    return_distances: bool = False,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """Indices [..., count] of points, each the farthest from those before it, and then -1.
-
-    Args:
-        points: [..., N, D].
-        count: With `offsets`, it may be one for each cloud.
-        offsets: [B + 1], which cuts [N, D] points into B clouds. The result is then flat.
-        start: The first sample, counted within a cloud, or one for each cloud. If that point is
-            missing or not finite, the first is chosen as if all were equally far.
-        ranks: int32 [..., N]. Ties go to the lowest rank, and then to the lowest index.
-        precomputed: `points` is a matrix [..., N, N], whose row i is measured from point i.
-        return_distances: Also gives how far each sample was from those before it: infinite for the
-            first, and 0 for -1. They have no gradient.
-
-    ```python
-    voxelops.farthest_points(torch.rand(2, 1000, 3), 64)  # [2, 64]
-    ```
-    """
-    points = checked_cloud("points", points, offsets)
-    rows = _batched(widened(points.detach()))
-    if offsets is not None:
-        offsets = checks.offsets("offsets", offsets)
-    clouds = rows.shape[0] if offsets is None else offsets.shape[0] - 1
-    if ranks is not None:
-        ranks = checks.tensor("ranks", ranks, (torch.int32,))
-        checks.shaped("ranks", ranks, points.shape[:-1])
-        ranks = ranks.reshape(rows.shape[:2])
-    starts = None
-    if isinstance(start, (Tensor, np.ndarray)) and start.ndim:
-        starts = checks.tensor("start", start, checks.INTEGERS).long().flatten()
-        checks.same_rows("start", starts, clouds, "the batch")
-    elif first := checks.integer("start", start):
-        starts = torch.full((clouds,), first, device=rows.device)
-
-    if offsets is not None and isinstance(count, Tensor) and count.ndim:
-        count = checks.tensor("count", count, checks.WHOLE, "B")
-        checks.same_rows("count", count, clouds, "the batch")
-        checks.holds(count >= 0, "count must not be negative")
-        places = torch.nn.functional.pad(count.cumsum(0), (1, 0))
-        each, total = 0, checks.integer("count", places[-1].item(), 0, checks.MAX_ROWS)
-        places = places.to(rows.device)
-    elif offsets is not None and (isinstance(count, Sequence) or getattr(count, "ndim", 0) > 0):
-        counts = checks.integers("count", count, clouds)
-        each, total, places = 0, sum(counts), _kernels.ragged_offsets(offsets, counts)
-    else:
-        each = checks.integer("count", count, 0, checks.MAX_ROWS)
-        total, places = clouds * each, None
-    shape = (*points.shape[:-2], each) if offsets is None else (total,)
-    found, gaps = _kernels.farthest_points(
-        rows, bool(precomputed), offsets, total, places, starts, ranks
-    )
-    found = found.view(shape)
-    return (found, gaps.view(shape).to(points.dtype)) if return_distances else found
 
 
 class Search:
@@ -211,7 +70,7 @@ class Search:
 
     def _rows(self, dtype: torch.dtype) -> Tensor:
         """The points as [B, N, D]."""
-        return _batched(self._points.to(dtype))
+        return batched(self._points.to(dtype))
 
     def _arguments(
         self, queries: Tensor, k: int, query_offsets: Any, p: Any
@@ -224,12 +83,12 @@ class Search:
             )
         if not isinstance(p, (int, float)) or p not in _NORMS:
             raise ValueError(f"p must be 1, 2 or inf, got {p!r}")
-        own, other = _paired_offsets(
+        own, other = paired_offsets(
             {"points": points, "queries": queries},
             {"offsets": self._offsets, "query_offsets": query_offsets},
         )
         rows = self._rows(dtype := real_dtype(points, queries))
-        asked = rows if queries is points else _batched(queries.to(dtype=dtype))
+        asked = rows if queries is points else batched(queries.to(dtype=dtype))
         return Batch(rows, asked, own, other), checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
 
 
@@ -305,61 +164,6 @@ def ball_query(
         inclusive=inclusive,
         include_center=include_center,
     )
-
-
-def group_points(
-    features: Tensor,
-    indices: Tensor,
-    fill: float = 0,
-    *,
-    weights: Tensor | None = None,
-    check: bool = True,
-) -> Tensor:
-    """The features of each group's points, as [..., M, k, C].
-
-    Args:
-        features: [..., N, C].
-        indices: [..., M, k], or any shape after the leading dimensions.
-        fill: What an index of -1 gives.
-        weights: [..., M, k]. The result is then each group's weighted sum, [..., M, C], to which -1
-            adds nothing.
-        check: Any other index outside the cloud raises `IndexError`. Without it, that counts as -1.
-
-    ```python
-    voxelops.group_points(torch.rand(1000, 32), torch.randint(1000, (50, 16)))  # [50, 16, 32]
-    ```
-    """
-    features = checks.tensor("features", features, checks.MOVABLE)
-    indices = checks.tensor("indices", indices, checks.INTEGERS)
-    leading = features.shape[:-2]
-    if features.ndim < 2:
-        raise ValueError(f"features must have shape [..., N, C], got {list(features.shape)}")
-    if indices.ndim <= len(leading) or indices.shape[: len(leading)] != leading:
-        raise ValueError(
-            f"indices must have the leading dimensions of features, {list(leading)}, and more, "
-            f"got shape {list(indices.shape)}"
-        )
-    checks.same_device(features=features, indices=indices)
-    rows = features.flatten(0, -2)
-    if len(leading):
-        indices = _as_rows(indices, leading, features.shape[-2], bool(check))
-    check = bool(check) and not len(leading)
-    if weights is None:
-        return gather(rows, indices, fill, check=check)
-    checks.tensor("features", features, checks.FLOATS)
-    weights = checks.tensor("weights", weights, checks.FLOATS)
-    checks.shaped("weights", weights, indices.shape)
-    rows, table = widened(rows), (math.prod(indices.shape[:-1]), indices.shape[-1])
-    sums = _kernels.weighted_gather(
-        rows, indices.reshape(table), weights.reshape(table).to(rows.dtype), check
-    )
-    return sums.view(*indices.shape[:-1], rows.shape[1]).to(features.dtype)
-
-
-def _as_rows(indices: Tensor, leading: Sequence[int], size: int, check: bool) -> Tensor:
-    """Indices that count within clouds of this size, as rows of the whole batch."""
-    table = indices.reshape(math.prod(leading), math.prod(indices.shape[len(leading) :]))
-    return _kernels.batch_rows(table, size, check).view(indices.shape)
 
 
 def interpolate(
@@ -448,7 +252,7 @@ def _(call: Call, grad: Tensor, _rows: None) -> Tensors:
     found: dict[str, Tensor] = {"queries": ordered_sum(pulls, 2)}
     if call.needs["points"]:
         clouds, size, _ = shape = call.points.shape
-        rows = _as_rows(call.rows, (clouds,), size, False).flatten()
+        rows = as_rows(call.rows, (clouds,), size, False).flatten()
         sums = _kernels.scatter(pulls.flatten(0, 2), rows, clouds * size, "sum", False, False)[0]
         found["points"] = -sums.view(shape)
     return found

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops.boxes import checked_boxes
-from voxelops._ops.points import Batch, checked_batch, checked_cloud, checked_features
+from voxelops._ops.clouds import Batch, checked_batch, checked_cloud, checked_features
 from voxelops._ops.scatter import REDUCTIONS, widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient
