@@ -4,7 +4,7 @@ from typing import Any
 
 from voxelops._runtime import extensions, native
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def build_info() -> dict[str, Any]:
