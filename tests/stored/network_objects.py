@@ -205,6 +205,27 @@ def _cross(_):
     return me.MinkowskiConvolution(WIDTH, 2, kernel_generator=kernel, dimension=3)
 
 
+def _overflowed(data):
+    points = data["points"].repeat(1, 2)
+    return vx.voxelize(points, vx.VoxelGrid.around(points, 1.0, 4), 2, 6, reduce="mean", pad=True)
+
+
+def _use_overflowed(voxels, _):
+    x = vx.SparseTensor(voxels[0], voxels[1], (4, 4, 4), 1, capacity=6)
+    return [*voxels, x.overflow, nn.SparseMaxPool3d(2).eval()(x).overflow]
+
+
+def _int8_layer(data):
+    return vx.quantize(nn.SubMConv3d(WIDTH, 2, 3), [_native(data)])
+
+
+def _use_with_nan(layer, data):
+    x = _native(data)
+    x.features[0, 0] = torch.nan
+    features = layer(x).features
+    return [layer.weight.clone(), features.isnan(), features.nan_to_num()]
+
+
 def _cases():
     for name, parts in LIBRARIES.items():
         yield f"{name}.midway", _midway(*parts)
@@ -225,6 +246,16 @@ def _cases():
                 data["points"], vx.VoxelGrid.around(data["points"], 1.0), 2, 50, pad=True
             ),
             lambda voxels, _: list(voxels),
+        ),
+        "padded.Voxels-overflowed": (_overflowed, _use_overflowed),
+        "padded.copies-overflowed": (
+            lambda data: [part.clone() for part in _overflowed(data)],
+            _use_overflowed,
+        ),
+        "int8.layer": (_int8_layer, _use_with_nan),
+        "int8.weight": (
+            lambda data: [(weight := _int8_layer(data).weight), weight.data, weight[1]],
+            lambda weights, _: [weight.clone() for weight in weights],
         ),
         "VoxelGrid.around": (
             lambda data: vx.VoxelGrid.around(data["points"][:, :3].double() + 5e6, 0.3, multiple=4),

@@ -12,6 +12,7 @@ from voxelops import nn
 
 ops = torch.ops.voxelops
 SHAPE = (8, 6)
+_AROUND = vx.VoxelGrid.around(torch.tensor([[-0.5] * 3, [4.0] * 3]), 0.7)
 
 
 class Program(torch.nn.Module):
@@ -227,6 +228,34 @@ def _unbounded(layers, points):
     )
 
 
+def _around(layers, points):
+    """A grid whose cells are found in float64, once with too little room."""
+    grid = _AROUND
+    padded = vx.voxelize(points.detach(), grid, 3, 9, reduce="mean", pad=True)
+    y = layers(vx.SparseTensor(padded.features, padded.coords, grid.shape, 1, capacity=64))
+    bounds = ops.finite_bounds(points.detach(), 3)
+    return *vx.voxelize(points, grid, 2), *padded, y.coords, y.overflow, bounds
+
+
+def _indexed(boxes, points):
+    index = vx.PointIndex(points)
+    return *index.knn(boxes[:, :3], 2), index.ball_query(boxes[:, :3], 0.9, 3)
+
+
+def _normalized(features, coords):
+    """The operators of a fused training step."""
+    x, new = features.detach(), features.new_ones
+    table = ops.submanifold_map(coords, SHAPE, 2, (3, 3), (1, 1), True, False)[0]
+    conv = x, torch.arange(36.0).sin(), None, table, 2, "oik", 1, True, False, False
+    mean, variance, statistics = new(2), new(2), new(4, 2)
+    norm = new(2) * 1.5, new(2) / 4, mean, variance, 0.1, 1e-5, statistics
+    out, sums, signs = ops.normalized_conv(*conv, *norm, x, 0.2)
+    return (
+        *(out, sums, mean, variance, ops.normalize(sums, statistics, x, 0.2)),
+        *ops.normalize_gradient(x.cos(), sums, signs, statistics, 0.2, True),
+    )
+
+
 def _cloud(rng, n):
     return [_floats(rng, 3 * n, 4, low=-0.2, high=3.5)]
 
@@ -263,6 +292,9 @@ def programs():
         "segments": (Program(_segments), _sites),
         "unlisted": (Program(_unlisted), _both),
         "unbounded": (Program(_unbounded, _backbone_layers()), _cloud),
+        "around": (Program(_around, _backbone_layers()), _cloud),
+        "indexed": (Program(_indexed), _scene),
+        "normalized": (Program(_normalized), _sites),
     }
 
 
