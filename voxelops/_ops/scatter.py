@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._runtime import checks, torch_private
-from voxelops._runtime.gradients import Call, Tensors, gradient, linear, tangent
+from voxelops._runtime.gradients import Call, Tensors, gradient, linear, rerun, tangent
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 
@@ -221,8 +221,7 @@ linear(_kernels.gather, "src", fill=0, check=False)
 def _scatter_saved(call: Call) -> Tensors:
     won = call.won if call.track else None
     if won is None and call.reduce in ("max", "min"):  # a graph that was traced without gradients
-        src = call.src.detach()
-        won = _kernels.scatter(src, call.index, call.size, call.reduce, True, False)[2]
+        won = rerun(_kernels.scatter, call, src=call.src.detach(), track=True, check=False)[2]
     counts = call.counts if call.reduce == "mean" else None
     return {"index": call.index, "counts": counts, "won": won}
 

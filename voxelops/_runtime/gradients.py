@@ -50,17 +50,19 @@ def tangent(op: Callable[..., Any]) -> Callable[[F], F]:
     return register
 
 
+def rerun(op: Callable[..., Any], call: Call, **changes: Any) -> Any:
+    """The op on the call's arguments, some of which are replaced."""
+    values = vars(call) | changes
+    return op(*(values[name] for name in _by_name[op.__name__].arguments))
+
+
 def linear(op: Callable[..., Any], *arguments: str, **fixed: Any) -> None:
     """The tangent of an op that is linear in each of these, once others have `fixed` values."""
 
     @tangent(op)
     def _(call: Call, tangents: Tensors) -> Any:
-        names, values = _by_name[op.__name__].arguments, vars(call) | fixed
-        terms = [
-            op(*(tangents[name] if name == moved else values[name] for name in names))
-            for moved in arguments
-            if tangents[moved] is not None
-        ]
+        moved = [name for name in arguments if tangents[name] is not None]
+        terms = [rerun(op, call, **fixed, **{name: tangents[name]}) for name in moved]
         return sum(terms[1:], terms[0])
 
 

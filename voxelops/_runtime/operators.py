@@ -61,11 +61,9 @@ def operator(
 
         def compute_eagerly(args: Sequence[Any]) -> Any:
             # The dispatcher converts every argument twice, which costs more than a small input.
-            if _has_modes() or _is_profiling() or _is_transforming():
-                return dispatch(args)
-            if not _PLAIN.issuperset(map(type, tensors_of(args))):
-                return dispatch(args)
-            return dispatch(args) if args[0].is_meta else run(args)
+            is_watched = _has_modes() or _is_profiling() or _is_transforming()
+            is_plain = _PLAIN.issuperset(map(type, tensors_of(args))) and not args[0].is_meta
+            return run(args) if is_plain and not is_watched else dispatch(args)
 
         def shapes(*args: Any) -> Any:
             checks.same_device(**{names[at]: args[at] for at in tensors})  # as the native op does
