@@ -72,6 +72,18 @@ def test_padded_voxels_are_the_ordinary_ones_and_then_padding(
     assert torch.equal(ours.point_voxel, expected.point_voxel)
 
 
+@pytest.mark.parametrize("room", [-720, -719, -1, 0, 1])
+def test_one_cloud_is_padded_as_a_batch_of_one(device, room):
+    def padded(**batch):
+        points = FULL.repeat(2, 1).to(device).requires_grad_()
+        voxels = voxelops.voxelize(points, GRID, 3, len(FULL) + room, pad=True, **batch)
+        return *voxels, *torch.autograd.grad(voxels.features.square().sum(), points)
+
+    alone, batch = padded(), padded(offsets=torch.tensor([0, 2 * len(FULL)], device=device))
+    torch.testing.assert_close(alone, batch, rtol=0, atol=0)
+    assert (alone[1][-1:] == -2).all() if room < 0 else (alone[1] >= -1).all()
+
+
 def test_padded_voxels_need_a_limit():
     with pytest.raises(ValueError, match="max_voxels must be an integer with pad=True"):
         voxelops.voxelize(torch.rand(3, 3), GRID, 5, pad=True)

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from voxelops import _kernels
 from voxelops._ops.maps import mark_validated
 from voxelops._ops.scatter import ordered_sum, widened
 from voxelops._runtime import checks
-from voxelops._runtime.gradients import Call, Tensors, gradient
+from voxelops._runtime.gradients import Call, Tensors, gradient, rerun
 
 Cloud = Tensor | NDArray[Any]
 OVERFLOWED = -2
@@ -109,13 +110,7 @@ class VoxelGrid:
         sizes = _voxel_size([voxel_size] * 3 if isinstance(voxel_size, Real) else voxel_size)
         given = _ALIGNMENT if multiple is None else multiple
         multiples = checks.integers("multiple", given, len(sizes), 1)
-        joined = _ragged(points, None)[0].detach()
-        if joined.shape[1] < len(sizes):
-            raise ValueError(
-                f"points must have at least {len(sizes)} columns like voxel_size, got "
-                f"{joined.shape[1]}"
-            )
-        rows = widened(joined)
+        rows = widened(_ragged(points, None)[0].detach())
         lows, highs = _kernels.finite_bounds(rows, len(sizes)).tolist()
         if lows > highs:
             raise ValueError(f"points must hold a finite point, got none among {len(rows)}")
@@ -216,37 +211,49 @@ def voxelize(
     if max_voxels is None and pad:
         raise ValueError("max_voxels must be an integer with pad=True, got None")
     unlimited = checks.MAX_EXTENT
+    limit = unlimited if max_voxels is None else checks.integer("max_voxels", max_voxels)
+    # A single cloud gets a spare row, which only an overflow fills.
+    has_spare = bool(pad) and offsets is None
     rows = widened(joined)
     rule = _cell_rule(grid, rows.dtype)
-    features, coords, counts, point_voxel, _ = _filler(rule)(
+    op: Any = _kernels.fill_voxels if len(rule) == 2 else _kernels.fill_cells
+    features, coords, counts, point_voxel, _ = op(
         rows,
         offsets,
         *rule,
         grid.shape,
         unlimited if max_points is None else checks.integer("max_points", max_points, 1),
-        unlimited if max_voxels is None else checks.integer("max_voxels", max_voxels),
+        limit + 1 if has_spare else limit,
         reduce is None,
         "mean" in (reduce, fill),
         joined.requires_grad,
         bool(pad),
     )
-    if pad:
-        inside = voxel_coords(joined, grid, offsets=offsets)[:, 0] >= 0
-        lost, last = (inside & (point_voxel < 0)).any(), coords.shape[0] - 1
-        unused = (coords[:, 0] < 0) | (torch.arange(last + 1, device=coords.device) == last)
-        coords = coords.masked_fill((lost & unused)[:, None], OVERFLOWED)
-        point_voxel = point_voxel.masked_fill(lost & (point_voxel == last), -1)
-        features[last:].masked_fill_(lost, 0)
-        counts[last:].masked_fill_(lost, 0)
-        # Stored programs that take a sparse tensor of these count this among their inputs.
-        coords._overflow_report = overflow_report(lost)  # type: ignore[attr-defined]
-    else:
-        mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
     if reduce is not None:
         features = features.squeeze(1)
     if features.dtype != joined.dtype:
         features = features.to(joined.dtype)
-    return Voxels(features, coords, counts, point_voxel)
+    if has_spare:
+        voxels = Voxels(features[:limit], coords[:limit], counts[:limit], point_voxel)
+        return _marked(voxels, counts[limit] > 0)
+    voxels = Voxels(features, coords, counts, point_voxel)
+    if pad:
+        inside = voxel_coords(joined, grid, offsets=offsets)[:, 0] >= 0
+        return _marked(voxels, (inside & (point_voxel < 0)).any())
+    mark_validated(coords, grid.shape, 1 if offsets is None else offsets.shape[0] - 1)
+    return voxels
+
+
+def _marked(voxels: Voxels, lost: Tensor) -> Voxels:
+    """If any were `lost`, the last row becomes padding, and all padding says so."""
+    features, coords, counts, point_voxel = voxels
+    for part, blank in ((features, 0), (coords, -1), (counts, 0)):
+        part[-1:].masked_fill_(lost, blank)
+    coords += coords.clamp(max=0).mul_(lost)  # -1 becomes OVERFLOWED
+    point_voxel.masked_fill_(point_voxel >= coords.shape[0] - lost.long(), -1)
+    # Stored programs that take a sparse tensor of these count this among their inputs.
+    coords._overflow_report = overflow_report(lost)  # type: ignore[attr-defined]
+    return voxels
 
 
 def overflow_report(lost: Tensor) -> Tensor:
@@ -319,16 +326,12 @@ def _ragged(
         return first, None if offsets is None else checks.offsets("offsets", offsets)
     if offsets is not None:
         raise ValueError(f"offsets must cut one tensor, got a list of {len(clouds)} in points")
-    for cloud in clouds[1:]:
-        if (cloud.shape[1], cloud.dtype, cloud.device) != (
-            first.shape[1],
-            first.dtype,
-            first.device,
-        ):
-            raise ValueError(
-                "the clouds in points must agree in columns, dtype and device, got "
-                + " and ".join(f"{c.shape[1]}, {c.dtype}, {c.device}" for c in (first, cloud))
-            )
+    kinds = [(cloud.shape[1], cloud.dtype, cloud.device) for cloud in clouds]
+    if others := [kind for kind in kinds if kind != kinds[0]]:
+        found = " and ".join(", ".join(map(str, kind)) for kind in (kinds[0], others[0]))
+        raise ValueError(
+            f"the clouds in points must agree in columns, dtype and device, got {found}"
+        )
     return torch.cat(clouds), _kernels.ragged_offsets(first.new_empty(0), rows)
 
 
@@ -343,24 +346,17 @@ def _cell_rule(grid: VoxelGrid, dtype: torch.dtype) -> tuple[Sequence[float], ..
     return zeros, size, [*map(float, grid.origin[::-1])]
 
 
-def _filler(rule: tuple[Sequence[float], ...]) -> Callable[..., tuple[Tensor, ...]]:
-    return _kernels.fill_voxels if len(rule) == 2 else _kernels.fill_cells
-
-
-def _saved(call: Call) -> Tensors:
+def _saved(op: Callable[..., Any], call: Call) -> Tensors:
     point_slot = call.point_slot
     if not call.slots:  # a graph that was traced without gradients
-        rule = (call.low, call.size, *([call.origin] if hasattr(call, "origin") else []))
-        limits = call.shape, call.max_points, call.max_voxels
-        point_slot = _filler(rule)(
-            call.points.detach(), call.offsets, *rule, *limits, False, True, True, call.padded
-        )[4]
+        points = call.points.detach()
+        point_slot = rerun(op, call, points=points, dense=False, means=True, slots=True)[4]
     # Copies, because callers edit their counts and ids in place.
     return {"counts": call.counts.clone(), "voxel": call.point_voxel.clone(), "slot": point_slot}
 
 
-@gradient(_kernels.fill_voxels, _saved)
-@gradient(_kernels.fill_cells, _saved)
+@gradient(_kernels.fill_voxels, partial(_saved, _kernels.fill_voxels))
+@gradient(_kernels.fill_cells, partial(_saved, _kernels.fill_cells))
 def _(call: Call, grad: Tensor, *_: None) -> Tensors:
     counts = call.counts[:, None, None]
     if call.dense and call.means:
