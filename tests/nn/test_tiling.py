@@ -202,6 +202,23 @@ def test_tiny_scenes(count):
     assert torch.equal(tiled(model, x, 100).features, model(x).features)
 
 
+def test_a_grid_that_a_strided_layer_empties():
+    model = nn.SparseSequential(nn.SparseConv3d(4, 4, 2, 2), nn.SparseInverseConv3d(4, 3, 2))
+    x = SparseTensor(torch.randn(2, 4), torch.tensor([[0, 2, 2, 2], [0, 1, 2, 0]]), (3, 3, 3))
+    assert len(model[0](x).features) == 0
+    assert torch.equal(tiled(model, x, 2).features, model(x).features)
+    with pytest.raises(ValueError, match=r"layer '0'.*leaves no site"):
+        tiled(model, x, 1)
+
+
+def test_a_scene_whose_first_sites_a_strided_layer_drops():
+    roof, ground = (scene((1, 90, 120), seed=seed).coords for seed in (0, 1))
+    roof[:, 1] = 40
+    coords = torch.cat([roof, ground])
+    x = SparseTensor(torch.randn(len(coords), 4), coords, (41, 90, 120))
+    assert_same(nn.SparseConv3d(4, 4, 2, 2), x, 1000)
+
+
 @pytest.mark.parametrize("bounded", [True, False])
 @pytest.mark.parametrize("axis", [1, 2, 3])
 @pytest.mark.parametrize("statistic", [torch.min, torch.max, torch.mean])

@@ -1,8 +1,7 @@
 """How far a network reaches, from its calls on a few sites."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
@@ -58,7 +57,7 @@ def reach(model: Module, x: SparseTensor) -> Reach:
             return _measure(model, x)
         except NotLocalError as error:
             name, layer = _blame(model, _probe(x))  # a new probe, whose maps are not yet built
-            raise ValueError(_refusal(name, layer, str(error))) from None
+            raise type(error)(_refusal(name, layer, str(error))) from None
 
 
 def check_input(x: Any) -> None:
@@ -81,11 +80,12 @@ def _refusal(name: str, layer: Module, reason: str) -> str:
 
 
 def _probe(x: SparseTensor) -> SparseTensor:
-    """The sites around the first one, in no sorted order."""
+    """Some sites in no sorted order, away from the far edges, which a strided layer may drop."""
     rows = x.sites.rows().long()
     if not len(rows):
         raise ValueError("x must have at least one site")
-    distance = (rows - rows[0]).abs().amax(1).masked_fill(rows[:, 0] != rows[0, 0], 2**40)
+    middle = rows[(rows - rows.amax(0))[:, 1:].amax(1).argmin()]
+    distance = (rows - middle).abs().amax(1).masked_fill(rows[:, 0] != middle[0], 2**40)
     nearest, picked = distance.topk(min(_PROBE_ROWS, len(rows)), largest=False)
     picked = picked[nearest < 2**40]
     features = x.features.detach()[picked].nan_to_num(0, 0, 0)
@@ -184,7 +184,10 @@ def _blame(model: Module, near: SparseTensor) -> tuple[str, Module]:
     def leave(layer: Module, inputs: Any, output: Any) -> None:
         outputs.append((running.pop(), getattr(output, "features", output)))
 
-    with _hooked(model, enter, leave):
+    with ExitStack() as hooks:
+        for name, layer in model.named_modules():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(enter, name)))
+            hooks.enter_context(layer.register_forward_hook(leave))
         try:
             alone, both = _pair(near, _watched(model, near)[1])
             outputs.clear()
@@ -202,14 +205,3 @@ def _finite_rows(values: Any) -> int:
     if not isinstance(values, Tensor) or values.ndim < 2:
         return 0
     return int(values.isfinite().flatten(1).all(1).sum())
-
-
-@contextmanager
-def _hooked(
-    model: Module, enter: Callable[..., None], leave: Callable[..., None]
-) -> Iterator[None]:
-    with ExitStack() as hooks:
-        for name, layer in model.named_modules():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(enter, name)))
-            hooks.enter_context(layer.register_forward_hook(leave))
-        yield

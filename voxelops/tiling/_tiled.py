@@ -1,14 +1,18 @@
 """One call of a model, a tile at a time."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.utils.checkpoint import checkpoint
 
 from voxelops._ops.sort import unique_coords
+from voxelops._runtime import checks
 from voxelops.sparse import SparseTensor
 from voxelops.tiling._reach import Grid, check_input, grid_of, on_rows, reach
 from voxelops.tiling._tiles import Tile, tiles
+from voxelops.tiling._windows import NoSitesError
 
 
 def tiled(model: Module, x: SparseTensor, max_rows: int) -> SparseTensor:
@@ -30,11 +34,15 @@ def tiled(model: Module, x: SparseTensor, max_rows: int) -> SparseTensor:
     ```
     """
     check_input(x)
-    sites = x.sites
+    sites, coords = x.sites, x.sites.rows()
     if not len(sites.valid_cells()):
-        empty: SparseTensor = model(x)
-        return empty
-    extent, coords = reach(model, x), sites.rows()
+        return cast(SparseTensor, model(x))
+    try:
+        extent = reach(model, x)
+    except NoSitesError:
+        if len(coords) > checks.integer("max_rows", max_rows, 1, 2**40):
+            raise
+        return cast(SparseTensor, model(x))  # one tile needs no reach
     sizes = (len(tile.rows) for tile in tiles(coords, extent, max_rows))
     if needed := next((size for size in sizes if size > 2 * max_rows), None):
         raise ValueError(

@@ -26,6 +26,10 @@ class NotLocalError(ValueError):
     """Something in the model looks further than its windows say."""
 
 
+class NoSitesError(NotLocalError):
+    """A layer has left no site, so what comes after it cannot be seen."""
+
+
 class Windows(torch_private.DispatchMode):
     """How far before and after an output's place its inputs lie, in cells of the first level.
 
@@ -93,7 +97,7 @@ class Windows(torch_private.DispatchMode):
 
     def _apply(self, rows: Tensor | None, name: str) -> None:
         if rows is not None and not rows.numel():
-            raise NotLocalError("it leaves no site of a sample, so the reach cannot be followed")
+            raise NoSitesError("it leaves no site of a sample, so the reach cannot be followed")
         if rows is None or rows.data_ptr() not in self.extents:
             raise NotLocalError(f"it mixes rows through {name}, whose reach is not known")
         _, before, after = self.extents[rows.data_ptr()]
