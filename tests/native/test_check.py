@@ -33,8 +33,8 @@ def fail(_):
 @pytest.mark.parametrize(
     ("op", "change", "message"),
     [
-        ("count_bits", lambda out: out + 1, "count_bits: On tested, result 0 differs in 12 of 12"),
-        ("sum_points", lambda out: out * 1.001, "gather_points: On tested, result 1 differs"),
+        ("count_bits", lambda out: out + 1, "count_bits: On cpu, result 0 differs in 12 of 12"),
+        ("sum_points", lambda out: out * 1.001, "gather_points: On cpu, result 1 differs"),
         ("sum_points", lambda out: out * (1 + out.clone().uniform_() / 1e5), "other bits"),
         ("count_bits", fail, "RuntimeError: planted"),
     ],

@@ -385,14 +385,17 @@ def segments(rng, n):
 
 
 def stacked(rng, n):
-    ops = internals.stacked
+    ops, kernels = internals.stacked, internals.kernels
 
     def call(points, queries, features, coords, table, radius, k):
         ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
-        rows = ops.voxel_query(points, queries, coords, table, (1, 2, 2), radius, k)
-        triples, starts = ops.local_points(points, ends[0], queries, ends[1], radius, False, k, 2)
+        rows = kernels.voxel_query(points, queries, coords, table, (1, 2, 2), radius, k)
+        clouds = points, ends[0], queries, ends[1]
+        triples, starts = kernels.local_points(*clouds, radius, False, k, (2, 2, 2), False)
         spans = torch.stack([starts[:-1], starts.diff()], 1)
-        nearest = ops.nearest_listed(points, queries[:, None], triples[:, 0], spans)
+        nearest = kernels.nearest_listed(
+            points.detach(), queries.detach()[:, None], triples[:, 0], spans
+        )
         weights = queries[None, :, :1].expand(1, *rows.shape)
         blend = ops.blend_channels(features[None], rows[None], weights)
         return ops.group_channels(features, rows), blend, triples, nearest

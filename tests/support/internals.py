@@ -139,8 +139,13 @@ def native_results(change, device_type="cpu"):
 def check(device, entered, rows, only=None):
     """The status of `python -m voxelops check` on that device, inside the context `entered()`."""
     cases = [case for case in _check.all_cases(rows) if only is None or case.name in only]
-    with mock.patch.object(_check, "all_cases", return_value=cases):
-        return _check.report([_check.Device("tested", torch.device(device), entered)], rows)
+
+    def outcome(*arguments):
+        with entered():
+            return _check.running.outcome(*arguments)
+
+    with mock.patch.multiple(_check, all_cases=lambda _: cases, outcome=outcome):
+        return _check.report([torch.device(device)], rows)
 
 
 @contextmanager

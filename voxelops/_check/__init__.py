@@ -8,17 +8,15 @@ from typing import Any
 import torch
 
 from voxelops._check.cases import all_cases
-from voxelops._check.running import Device, outcome, reference
+from voxelops._check.running import outcome, reference
 from voxelops._runtime import extensions, native
 from voxelops._runtime.info import build_info
 
-__all__ = ["Device", "available_devices", "listed", "report"]
 
-
-def available_devices() -> list[Device]:
+def available_devices() -> list[torch.device]:
     """A GPU counts even if the build has no CUDA, so that the check says so."""
-    names = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    return [Device(name, torch.device(name)) for name in names]
+    gpus = (torch.device("cuda", index) for index in range(torch.cuda.device_count()))
+    return [torch.device("cpu"), *gpus]
 
 
 def listed(facts: Mapping[str, Any]) -> str:
@@ -28,7 +26,7 @@ def listed(facts: Mapping[str, Any]) -> str:
     )
 
 
-def _facts(devices: Sequence[Device]) -> dict[str, Any]:
+def _facts(devices: Sequence[torch.device]) -> dict[str, Any]:
     facts = build_info() | {"platform": platform.platform(), "python": platform.python_version()}
     facts |= {"torch": torch.__version__, "torch_cuda": torch.version.cuda or "none"}
     if extensions.has_cuda():
@@ -36,21 +34,21 @@ def _facts(devices: Sequence[Device]) -> dict[str, Any]:
         for name, number in zip(("cuda_runtime", "cuda_driver"), versions, strict=True):
             facts[name] = f"{number // 1000}.{number % 1000 // 10}" if number else "none"
     for device in devices:
-        if device.place.type == "cuda":
+        if device.type == "cuda":
             try:
-                card = torch.cuda.get_device_properties(device.place)
-                facts[device.name] = f"{card.name}, compute capability {card.major}.{card.minor}"
+                card = torch.cuda.get_device_properties(device)
+                facts[str(device)] = f"{card.name}, compute capability {card.major}.{card.minor}"
             except RuntimeError as error:
-                facts[device.name] = str(error)
+                facts[str(device)] = str(error)
     return facts
 
 
-def report(devices: Sequence[Device], rows: int) -> int:
+def report(devices: Sequence[torch.device], rows: int) -> int:
     """Print the facts and a table in Markdown, and return the exit status."""
-    start = time.perf_counter()
+    start, columns = time.perf_counter(), [str(device) for device in devices]
     print(f"```\n{listed(_facts(devices))}\n```\n")
     print(f"Milliseconds for a second run, forward and backward, on about {rows:,} rows.\n")
-    print(f"| Case | {' | '.join(device.name for device in devices)} |")
+    print(f"| Case | {' | '.join(columns)} |")
     print("|---|" + "--:|" * len(devices))
     faults: dict[str, list[str]] = {}
     for case in all_cases(rows):
@@ -60,16 +58,15 @@ def report(devices: Sequence[Device], rows: int) -> int:
         for device in devices:
             found = outcome(case, device, expected)
             if isinstance(found, str):
-                faults.setdefault(f"On {device.name}, {found}", []).append(case.name)
+                faults.setdefault(f"On {device}, {found}", []).append(case.name)
             print(" FAILED |" if isinstance(found, str) else f" {found:.2f} |", end="", flush=True)
         print()
     print()
     for fault, names in faults.items():
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
         print(f"- {names[0]}{others}: {fault}")
-    count, names = sum(map(len, faults.values())), [device.name for device in devices]
-    verdict = f"{count} FAILED" if faults else "All passed"
-    print(f"{verdict} on {', '.join(names)}, in {time.perf_counter() - start:.0f} s.")
-    if extensions.has_cuda() and names == ["cpu"]:
+    verdict = f"{sum(map(len, faults.values()))} FAILED" if faults else "All passed"
+    print(f"{verdict} on {', '.join(columns)}, in {time.perf_counter() - start:.0f} s.")
+    if extensions.has_cuda() and columns == ["cpu"]:
         print("torch sees no GPU, so the CUDA kernels were not checked.")
     return int(bool(faults))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import voxelops as vx
+from voxelops import _kernels
 from voxelops._ops import stacked
 from voxelops._ops.scatter import checked_index
 
@@ -208,10 +209,12 @@ def _points(data: Inputs) -> Iterator[Case]:
 def _stacked(data: Inputs) -> Iterator[Case]:
     def searches(points: Tensor, queries: Tensor, coords: Tensor, table: Tensor) -> Any:
         ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
-        triples, starts = stacked.local_points(points, ends[0], queries, ends[1], 0.7, True, 16, 2)
+        clouds = points, ends[0], queries, ends[1]
+        triples, starts = _kernels.local_points(*clouds, 0.7, True, 16, (2, 2, 2), False)
         spans = torch.stack([starts[:-1], starts.diff()], 1)
-        nearest = stacked.nearest_listed(points, queries[:, None], triples[:, 0], spans)
-        return triples, nearest, stacked.voxel_query(points, queries, coords, table, 1, 0.9, 8)
+        nearest = _kernels.nearest_listed(points, queries[:, None], triples[:, 0], spans)
+        near = _kernels.voxel_query(points, queries, coords, table, (1, 1, 1), 0.9, 8)
+        return triples, nearest, near
 
     n, few = data.rows // 2 + 3, data.rows // 40 + 2
     features, rows = data.floats(2, n, 19), data.ints(-1, n, 2, few, 3)

@@ -1,9 +1,8 @@
 """One case on one device: its results, its time and what is wrong with it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -14,12 +13,6 @@ from voxelops._runtime.torch_private import cuda_sleep, pytree
 
 # Of a tensor's largest value. Sums run in another order on each device.
 _TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-
-
-class Device(NamedTuple):
-    name: str
-    place: torch.device
-    entered: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 def _run(case: Case, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -78,27 +71,26 @@ def _bits(tensors: Sequence[Tensor]) -> list[bytes]:
     return [t.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes() for t in tensors]
 
 
-def outcome(case: Case, device: Device, expected: Sequence[Tensor]) -> float | str:
+def outcome(case: Case, device: torch.device, expected: Sequence[Tensor]) -> float | str:
     """The milliseconds that the case takes, or what went wrong."""
-    on_gpu = device.place.type == "cuda"
+    on_gpu = device.type == "cuda"
     try:
-        with device.entered():
-            tensors = [t.to(device.place) for t in case.tensors]
-            first = [t.cpu() for t in _run(case, tensors)]
-            if fault := _mismatch(first, expected, case.tf32):
-                return fault
-            start = time.perf_counter()
-            second = _run(case, tensors)
-            if on_gpu:
-                torch.cuda.synchronize(device.place)
-            elapsed = time.perf_counter() - start
-            if _bits(second) != _bits(first):
-                return "a second run gives other bits"
-            if on_gpu:
-                with _busy_side_stream(device.place):
-                    third = _run(case, tensors)
-                if _bits(third) != _bits(first):
-                    return "a side stream gives other bits"
+        tensors = [t.to(device) for t in case.tensors]
+        first = [t.cpu() for t in _run(case, tensors)]
+        if fault := _mismatch(first, expected, case.tf32):
+            return fault
+        start = time.perf_counter()
+        second = _run(case, tensors)
+        if on_gpu:
+            torch.cuda.synchronize(device)
+        elapsed = time.perf_counter() - start
+        if _bits(second) != _bits(first):
+            return "a second run gives other bits"
+        if on_gpu:
+            with _busy_side_stream(device):
+                third = _run(case, tensors)
+            if _bits(third) != _bits(first):
+                return "a side stream gives other bits"
     except Exception as error:  # whatever it is, the other cases should still be tried
         return f"{type(error).__name__}: {error}"
     return 1000 * elapsed

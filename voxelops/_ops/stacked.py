@@ -1,6 +1,4 @@
-"""The ops on stacked clouds that only the drop-ins call. `codegen/stacked` describes them."""
-
-from collections.abc import Sequence
+"""Grouping and blending in the layouts of the drop-ins. `codegen/stacked` describes the ops."""
 
 from torch import Tensor
 
@@ -52,47 +50,3 @@ def _(call: Call, grad: Tensor) -> Tensors:
 
 
 linear(_kernels.blend_channels, "src", "weights")
-
-
-def voxel_query(
-    points: Tensor,
-    queries: Tensor,
-    coords: Tensor,
-    table: Tensor,
-    reach: Sequence[int] | int,
-    radius: float,
-    k: int,
-) -> Tensor:
-    points, queries = _positions("points", points), _positions("queries", queries)
-    reach, radius = checks.integers("reach", reach, 3), checks.number("radius", radius)
-    return _kernels.voxel_query(points, queries, coords, table, reach, radius, k)
-
-
-def local_points(
-    points: Tensor,
-    offsets: Tensor,
-    queries: Tensor,
-    query_offsets: Tensor,
-    radius: float,
-    ball: bool,
-    limit: int,
-    grid: Sequence[int] | int = (1, 1, 1),
-    first: bool = False,
-) -> tuple[Tensor, Tensor]:
-    points, queries = _positions("points", points), _positions("queries", queries)
-    offsets = checks.offsets("offsets", offsets)
-    query_offsets = checks.offsets("query_offsets", query_offsets)
-    region = checks.number("radius", radius), bool(ball), limit
-    cells = checks.integers("grid", grid, 3, 1), bool(first)
-    return _kernels.local_points(points, offsets, queries, query_offsets, *region, *cells)
-
-
-def nearest_listed(
-    points: Tensor, probes: Tensor, listed: Tensor, spans: Tensor
-) -> tuple[Tensor, Tensor]:
-    points, probes = _positions("points", points), _positions("probes", probes)
-    return _kernels.nearest_listed(points, probes, listed, spans)
-
-
-def _positions(name: str, value: Tensor) -> Tensor:
-    return checks.tensor(name, value, checks.FLOATS).detach().float()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops._ops import stacked
+from voxelops import _kernels
 from voxelops._runtime import checks
 from voxelops.compat import _pointnet
 from voxelops.compat._extension import Functions, adding_gradient, filling
@@ -37,24 +37,29 @@ def ball_query_wrapper(*arguments: Any) -> None:
     idx.copy_(_pointnet.ball_stack(xyz, counts, centres, centre_counts, radius, k))
 
 
+def _positions(points: Tensor) -> Tensor:
+    return checks.tensor("points", points, checks.FLOATS).detach().float()
+
+
 @FUNCTIONS.add
 def voxel_query_wrapper(*arguments: Any) -> None:
     """The first hit pads a short row. An empty one is -1, then zeros."""
     k, radius, *reach, centres, xyz, coords, table, idx = arguments[4:]
-    rows = stacked.voxel_query(xyz, centres, coords, table, reach, radius, k)
+    rows = _kernels.voxel_query(
+        _positions(xyz), _positions(centres), coords, table, reach, radius, k
+    )
     torch.where(rows < 0, rows[:, :1].clamp(min=0), rows, out=idx)
     idx[:, :1] = rows[:, :1]
 
 
 def _local(
-    stacks: Any, radius: float, shape: int, limit: int, *cells: Any
+    stacks: Any, radius: float, shape: int, limit: int, grid: Any = (1, 1, 1), first: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Shape 1 is a ball, and any other a cube."""
     xyz, counts, centres, centre_counts = stacks
     offsets, centre_offsets = _pointnet.offsets_of(counts), _pointnet.offsets_of(centre_counts)
-    return stacked.local_points(
-        xyz, offsets, centres, centre_offsets, radius, shape == 1, limit, *cells
-    )
+    clouds = _positions(xyz), offsets, _positions(centres), centre_offsets
+    return _kernels.local_points(*clouds, radius, shape == 1, limit, grid, first)
 
 
 @FUNCTIONS.add
@@ -70,7 +75,9 @@ def query_stacked_local_neighbor_idxs_wrapper_stack(*arguments: Any) -> None:
 @FUNCTIONS.add
 def query_three_nn_by_stacked_local_idxs_wrapper_stack(*arguments: Any) -> None:
     xyz, _centres, cell_centres, idx, dist2, listed, spans, *_ = arguments
-    squares, rows = stacked.nearest_listed(xyz, cell_centres, listed, spans)
+    squares, rows = _kernels.nearest_listed(
+        _positions(xyz), _positions(cell_centres), listed, spans
+    )
     dist2.copy_(squares)
     idx.copy_(rows)
 
@@ -84,7 +91,7 @@ def vector_pool_wrapper(*arguments: Any) -> int:
     """Mode 0 sums a cell's points, and mode 1 takes its first. Returns the number of triples."""
     xyz, counts, features, centres, centre_counts, out, out_xyz, sizes, triples = arguments[:9]
     *grid, radius, use_xyz, capacity, k, shape, mode = arguments[9:]
-    first, limit = checks.integer("pooling_type", mode, 0, 1), k if k > 0 else len(xyz)
+    first, limit = checks.integer("pooling_type", mode, 0, 1) == 1, k if k > 0 else len(xyz)
     found, _ = _local((xyz, counts, centres, centre_counts), radius, shape, limit, grid, first)
     if len(found) > capacity:
         return len(found)
