@@ -1,12 +1,13 @@
 """A hash table in tensors: entries in order of first insertion, and an index of slots over them."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from voxelops import _kernels
 from voxelops._runtime import checks, native
 
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 _DTYPES = (*checks.KEYS, torch.float32, torch.float64)
 
 
@@ -25,6 +26,24 @@ class _Storage(NamedTuple):
     values: Tensor
     slots: Tensor
     size: Tensor
+
+
+def _exclusive(method: F) -> F:
+    """The method runs after all earlier work on its table, from any thread or stream."""
+
+    @functools.wraps(method)
+    def run(self: "HashTable", *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return method(self, *args, **kwargs)
+        with self._lock:
+            if self._stream and (stream := torch.cuda.current_stream(self.device)) != self._stream:
+                stream.wait_stream(self._stream)
+                for tensor in self._storage:
+                    tensor.record_stream(stream)
+                self._stream = stream
+            return method(self, *args, **kwargs)
+
+    return cast(F, run)
 
 
 class HashTable:
@@ -83,76 +102,53 @@ class HashTable:
     def device(self) -> torch.device:
         return self._storage.keys.device
 
+    @_exclusive
     def insert(self, keys: Tensor, values: Tensor | None = None) -> None:
         """Of equal keys the last wins. Without `values`, new keys get 0 and others keep theirs."""
         keys = self._checked("keys", keys, self.key_dtype)
         if values is not None:
             values = self._values_for(keys, values)
+        storage, size = self._storage, int(self._storage.size)
+        needed = size + keys.shape[0]
+        checks.rows("the table together with keys", needed)
+        if needed > storage.keys.shape[0]:
+            storage = _stored(storage.keys[:size], storage.values[:size], needed)
+        _kernels.hash_insert(keys, values, size, *storage)
+        self._storage = storage
 
-        def change(storage: _Storage) -> None:
-            size = int(storage.size)
-            needed = size + keys.shape[0]
-            checks.rows("the table together with keys", needed)
-            if needed > storage.keys.shape[0]:
-                storage = _stored(storage.keys[:size], storage.values[:size], needed)
-            _kernels.hash_insert(keys, values, size, *storage)
-            self._storage = storage
-
-        self._exclusively(change)
-
+    @_exclusive
     def query(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each key's value, or 0, and whether it was found."""
-        keys = self._checked("keys", keys, self.key_dtype)
-        return self._exclusively(lambda s: _kernels.hash_query(keys, s.keys, s.values, s.slots))
+        keys, storage = self._checked("keys", keys, self.key_dtype), self._storage
+        return _kernels.hash_query(keys, storage.keys, storage.values, storage.slots)
 
+    @_exclusive
     def update(self, keys: Tensor, values: Tensor) -> Tensor:
         """Set the values of the keys that are present, and say which those are."""
-        keys = self._checked("keys", keys, self.key_dtype)
+        keys, storage = self._checked("keys", keys, self.key_dtype), self._storage
         values = self._values_for(keys, values)
-        return self._exclusively(
-            lambda s: _kernels.hash_update(keys, values, s.keys, s.values, s.slots)
-        )
+        return _kernels.hash_update(keys, values, storage.keys, storage.values, storage.slots)
 
+    @_exclusive
     def assign_arange_(self) -> None:
         """Number the entries from 0, in order of first insertion."""
+        size = int(self._storage.size)
+        self._storage.values[:size] = torch.arange(size, device=self.device)
 
-        def number(storage: _Storage) -> None:
-            size = int(storage.size)
-            storage.values[:size] = torch.arange(size, device=self.device)
-
-        self._exclusively(number)
-
+    @_exclusive
     def items(self) -> tuple[Tensor, Tensor]:
         """Copies of the keys and the values, in order of first insertion."""
+        size = int(self._storage.size)
+        return self._storage.keys[:size].clone(), self._storage.values[:size].clone()
 
-        def copy(storage: _Storage) -> tuple[Tensor, Tensor]:
-            size = int(storage.size)
-            return storage.keys[:size].clone(), storage.values[:size].clone()
-
-        return self._exclusively(copy)
-
+    @_exclusive
     def clear(self) -> None:
         """Remove every entry, and keep the capacity."""
+        self._storage = _indexed(self._storage.keys, self._storage.values, 0)
 
-        def empty(storage: _Storage) -> None:
-            self._storage = _indexed(storage.keys, storage.values, 0)
-
-        self._exclusively(empty)
-
+    @_exclusive
     def __len__(self) -> int:
-        return self._exclusively(lambda storage: int(storage.size))
-
-    def _exclusively(self, work: Callable[[_Storage], T]) -> T:
-        """Run `work` after all earlier work on the table, from any thread or stream."""
-        if torch.compiler.is_compiling():
-            return work(self._storage)
-        with self._lock:
-            if self._stream and (stream := torch.cuda.current_stream(self.device)) != self._stream:
-                stream.wait_stream(self._stream)
-                for tensor in self._storage:
-                    tensor.record_stream(stream)
-                self._stream = stream
-            return work(self._storage)
+        return int(self._storage.size)
 
     def __repr__(self) -> str:
         return f"HashTable({self.key_dtype}, {self.value_dtype}, {len(self)} on {self.device})"
