@@ -6,31 +6,16 @@
 import itertools
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from voxelops import _kernels, inference, sparse
-from voxelops._ops import (
-    boxes,
-    conv,
-    grouping,
-    hash,
-    lookup,
-    maps,
-    points,
-    pool,
-    sampling,
-    scatter,
-    sort,
-    splat,
-    voxels,
-)
-from voxelops._runtime import checks, info
+from voxelops import _kernels, sparse
+from voxelops._ops import conv, grouping, lookup, maps, points, sampling, scatter
 from voxelops._runtime.operators import count, library
-from voxelops.inference import blocks, classes, layers
 from voxelops.sparse.coordinates import Coordinates, Lineage, Parent
 from voxelops.sparse.grids import Frame
 from voxelops.sparse.status import Status
@@ -38,23 +23,24 @@ from voxelops.sparse.status import Status
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOVED = {
-    boxes: ("_boxes", "_nms"),
-    blocks: ("nn._inference.blocks",),
-    classes: ("nn._inference.classes",),
-    layers: ("nn._inference.layers",),
-    checks: ("_tables",),
-    conv: ("_conv",),
-    hash: ("_hash",),
-    inference: ("nn._inference",),
-    info: ("_info",),
-    maps: ("_geometry", "_maps"),
-    pool: ("_pool",),
-    scatter: ("_gather_points", "_scatter"),
-    sort: ("_sort", "_unique"),
-    splat: ("_volumes",),
-    voxels: ("_grid", "_voxels"),
+    "_ops.boxes": ("_boxes", "_nms"),
+    "_ops.conv": ("_conv",),
+    "_ops.hash": ("_hash",),
+    "_ops.maps": ("_geometry", "_maps"),
+    "_ops.pool": ("_pool",),
+    "_ops.scatter": ("_gather_points", "_scatter"),
+    "_ops.sort": ("_sort", "_unique"),
+    "_ops.splat": ("_volumes",),
+    "_ops.voxels": ("_grid", "_voxels"),
+    "_runtime.checks": ("_tables",),
+    "_runtime.info": ("_info",),
+    "inference": ("nn._inference",),
+    "inference.blocks": ("nn._inference.blocks",),
+    "inference.classes": ("nn._inference.classes",),
+    "inference.layers": ("nn._inference.layers",),
 }
-sys.modules.update({f"voxelops.{old}": new for new, names in _MOVED.items() for old in names})
+for _new, _names in _MOVED.items():
+    sys.modules.update({f"voxelops.{old}": import_module(f"voxelops.{_new}") for old in _names})
 vars(points).update(farthest_points=sampling.farthest_points, group_points=grouping.group_points)
 
 
@@ -146,16 +132,9 @@ def weight_gradient(
     features: Tensor, grad: Tensor, groups: int, table: Tensor, _: Tensor, mirrored: bool
 ) -> Tensor:
     shape = [table.shape[1], groups, *(t.shape[1] // max(groups, 1) for t in (features, grad))]
+    tf32 = conv.allows_tf32(features, conv.cudnn_tf32)
     return _kernels.sparse_conv_gradient(
-        features,
-        grad,
-        table,
-        shape,
-        "kio",
-        groups,
-        mirrored,
-        False,
-        conv.allows_tf32(features, conv.cudnn_tf32),
+        features, grad, table, shape, "kio", groups, mirrored, False, tf32
     )
 
 
