@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from voxelops import _kernels
+from voxelops._ops.clouds import checked_cloud, real_dtype
 from voxelops._ops.scatter import widened
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, no_gradient
@@ -70,29 +71,23 @@ def points_in_boxes(points: Array, boxes: Array, *, mode: str = "first") -> Tens
     ```
     """
     checks.choice("mode", mode, ("first", "all"))
-    points = checks.tensor("points", points, checks.FLOATS)
-    boxes = checked_boxes("boxes", boxes, (5, 7))
-    axes = 2 if boxes.shape[-1] == 5 else 3
-    if points.ndim < 2 or points.shape[-1] < axes:
-        raise ValueError(
-            f"points must have shape [..., N, {axes} or more], got {list(points.shape)}"
-        )
+    points, boxes = checked_cloud("points", points), checked_boxes("boxes", boxes, (5, 7))
     find = _kernels.boxes_holding if mode == "all" else _kernels.first_box
     return _batched(find, *_paired(points=points.detach(), boxes=boxes.detach()))
 
 
-def checked_boxes(name: str, value: Any, columns: tuple[int, ...]) -> Tensor:
+def checked_boxes(name: str, value: Any, columns: tuple[int, ...], batched: bool = True) -> Tensor:
     boxes = checks.tensor(name, value, checks.FLOATS)
-    if boxes.ndim < 2 or boxes.shape[-1] not in columns:
-        widths = " or ".join(map(str, columns))
-        raise ValueError(f"{name} must have shape [..., N, {widths}], got {list(boxes.shape)}")
+    if boxes.ndim < 2 or (boxes.ndim > 2 and not batched) or boxes.shape[-1] not in columns:
+        rows, widths = "..., N" if batched else "N", " or ".join(map(str, columns))
+        raise ValueError(f"{name} must have shape [{rows}, {widths}], got {list(boxes.shape)}")
     return boxes
 
 
 def _paired(**tensors: Tensor) -> tuple[Tensor, Tensor]:
     """Both tensors in float32 or float64, with the same leading dimensions."""
     a, b = tensors.values()
-    dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
+    dtype = real_dtype(a, b)
     if a.dtype != dtype or b.dtype != dtype:
         a, b = a.to(dtype), b.to(dtype)
     if a.shape[:-2] == b.shape[:-2]:
@@ -160,7 +155,7 @@ def nms(
     voxelops.nms(boxes, torch.tensor([0.8, 0.9]), 0.5).tolist()  # [1]
     ```
     """
-    boxes = _boxes(boxes, (4,))
+    boxes = widened(checked_boxes("boxes", boxes, (4,), batched=False).detach())
     if checks.integer("offset", offset, 0, 1):
         boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + 1], 1)
     return _suppress(boxes, scores, threshold, groups, max_keep)
@@ -180,18 +175,10 @@ def nms_rotated(
     voxelops.nms_rotated(torch.rand(100, 7), torch.rand(100), 0.1, max_keep=20)
     ```
     """
-    boxes = _boxes(boxes, (5, 7))
+    boxes = widened(checked_boxes("boxes", boxes, (5, 7), batched=False).detach())
     if boxes.shape[1] == 7:
         boxes = torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
     return _suppress(boxes, scores, threshold, groups, max_keep)
-
-
-def _boxes(value: Array, columns: tuple[int, ...]) -> Tensor:
-    boxes = checks.tensor("boxes", value, checks.FLOATS)
-    if boxes.ndim != 2 or boxes.shape[1] not in columns:
-        widths = " or ".join(map(str, columns))
-        raise ValueError(f"boxes must have shape [N, {widths}], got {list(boxes.shape)}")
-    return widened(boxes.detach())
 
 
 def _suppress(

@@ -1,21 +1,15 @@
 """Clouds of points and their offsets, checked and shaped as the native ops take them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxelops._runtime import checks
 
-
-class Batch(NamedTuple):
-    """Two sets of rows as native searches take them: [B, N, D] and [B, M, E], of one real dtype."""
-
-    points: Tensor
-    others: Tensor
-    offsets: Tensor | None
-    other_offsets: Tensor | None
+Batch = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
+"""As native searches take them: [B, N, D] and [B, M, E] of one real dtype, and their offsets."""
 
 
 def checked_cloud(name: str, value: Any, offsets: Any = None) -> Tensor:
@@ -59,7 +53,7 @@ def paired_offsets(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> list[
 
 
 def real_dtype(a: Tensor, b: Tensor) -> torch.dtype:
-    """In which the distances between two clouds are computed."""
+    """In which an op on both is computed."""
     return torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
 
 
@@ -67,4 +61,4 @@ def checked_batch(tensors: dict[str, Tensor], offsets: dict[str, Any]) -> Batch:
     """Of two checked clouds and their two offsets, each under its name."""
     own, other = paired_offsets(tensors, offsets)
     a, b = tensors.values()
-    return Batch(batched(a.to(real_dtype(a, b))), batched(b.to(real_dtype(a, b))), own, other)
+    return batched(a.to(real_dtype(a, b))), batched(b.to(real_dtype(a, b))), own, other

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.scatter import gather, widened
+from voxelops._ops.lookup import blend_rows
+from voxelops._ops.scatter import gather
 from voxelops._runtime import checks
 
 
@@ -32,7 +33,8 @@ def group_points(
     voxelops.group_points(torch.rand(1000, 32), torch.randint(1000, (50, 16)))  # [50, 16, 32]
     ```
     """
-    features = checks.tensor("features", features, checks.MOVABLE)
+    dtypes = checks.MOVABLE if weights is None else checks.FLOATS
+    features = checks.tensor("features", features, dtypes)
     indices = checks.tensor("indices", indices, checks.INTEGERS)
     leading = features.shape[:-2]
     if features.ndim < 2:
@@ -49,14 +51,11 @@ def group_points(
     check = bool(check) and not len(leading)
     if weights is None:
         return gather(rows, indices, fill, check=check)
-    checks.tensor("features", features, checks.FLOATS)
     weights = checks.tensor("weights", weights, checks.FLOATS)
     checks.shaped("weights", weights, indices.shape)
-    rows, table = widened(rows), (math.prod(indices.shape[:-1]), indices.shape[-1])
-    sums = _kernels.weighted_gather(
-        rows, indices.reshape(table), weights.reshape(table).to(rows.dtype), check
-    )
-    return sums.view(*indices.shape[:-1], rows.shape[1]).to(features.dtype)
+    table = math.prod(indices.shape[:-1]), indices.shape[-1]
+    sums = blend_rows(rows, indices.reshape(table), weights.reshape(table), check)
+    return sums.view(*indices.shape[:-1], rows.shape[1])
 
 
 def as_rows(indices: Tensor, leading: Sequence[int], size: int, check: bool) -> Tensor:

@@ -41,10 +41,10 @@ def corners(
     return table, weights
 
 
-def blend_rows(features: Tensor, table: Tensor, weights: Tensor) -> Tensor:
-    """For each row of an int32 [M, K] table, the weighted sum of the features that it names."""
+def blend_rows(features: Tensor, table: Tensor, weights: Tensor, check: bool = False) -> Tensor:
+    """For each row of an [M, K] table, the weighted sum of the features that it names."""
     wide = widened(features)
-    return _kernels.weighted_gather(wide, table, weights.to(wide.dtype), False).to(features.dtype)
+    return _kernels.weighted_gather(wide, table, weights.to(wide.dtype), check).to(features.dtype)
 
 
 def spread_rows(values: Tensor, table: Tensor, weights: Tensor, rows: int) -> Tensor:

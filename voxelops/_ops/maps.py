@@ -335,8 +335,10 @@ def is_validated(coords: Tensor, shape: Sequence[int], batch_size: int) -> bool:
     return known is not None and all(a <= b for a, b in zip(known, bounds, strict=False))
 
 
-def checked_coords(coords: Tensor, ndim: int | None, name: str = "coords") -> Tensor:
-    coords = checks.tensor(name, coords, checks.INTEGERS, "N, 1 + D")
+def checked_coords(
+    coords: Tensor, ndim: int | None, name: str = "coords", dtypes: Any = checks.INTEGERS
+) -> Tensor:
+    coords = checks.tensor(name, coords, dtypes, "N, 1 + D")
     checks.rows(name, coords.shape[0])
     if ndim is None:
         if not 2 <= coords.shape[1] <= 5:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops._ops.clouds import real_dtype
+from voxelops._ops.clouds import checked_cloud, real_dtype
 from voxelops._ops.points import Search
 from voxelops._runtime import cache, checks, readback, torch_private
 
@@ -33,8 +33,7 @@ class PointIndex(Search):
     """
 
     def __init__(self, points: Tensor, offsets: Tensor | None = None) -> None:
-        super().__init__(points, offsets)
-        points = self._points
+        points = checked_cloud("points", points, offsets)
         offsets = None if offsets is None else checks.offsets("offsets", offsets)
         checks.same_device(points=points, offsets=offsets)
         checks.rows("points", math.prod(points.shape[:-1]))
@@ -53,7 +52,7 @@ class PointIndex(Search):
         self, points: Tensor, offsets: Tensor | None, learned: tuple[Tensor, Tensor] | None
     ) -> None:
         """Take tensors that nobody else holds. Native ops keep a tree beside each of `_kept`."""
-        self._points, self._offsets = points, offsets
+        super().__init__(points, offsets)
         self._learned = learned  # the caller's tensor if it requires grad, and what it held
         self._kept: dict[torch.dtype, Tensor] = {}
         self._stream = cache.stream_key(points) if readback.has_values(points) else None

@@ -24,10 +24,10 @@ _NORMS = {1: 1, 2: 2, math.inf: 0}
 
 
 class Search:
-    """The searches among some points, for the functions below and for `PointIndex`."""
+    """The searches in a checked cloud, for the functions below and for `PointIndex`."""
 
     def __init__(self, points: Tensor, offsets: Tensor | None) -> None:
-        self._points, self._offsets = checked_cloud("points", points, offsets), offsets
+        self._points, self._offsets = points, offsets
 
     def knn(
         self,
@@ -89,7 +89,7 @@ class Search:
         )
         rows = self._rows(dtype := real_dtype(points, queries))
         asked = rows if queries is points else batched(queries.to(dtype=dtype))
-        return Batch(rows, asked, own, other), checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
+        return (rows, asked, own, other), checks.integer("k", k, 0, checks.MAX_ROWS), _NORMS[p]
 
 
 def knn(
@@ -119,7 +119,7 @@ def knn(
     distances, indices = voxelops.knn(torch.rand(1000, 3), torch.rand(50, 3), 8)
     ```
     """
-    search = Search(points, offsets)
+    search = Search(checked_cloud("points", points, offsets), offsets)
     return search.knn(queries, k, query_offsets=query_offsets, p=p, squared=squared)
 
 
@@ -193,7 +193,7 @@ def interpolate(
     points = widened(checked_cloud("points", points, offsets))
     features = checked_features(features, points)
     eps = checks.number("eps", eps, 1e-30)
-    distances, indices = knn(points, queries, k, offsets=offsets, query_offsets=query_offsets)
+    distances, indices = Search(points, offsets).knn(queries, k, query_offsets=query_offsets)
     weights = (distances + eps).reciprocal()
     totals = ordered_sum(weights, -1)[..., None]
     weights = weights / torch.where(totals > 0, totals, 1)
@@ -227,8 +227,8 @@ def chamfer_distance(
             f"and {list(b.shape)}"
         )
     checks.same_device(a=a, b=b)
-    back, _ = knn(a, b, 1, offsets=offsets, query_offsets=query_offsets, p=p, squared=squared)
-    there, _ = knn(b, a, 1, offsets=query_offsets, query_offsets=offsets, p=p, squared=squared)
+    back, _ = Search(a, offsets).knn(b, 1, query_offsets=query_offsets, p=p, squared=squared)
+    there, _ = Search(b, query_offsets).knn(a, 1, query_offsets=offsets, p=p, squared=squared)
     return there.squeeze(-1), back.squeeze(-1)
 
 

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.clouds import (
-    batched,
-    checked_cloud,
-)
+from voxelops._ops.clouds import batched, checked_cloud
 from voxelops._ops.scatter import widened
 from voxelops._runtime import checks
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from voxelops import _kernels
-from voxelops._ops.scatter import REDUCTIONS, gather, scatter
+from voxelops._ops.scatter import gather, scatter
 from voxelops._runtime import checks
 
 
@@ -77,7 +77,6 @@ def dynamic_scatter(
     """
     features = checks.row_tensor("features", features, checks.FLOATS)
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, K")
-    checks.choice("reduce", reduce, REDUCTIONS)
     checks.same_device(features=features, coords=coords)
     checks.same_rows("coords", coords, features.shape[0], "features")
     unique, inverse, _ = unique_coords(coords, drop_negative=drop_negative)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from voxelops import _kernels
+from voxelops._ops.clouds import real_dtype
 from voxelops._ops.scatter import ordered_sum
 from voxelops._runtime import checks
 from voxelops._runtime.gradients import Call, Tensors, gradient, no_gradient
@@ -61,7 +62,7 @@ def points_to_volumes(
         checks.destination("out[1]", out[1], (clouds, 1, *shape), features.dtype)
         checks.same_device(**{"points": points, "out[0]": out[0], "out[1]": out[1]})
 
-    wide = torch.float64 if torch.float64 in (points.dtype, features.dtype) else torch.float32
+    wide = real_dtype(points, features)
     floor = _floor(min_weight, mode, wide) if normalize else 0.0
     volumes, densities = _kernels.splat(
         points.to(wide),

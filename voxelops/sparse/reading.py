@@ -1,11 +1,11 @@
-"""Features at sites as plain tensors: on a dense grid, or between the sites."""
+"""Features at sites as a dense tensor."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from voxelops._ops import lookup, maps
+from voxelops._ops import maps
 from voxelops._runtime import checks
 from voxelops.sparse import grids
 from voxelops.sparse.coordinates import Coordinates
@@ -36,15 +36,3 @@ def densified(features: Tensor, sites: Coordinates) -> Tensor:
         out = nan_after_fault(empty, sites.status).expand(shape).contiguous()
     out.movedim(1, -1)[cells.unbind(1)] = features
     return out
-
-
-def sampled(features: Tensor, sites: Coordinates, positions: Tensor) -> Tensor:
-    positions = checks.tensor("positions", positions, checks.FLOATS, "P, 1 + D")
-    checks.same_device(features=features, positions=positions)
-    if positions.shape[1] != 1 + len(sites.shape):
-        raise ValueError(
-            f"positions must have {1 + len(sites.shape)} columns, a batch index and one for "
-            f"each axis of the spatial shape, got {positions.shape[1]}"
-        )
-    features = checks.tensor("features", features, checks.FLOATS)
-    return lookup.blend_rows(features, *sites.corners(positions))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from voxelops import _kernels
 from voxelops._ops import maps
+from voxelops._ops.lookup import blend_rows
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
 from voxelops.sparse import arithmetic, grids
@@ -18,7 +19,7 @@ from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, 
 from voxelops.sparse.features import SparseFeatures, checked_rows
 from voxelops.sparse.functions import torch_function
 from voxelops.sparse.points import voxelized
-from voxelops.sparse.reading import densified, sampled, within
+from voxelops.sparse.reading import densified, within
 from voxelops.sparse.status import Status, initial_status, nan_after_fault
 
 Self = TypeVar("Self", bound="SparseTensor")
@@ -339,7 +340,10 @@ class SparseTensor(_Fields, SparseFeatures):
         coordinates give its features. Missing sites count as zeros.
         """
         features, sites = self._parts()
-        return nan_after_fault(sampled(features, sites, positions), sites.status)
+        positions = maps.checked_coords(positions, len(sites.shape), "positions", checks.FLOATS)
+        checks.same_device(features=features, positions=positions)
+        features = checks.tensor("features", features, checks.FLOATS)
+        return nan_after_fault(blend_rows(features, *sites.corners(positions)), sites.status)
 
     def unbind(self: Self) -> list[Self]:
         """Each batch element as a tensor of its own, with its rows in their order."""

@@ -52,7 +52,7 @@ def test_every_target_agrees(isa, threads, device):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match=r"points must have shape \[..., N, 3 or more\]"):
+    with pytest.raises(ValueError, match="points must have 3 or more columns, got 2"):
         voxelops.points_in_boxes(torch.ones(4, 2), torch.ones(1, 7))
     with pytest.raises(ValueError, match=r"boxes must have shape \[..., N, 5 or 7\]"):
         voxelops.points_in_boxes(torch.ones(4, 3), torch.ones(1, 6))

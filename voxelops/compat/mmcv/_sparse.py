@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxelops import KernelMap, sparse_max_pool
+from voxelops import KernelMap
 from voxelops._ops.conv import convolve, matmul_tf32
 from voxelops._runtime import checks
 from voxelops.compat._extension import Functions, gradients
-from voxelops.compat.spconv.pytorch._window import spconv_map
+from voxelops.compat.spconv.pytorch._window import max_from_zero, spconv_map
 
 FUNCTIONS = Functions()
 
@@ -78,8 +78,7 @@ def indice_inverse_conv(
 
 
 def indice_maxpool(features: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
-    map = _map(pairs, counts, len(features), outputs, False)
-    return sparse_max_pool(features, map, from_zero=True, all_ties=True)
+    return max_from_zero(features, _map(pairs, counts, len(features), outputs, False))
 
 
 FUNCTIONS["indice_maxpool_forward"] = torch.no_grad()(indice_maxpool)
