@@ -6,7 +6,7 @@ from torch import Tensor
 import voxelops
 from voxelops._ops.boxes import checked_boxes
 from voxelops._runtime import checks
-from voxelops.compat._boxes import from_above
+from voxelops.compat._boxes import bev_overlaps
 
 
 def with_heading(name: str, boxes: Tensor, clockwise: bool) -> Tensor:
@@ -45,11 +45,9 @@ def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     return voxelops.box_iou_3d(boxes_a, boxes_b)
 
 
-@torch.no_grad()
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The common areas of [N, 7] and [M, 7] boxes as seen from above."""
-    a, b = from_above("boxes_a", boxes_a), from_above("boxes_b", boxes_b)
-    return voxelops.box_iou_rotated(a, b, mode="overlap")
+    return bev_overlaps(boxes_a, boxes_b, "overlap")
 
 
 def centred(boxes: Tensor) -> Tensor:

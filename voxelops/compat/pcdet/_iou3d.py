@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._boxes import fill_kept, from_above, without_yaw
+from voxelops.compat._boxes import bev_overlaps, fill_kept, without_yaw
 from voxelops.compat._extension import Functions
 
 
 @torch.no_grad()
 def _overlaps(mode: str, aligned: bool, a: Tensor, b: Tensor, out: Tensor) -> None:
-    a, b = from_above("boxes_a", a), from_above("boxes_b", b)
-    out.copy_(voxelops.box_iou_rotated(a, b, aligned=aligned, mode=mode).view_as(out))
+    out.copy_(bev_overlaps(a, b, mode, aligned).view_as(out))
 
 
 FUNCTIONS = Functions(

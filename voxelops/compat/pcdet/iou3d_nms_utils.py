@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 import voxelops
-from voxelops.compat._boxes import from_above, without_yaw
+from voxelops.compat._boxes import bev_overlaps, without_yaw
 
 
-@torch.no_grad()
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The IoU of [N, 7] and [M, 7] boxes as seen from above."""
-    return voxelops.box_iou_rotated(from_above("boxes_a", boxes_a), from_above("boxes_b", boxes_b))
+    return bev_overlaps(boxes_a, boxes_b, "iou")
 
 
 def boxes_bev_iou_cpu(boxes_a: Any, boxes_b: Any) -> Any:

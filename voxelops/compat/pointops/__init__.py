@@ -37,6 +37,16 @@ def _bounds(name: str, ends: Any) -> Tensor:
     return torch.nn.functional.pad(checks.tensor(name, ends, axes="B").long(), (1, 0))
 
 
+def _queries(
+    xyz: Tensor, offset: Tensor, new_xyz: Tensor | None, new_offset: Tensor | None
+) -> tuple[Tensor, dict[str, Any]]:
+    """By default the points themselves; and both sides' offsets, as a search takes them."""
+    if new_xyz is None or new_offset is None:
+        new_xyz, new_offset = xyz, offset
+    offsets, query_offsets = _bounds("offset", offset), _bounds("new_offset", new_offset)
+    return new_xyz, {"offsets": offsets, "query_offsets": query_offsets}
+
+
 def offset2batch(offset: Tensor) -> Tensor:
     """Each row's cloud."""
     return torch.repeat_interleave(_bounds("offset", offset).diff())
@@ -61,33 +71,15 @@ def knn_query(
     new_offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The indices and distances, [M, nsample]. A missing one is -1, at 1e5."""
-    if new_xyz is None or new_offset is None:
-        new_xyz, new_offset = xyz, offset
-    distances, rows = voxelops.knn(
-        widened(xyz.detach()),
-        new_xyz.detach(),
-        nsample,
-        offsets=_bounds("offset", offset),
-        query_offsets=_bounds("new_offset", new_offset),
-    )
+    new_xyz, batch = _queries(xyz, offset, new_xyz, new_offset)
+    distances, rows = voxelops.knn(widened(xyz.detach()), new_xyz.detach(), nsample, **batch)
     return rows.int(), distances.clamp_(max=1e5)
 
 
-def _ball(k: int, radii: tuple[float, float], order: str, *clouds: Tensor) -> Tensor:
-    xyz, offset, new_xyz, new_offset = clouds
-    if not radii[0] < radii[1]:
-        raise ValueError(f"min_radius must be below max_radius, {radii[1]}, got {radii[0]}")
-    return voxelops.ball_query(
-        xyz,
-        new_xyz,
-        radii[1],
-        k,
-        offsets=_bounds("offset", offset),
-        query_offsets=_bounds("new_offset", new_offset),
-        min_radius=radii[0],
-        order=order,
-        include_center=True,
-    )
+def _ball(xyz: Tensor, new_xyz: Tensor, inner: float, outer: float, k: int, **how: Any) -> Tensor:
+    if not inner < outer:
+        raise ValueError(f"min_radius must be below max_radius, {outer}, got {inner}")
+    return voxelops.ball_query(xyz, new_xyz, outer, k, min_radius=inner, include_center=True, **how)
 
 
 def _with_distances(rows: Tensor, xyz: Tensor, new_xyz: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,14 +97,13 @@ def ball_query(
     new_offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """As `knn_query`, for the points between the radii. Too many are thinned evenly by distance."""
-    if new_xyz is None or new_offset is None:
-        new_xyz, new_offset = xyz, offset
+    new_xyz, batch = _queries(xyz, offset, new_xyz, new_offset)
     most = max(checks.integer("nsample", nsample, 1), _MOST_IN_A_BALL)
     room = most if torch.compiler.is_compiling() else min(4 * nsample, most)
-    search = (min_radius, max_radius), "nearest", xyz, offset, new_xyz, new_offset
-    rows = _ball(room, *search)
+    search = xyz, new_xyz, min_radius, max_radius
+    rows = _ball(*search, room, order="nearest", **batch)
     while room < most and (rows[:, -1] >= 0).any():
-        rows = _ball(room := min(4 * room, most), *search)
+        rows = _ball(*search, room := min(4 * room, most), order="nearest", **batch)
     hits = (rows >= 0).sum(1, keepdim=True).clamp(min=nsample)
     places = torch.arange(nsample, device=rows.device) * hits // nsample
     return _with_distances(rows.gather(1, places), xyz, new_xyz)
@@ -128,12 +119,10 @@ def random_ball_query(
     new_offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The first points between the radii, in one random order of each cloud."""
-    if new_xyz is None or new_offset is None:
-        new_xyz, new_offset = xyz, offset
+    new_xyz, batch = _queries(xyz, offset, new_xyz, new_offset)
     order = torch.randperm(xyz.shape[0], device=xyz.device)
     _, order = voxelops.sort_by_key(torch.bucketize(order, offset, right=True), order)
-    clouds = xyz[order], offset, new_xyz, new_offset
-    places = _ball(nsample, (min_radius, max_radius), "index", *clouds)
+    places = _ball(xyz[order], new_xyz, min_radius, max_radius, nsample, order="index", **batch)
     return _with_distances(voxelops.gather(order, places, -1, check=False), xyz, new_xyz)
 
 
