@@ -8,11 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from voxelops.compat import _hook
-from voxelops.compat._hook import checkpoints as _checkpoints
-from voxelops.compat._hook import cpu as _cpu
 from voxelops.compat._hook import finder as _finder
 from voxelops.compat._hook import imports as _imports
-from voxelops.compat._hook import numpy_names as _numpy_names
 
 __all__ = ["install"]
 
@@ -34,13 +31,11 @@ def install(*, cpu: bool = False, torchsparse: str | None = None) -> None:
                 "first, or start with: python -m voxelops.compat script.py"
             )
         _finder.activate()
-    _checkpoints.activate()
-    _numpy_names.activate()
     if cpu:
         if os.environ.get(_hook.CPU_VARIABLE) != "1":
             print("voxelops: code that asks for CUDA runs on the CPU", file=sys.stderr)
         os.environ.update({_hook.CPU_VARIABLE: "1", "CUDA_VISIBLE_DEVICES": ""})
-        _cpu.activate()
+    _finder.set_up_torch()
     if torchsparse is not None:
         importlib.import_module(f"{__name__}.torchsparse").use(torchsparse)
     # Spawned workers import the script before any of its code could run, and inherit only this.

@@ -1,7 +1,7 @@
 """For drop-ins of compiled modules, whose callers allocate the results and pass them in."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,15 +15,6 @@ class Functions(dict[str, Callable[..., Any]]):
     def add(self, function: F) -> F:
         self[function.__name__] = torch.no_grad()(function)
         return function
-
-
-def unsupported(name: str) -> Callable[..., NoReturn]:
-    """For a peer's function that programs import without calling."""
-
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"voxelops does not have {name}")
-
-    return refuse
 
 
 def gradients(forward: Callable[..., Any], grad: Any, *at: Tensor) -> tuple[Tensor, ...]:

@@ -1,15 +1,14 @@
 """A drop-in for MinkowskiEngine 0.5.4: its names, weight layouts and rules for sites."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
 
 import torch
 
 from voxelops._runtime import checks
 from voxelops._runtime.names import name_publicly
-from voxelops.compat._proxy import unsupported
+from voxelops.compat._unsupported import missing
 from voxelops.compat.MinkowskiEngine import MinkowskiFunctional, MinkowskiOps, modules, utils
-from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS as _ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import (
     MinkowskiChannelwiseConvolution,
     MinkowskiConvolution,
@@ -47,6 +46,7 @@ from voxelops.compat.MinkowskiEngine._manager import (
     set_sparse_tensor_operation_mode,
     sparse_tensor_operation_mode,
 )
+from voxelops.compat.MinkowskiEngine._pointwise import ACTIVATIONS as _ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._pointwise import (
     MinkowskiBatchNorm,
     MinkowskiInstanceNorm,
@@ -190,5 +190,4 @@ def convert_to_int_tensor(arg: int | Sequence[int], dimension: int) -> torch.Ten
     return torch.tensor(convert_to_int_list(arg, dimension), dtype=torch.int32)
 
 
-def __getattr__(name: str) -> NoReturn:
-    raise unsupported("MinkowskiEngine", name)
+__getattr__ = partial(missing, "MinkowskiEngine")

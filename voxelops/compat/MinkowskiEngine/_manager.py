@@ -38,6 +38,10 @@ class SparseTensorOperationMode(enum.Enum):
     SHARE_COORDINATE_MANAGER = 1
 
 
+class MismatchError(ValueError, AssertionError):
+    """Tensors that do not fit together. MinkowskiEngine asserts, and programs catch that."""
+
+
 class CoordinateMapKey:
     """Names a set of sites within its manager. Given only its number of columns, it is unset."""
 
@@ -207,21 +211,24 @@ class CoordinateManager:
         self, in_keys: Sequence[CoordinateMapKey], out_key: CoordinateMapKey
     ) -> list[Tensor]:
         """Sets `out_key` to all their sites, and pairs each input's rows with their places."""
-        if len(strides := {tuple(key.get_tensor_stride()) for key in in_keys}) != 1:
-            raise ValueError(f"in_keys must have one tensor stride, got {sorted(strides)}")
-        parts = [self.get_coordinates(key) for key in in_keys]
-        key, (_, places) = self.insert_and_map(torch.cat(parts), strides.pop(), "merge")
+        key, places = self._union(in_keys)
         out_key.set_key(*key.get_key())
-        return [
-            torch.stack([torch.arange(len(rows), device=rows.device), rows])
-            for rows in places.split([len(part) for part in parts])
-        ]
+        parts = places.split([self.size(key) for key in in_keys])
+        return [torch.stack([torch.arange(len(rows), device=rows.device), rows]) for rows in parts]
 
     def interpolation_map_weight(self, key: CoordinateMapKey, samples: Tensor) -> list[Tensor]:
         """The site, the sample and the weight of each pair of a linear interpolation."""
         table, weights = self._corners(key, samples)
         live = table >= 0
         return [table[live], live.nonzero()[:, 0].int(), weights[live].to(samples)]
+
+    def _union(self, keys: Sequence[CoordinateMapKey]) -> tuple[CoordinateMapKey, Tensor]:
+        """The key of all their sites, in order of first appearance, and each row's place there."""
+        if len(strides := {tuple(key.get_tensor_stride()) for key in keys}) != 1:
+            raise MismatchError(f"tensors must share their tensor stride, got {sorted(strides)}")
+        rows = torch.cat([self.get_coordinates(key) for key in keys])
+        key, (_, places) = self.insert_and_map(rows, strides.pop(), "merge")
+        return key, places
 
     def _corners(self, key: CoordinateMapKey, positions: Tensor) -> tuple[Tensor, Tensor]:
         sites, positions = self._sites(key), self._checked(positions).detach()

@@ -14,6 +14,7 @@ from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._manager import (
     CoordinateManager,
     CoordinateMapKey,
+    MismatchError,
     manager_for,
 )
 from voxelops.sparse import SparseFeatures, grids
@@ -34,10 +35,6 @@ class SparseTensorQuantizationMode(enum.Enum):
     NO_QUANTIZATION = 3
     MAX_POOL = 4
     SPLAT_LINEAR_INTERPOLATION = 5
-
-
-class MismatchError(ValueError, AssertionError):
-    """Tensors that do not fit together. MinkowskiEngine asserts, and programs catch that."""
 
 
 _REDUCTIONS = {
@@ -148,15 +145,7 @@ class Rows(SparseFeatures, _Fields):
 
     C = coordinates
 
-    @property
-    def _F(self) -> Tensor:
-        return self._features
-
-    @_F.setter
-    def _F(self, features: Tensor) -> None:
-        self._features = features
-
-    F = SparseFeatures.features
+    F = _F = SparseFeatures.features
 
     @property
     def coordinate_manager(self) -> CoordinateManager:  # type: ignore[override]
@@ -237,15 +226,19 @@ class Rows(SparseFeatures, _Fields):
     def detach(self: Self) -> Self:
         return self._holding(self._features.detach())
 
+    def _shared_key(self, other: "Rows") -> CoordinateMapKey:
+        """The key of another tensor, which must mean something to this one's manager."""
+        if other._manager is not self._manager:
+            raise MismatchError("tensors must share their coordinate_manager")
+        return other._key
+
     def _aligned(self, other: Any) -> Any:
         """The features of an operand whose rows are these."""
         if not isinstance(other, Rows):
             return other
-        if type(other) is not type(self) or other._manager is not self._manager:
-            raise MismatchError("tensors must be of one kind and share their coordinate_manager")
-        if other._key != self._key:
+        if self._shared_key(other) != self._key or type(other) is not type(self):
             raise MismatchError(
-                f"tensors must have the same coordinate_map_key, got {self._key} and {other._key}"
+                f"tensors must be of one kind with the same coordinate_map_key, got {self}, {other}"
             )
         return other._features
 

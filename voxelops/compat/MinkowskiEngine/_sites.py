@@ -7,7 +7,7 @@ from voxelops import gather, scatter
 from voxelops._runtime import checks
 from voxelops.compat.MinkowskiEngine._enums import BroadcastMode
 from voxelops.compat.MinkowskiEngine._rows import checked_rows
-from voxelops.compat.MinkowskiEngine._tensors import SparseTensor, union_of
+from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.compat.MinkowskiEngine._window import MinkowskiModuleBase
 
 
@@ -28,10 +28,10 @@ class MinkowskiUnion(MinkowskiModuleBase):
     def forward(self, *inputs: SparseTensor) -> SparseTensor:
         if len(inputs) < 2:
             raise ValueError(f"inputs must be at least 2 tensors, got {len(inputs)}")
-        key, rows = union_of([checked_rows(x, SparseTensor) for x in inputs])
-        count = inputs[0]._manager.size(key)
-        sums = scatter(torch.cat([x.F for x in inputs]), rows, count, check=False)
-        return inputs[0]._like(sums, key)
+        first, *_ = [checked_rows(x, SparseTensor) for x in inputs]
+        key, rows = first._manager._union([first._shared_key(x) for x in inputs])
+        features, count = torch.cat([x.F for x in inputs]), first._manager.size(key)
+        return first._like(scatter(features, rows, count, check=False), key)
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):

@@ -10,18 +10,8 @@ from voxelops import gather, scatter
 from voxelops._ops.lookup import blend_rows, spread_rows
 from voxelops._ops.maps import KernelMap
 from voxelops._runtime import checks
-from voxelops.compat.MinkowskiEngine._manager import (
-    CoordinateMapKey,
-    first_and_inverse,
-    in_steps,
-)
-from voxelops.compat.MinkowskiEngine._rows import (
-    Combine,
-    MismatchError,
-    Rows,
-    checked_rows,
-    quantized,
-)
+from voxelops.compat.MinkowskiEngine._manager import CoordinateMapKey, first_and_inverse, in_steps
+from voxelops.compat.MinkowskiEngine._rows import Combine, Rows, checked_rows, quantized
 from voxelops.compat.MinkowskiEngine._rows import SparseTensorQuantizationMode as Mode
 from voxelops.sparse import Coordinates, grids, pytree
 from voxelops.sparse.coordinates import Merged
@@ -39,7 +29,7 @@ class SparseTensor(Rows):
 
     def _insert(self, coordinates: Tensor, tensor_stride: int | Sequence[int]) -> None:
         self._key, given = self._manager._insert(coordinates, tensor_stride)
-        self._F = quantized(self._F, given.merged, self.quantization_mode)
+        self._features = quantized(self._features, given.merged, self.quantization_mode)
         self.unique_index, self.inverse_mapping = first_and_inverse(given)
 
     @property
@@ -56,9 +46,9 @@ class SparseTensor(Rows):
         """Without a capacity's padding. Raises for an overflow."""
         if self.status is None:
             return self
-        out = self._like(self._F)
+        out = self._like(self._features)
         out._manager = self._manager._changed(Coordinates.trimmed)
-        return out._holding(self._F[: out._sites.cells.shape[0]].clone())
+        return out._holding(self._features[: out._sites.cells.shape[0]].clone())
 
     def _stored_coordinates(self) -> Tensor:
         return self._manager.get_coordinates(self._key)
@@ -66,7 +56,7 @@ class SparseTensor(Rows):
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
         """Linear interpolation between the sites of this stride. Missing ones count as zeros."""
         corners = self._manager._corners(self._key, query_coordinates)
-        return nan_after_fault(blend_rows(self._F, *corners), self.status)
+        return nan_after_fault(blend_rows(self._features, *corners), self.status)
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         """This tensor interpolated at the field's positions."""
@@ -77,11 +67,10 @@ class SparseTensor(Rows):
         if isinstance(X, SparseTensor):
             self._aligned(X)
             rows = X.inverse_mapping
-            return TensorField(
-                gather(self._F, rows), gather(self.C, rows, -1), coordinate_manager=self._manager
-            )
+            features, positions = gather(self._features, rows), gather(self.C, rows, -1)
+            return TensorField(features, positions, coordinate_manager=self._manager)
         field = checked_rows(X, TensorField, "X")
-        return field._like(gather(self._F, field._rows_in(self._sites), check=False))
+        return field._like(gather(self._features, field._rows_in(self._sites), check=False))
 
     def cat_slice(self, X: "TensorField") -> "TensorField":
         """`slice`, followed by the field's own channels."""
@@ -117,32 +106,21 @@ class SparseTensor(Rows):
         if len(sizes) != len(needed) or any(a < b for a, b in zip(sizes, needed, strict=True)):
             whole = [needed[0], self.shape[1], *needed[1:]]
             raise ValueError(f"shape must be at least {whole}, got {list(shape or ())}")
-        out = self._F.new_zeros(sizes[0], self.shape[1], *sizes[1:])
-        out.movedim(1, -1)[index.unbind(1)] = self._F
+        out = self._features.new_zeros(sizes[0], self.shape[1], *sizes[1:])
+        out.movedim(1, -1)[index.unbind(1)] = self._features
         return out, least.int(), stride
 
     def _combined(self, combine: Combine, other: Any) -> "SparseTensor":
         """On the union of the sites. As in MinkowskiEngine, those that `other` lacks stay."""
         if not isinstance(other, SparseTensor) or other._key == self._key:
             return super()._combined(combine, other)
-        key, rows = union_of([self, other])
+        key, rows = self._manager._union([self._key, self._shared_key(other)])
         theirs, count = rows[self.shape[0] :], self._manager.size(key)
-        ours = scatter(self._F, rows[: self.shape[0]], count, check=False)
-        both = combine(gather(ours, theirs, check=False), other._F)
+        ours = scatter(self._features, rows[: self.shape[0]], count, check=False)
+        both = combine(gather(ours, theirs, check=False), other._features)
         # Padding goes to a spare row.
         whole = torch.nn.functional.pad(ours.to(both.dtype), (0, 0, 0, 1))
         return self._like(whole.index_copy(0, theirs.where(theirs >= 0, count), both)[:-1], key)
-
-
-def union_of(tensors: Sequence[SparseTensor]) -> tuple[CoordinateMapKey, Tensor]:
-    """The key of all their sites, in order of first appearance, and each row's place there."""
-    manager, stride = tensors[0]._manager, tensors[0].tensor_stride
-    if any(x._manager is not manager or x.tensor_stride != stride for x in tensors):
-        raise MismatchError("tensors must share their coordinate_manager and their tensor stride")
-    key, (_, rows) = manager.insert_and_map(
-        torch.cat([x._stored_coordinates() for x in tensors]), stride, "merge"
-    )
-    return key, rows
 
 
 class TensorField(Rows):
@@ -194,7 +172,8 @@ class TensorField(Rows):
             rows = torch.arange(self.shape[0], dtype=torch.float64, device=self.device)
             first = scatter(rows + 1, inverse, manager.size(key), "min", check=False).long() - 1
             merged = Merged(manager._sites(key), first, inverse)
-        features = quantized(self._F, merged, Mode(quantization_mode or self.quantization_mode))
+        mode = Mode(quantization_mode or self.quantization_mode)
+        features = quantized(self._features, merged, mode)
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
     def splat(self) -> SparseTensor:
@@ -203,7 +182,7 @@ class TensorField(Rows):
         steps = torch.cartesian_prod(*[torch.arange(2)] * self.D).view(-1, self.D)
         around = positions[:, None] + torch.nn.functional.pad(steps, (1, 0)).to(positions)
         key, _ = manager._insert(around.flatten(0, 1), 1)
-        features = spread_rows(self._F, *manager._corners(key, positions), manager.size(key))
+        features = spread_rows(self._features, *manager._corners(key, positions), manager.size(key))
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=manager)
 
 
@@ -215,7 +194,8 @@ def _unflatten(leaves: Iterable[Any], values: list[Any]) -> Rows:
     """The sites follow the features to their device."""
     x: Rows = object.__new__(values[0])
     (x._features,), (x._key, x._manager, x.quantization_mode) = leaves, values[1:]
-    if isinstance(x, SparseTensor) and type(x._F) is Tensor and x.device != x._sites.cells.device:
+    is_real = isinstance(x, SparseTensor) and type(x._features) is Tensor
+    if is_real and x.device != x._manager._sites(x._key).cells.device:
         x._manager = x._manager._changed(lambda sites: sites.to(x.device))
     return x
 

@@ -68,14 +68,12 @@ class WindowLayer(MinkowskiModuleBase):
             steps = [a * b for a, b in zip(x.tensor_stride, stride, strict=True)]
         if targets is not None:
             return manager._insert(targets, steps)[0]
+        if self.expand_coordinates:
+            return self._reached(x)
         if not self.is_transpose:
-            if self.expand_coordinates:
-                return self._reached(x)
             return manager.stride(x._key, stride)
         known = CoordinateMapKey(steps)
-        if known in manager._levels and not self.expand_coordinates:
-            return known
-        return self._reached(x)
+        return known if known in manager._levels else self._reached(x)
 
     def _reached(self, x: SparseTensor) -> CoordinateMapKey:
         """The key of new sites: each input plus each of the kernel's offsets."""

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from voxelops._runtime import checks
-from voxelops.compat._proxy import unsupported
+from voxelops.compat._unsupported import missing
 from voxelops.compat.MinkowskiEngine._manager import CoordinateManager, first_and_inverse
 from voxelops.sparse.scaled import from_scaled, whole_cells
 
@@ -143,5 +144,4 @@ def unique_coordinate_map(coordinates: Tensor, tensor_stride: Any = 1) -> tuple[
     return manager.insert_and_map(coordinates, tensor_stride)[1]
 
 
-def __getattr__(name: str) -> NoReturn:
-    raise unsupported("MinkowskiEngine.utils", name)
+__getattr__ = partial(missing, "MinkowskiEngine.utils")

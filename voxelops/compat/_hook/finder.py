@@ -3,13 +3,14 @@
 import importlib
 import importlib.util
 import os
+import pkgutil
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from . import CPU_VARIABLE
 from .imports import (
@@ -24,8 +25,7 @@ from .imports import (
     UNLISTED,
 )
 
-_PATHS = {*EXTENSIONS, *FALLBACKS, *OVERLAYS, *PACKAGES, *PATCHES}
-_FOLDER = Path(__file__).parents[1]
+_PATHS = {*ALIASES, *EXTENSIONS, *FALLBACKS, *OVERLAYS, *PACKAGES, *PATCHES}
 _Fill = Callable[[ModuleType], None]
 
 
@@ -73,15 +73,11 @@ def _alias(name: str, ours: str) -> ModuleSpec | None:
     return _spec(name, lambda _: sys.modules.update({name: importlib.import_module(ours)}))
 
 
-def _is_built(extension: str | None) -> bool:
-    return extension is not None and importlib.import_module(extension).__built__
-
-
 def _overlay(name: str, peer: ModuleSpec | None) -> ModuleSpec:
     source, replaced = OVERLAYS[name]
 
     def fill(module: ModuleType) -> None:
-        if _is_built(UNLESS_BUILT.get(name)):
+        if name in UNLESS_BUILT and importlib.import_module(UNLESS_BUILT[name]).__built__:
             return
         ours = importlib.import_module(source)
         whole = replaced == "*" or not (peer or "._" in source)
@@ -113,13 +109,10 @@ def _fill_package(module: ModuleType) -> None:
             importlib.import_module(name)
 
 
-def _patch(name: str, module: ModuleType) -> None:
-    ours, _, function = PATCHES[name].partition(":")
-    getattr(importlib.import_module(ours), function)(module)
-
-
 def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
-    """A function that neither we nor a compiled peer has raises only when it is called."""
+    """Our functions, and a compiled peer's others."""
+    from voxelops.compat._unsupported import other_function
+
     name, peer = module.__name__, None
     needs = f"a compiled {name}"
     if compiled and compiled.loader:
@@ -129,23 +122,13 @@ def _fill_extension(compiled: ModuleSpec | None, module: ModuleType) -> None:
         except ImportError as error:
             peer, needs = None, f"{needs}, and the installed one does not load: {error}"
     sys.modules[name] = module  # loading an extension registers it under this name
-
-    def other(key: str) -> Any:
-        if key.startswith("__"):
-            raise AttributeError(key)
-        return getattr(peer, key) if hasattr(peer, key) else partial(_lacking, needs, key)
-
     functions = importlib.import_module(EXTENSIONS[name]).FUNCTIONS
+    other = partial(other_function, peer, needs)
     vars(module).update(functions, __getattr__=other, __built__=bool(peer))
 
 
-def _lacking(needs: str, function: str, /, *_args: Any, **_kwargs: Any) -> NoReturn:
-    raise NotImplementedError(f"voxelops does not have {function}; it needs {needs}")
-
-
-def _set_up(_torch: ModuleType) -> None:
-    """In a child process, whose environment may be another."""
-    if importlib.util.find_spec("voxelops"):
+def set_up_torch() -> None:
+    if importlib.util.find_spec("voxelops"):  # a child process may belong to another environment
         for name in (".checkpoints", ".numpy_names"):
             importlib.import_module(name, __package__).activate()
     if os.environ.get(CPU_VARIABLE) == "1":
@@ -167,26 +150,30 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == "torch":
             peer = self._theirs(name, path)
-            return peer and _followed(peer, _set_up)
-        root = next((root for root in ALIASES if f"{name}.".startswith(f"{root}.")), None)
-        if not root and name not in _PATHS:
-            return None
+            return peer and _followed(peer, lambda _: set_up_torch())
+        package, _, leaf = name.rpartition(".")
+        ours = str(getattr(sys.modules.get(package), "__name__", package))
+        is_within_alias = ours != package and ours.startswith("voxelops.compat.")
+        if is_within_alias and name not in ALIASES and name not in EXTENSIONS:
+            return _alias(name, f"{ours}.{leaf}")
         # A child process may belong to another environment.
-        if importlib.util.find_spec("voxelops") is None:
+        if name not in _PATHS or importlib.util.find_spec("voxelops") is None:
             return None
-        if root:
-            return _alias(name, ALIASES[root] + name[len(root) :])
+        if name in ALIASES:
+            return _alias(name, ALIASES[name])
         if name in ONLY_BESIDE and not any(Path(at, ONLY_BESIDE[name]).exists() for at in path):
             return None
         peer = self._theirs(name, path)
         if name in EXTENSIONS:
             return _spec(name, partial(_fill_extension, peer))
-        if name in FALLBACKS and (not peer or _FOLDER in Path(peer.origin or "").parents):
+        if name in FALLBACKS and not peer:
             return _alias(name, FALLBACKS[name])
         if name in PACKAGES and not peer:
             return _spec(name, _fill_package, package=True)
         spec = _overlay(name, peer) if name in OVERLAYS else peer
-        return _followed(spec, partial(_patch, name)) if peer and spec and name in PATCHES else spec
+        if peer and spec and name in PATCHES:
+            return _followed(spec, lambda module: pkgutil.resolve_name(PATCHES[name])(module))
+        return spec
 
     def _theirs(self, name: str, path: Any) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

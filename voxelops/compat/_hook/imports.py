@@ -14,7 +14,7 @@ ALIASES: dict[str, str] = {}
 """Our module, with its submodules, even where the peer is installed."""
 
 FALLBACKS: dict[str, str] = {}
-"""Our module, only where the peer's is absent."""
+"""The same, only where the peer's is absent."""
 
 PACKAGES: list[str] = []
 """Left alone where installed. Otherwise made empty, to hold the paths below them."""

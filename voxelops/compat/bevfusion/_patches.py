@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from voxelops.compat._extension import unsupported
+from voxelops.compat._unsupported import unsupported
 
 
 def unused_attention(_ops: ModuleType) -> None:

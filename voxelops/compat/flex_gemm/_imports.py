@@ -1,12 +1,6 @@
 """The import paths of FlexGEMM. `_hook/imports.py` explains the tables."""
 
-FALLBACKS = {
-    "flex_gemm": ".",
-    "flex_gemm.ops": ".ops",
-    "flex_gemm.ops.grid_sample": ".ops.grid_sample",
-    "flex_gemm.ops.serialize": ".ops.serialize",
-    "flex_gemm.ops.spconv": ".ops.spconv",
-}
+FALLBACKS = {"flex_gemm": "."}
 OVERLAYS = {
     "flex_gemm.ops.grid_sample": (".ops.grid_sample", ["grid_sample_3d"]),
     "flex_gemm.ops.spconv": (".ops.spconv", ["sparse_conv3d", "sparse_submanifold_conv3d"]),

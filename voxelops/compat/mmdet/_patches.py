@@ -1,11 +1,10 @@
 """Patches for mmdetection's own modules, where they would raise."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from voxelops.compat._proxy import ModuleProxy
 
 
 def _one_hot(target: Tensor, num_classes: int) -> Tensor:
@@ -15,4 +14,4 @@ def _one_hot(target: Tensor, num_classes: int) -> Tensor:
 
 def negative_background(module: Any) -> None:
     """FCAF3D marks background by -1, which only the CUDA branch of the focal loss takes."""
-    module.F = ModuleProxy(torch.nn.functional, one_hot=_one_hot)
+    module.F = SimpleNamespace(**vars(module.F) | {"one_hot": _one_hot})

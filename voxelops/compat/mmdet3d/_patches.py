@@ -1,11 +1,10 @@
 """Patches for mmdetection3d's own modules, where they would raise."""
 
 import functools
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
-
-from voxelops.compat._proxy import ModuleProxy
 
 
 def _copied(_layer: Any, _inputs: Any, result: Tensor) -> Tensor:
@@ -27,4 +26,5 @@ def copy_refinements(module: Any) -> None:
 
 def hash_batch_last(module: Any) -> None:
     """SPVCNN is for torchsparse 1.4, which the coordinates of a single scan may not show."""
-    module.F = ModuleProxy(module.F, sphash=functools.partial(module.F.sphash, version="1.4"))
+    sphash = functools.partial(module.F.sphash, version="1.4")
+    module.F = SimpleNamespace(**vars(module.F) | {"sphash": sphash})

@@ -1,11 +1,7 @@
 """The import paths of PointNet++'s extensions. `_hook/imports.py` explains the tables."""
 
 PACKAGES = ["pointnet2"]
-FALLBACKS = {
-    "pointnet2_ops": ".",
-    "pointnet2_ops.pointnet2_modules": ".pointnet2_modules",
-    "pointnet2_ops.pointnet2_utils": ".pointnet2_utils",
-}
+FALLBACKS = {"pointnet2_ops": "."}
 EXTENSIONS = {
     "pointnet2._ext": "._functions",
     "pointnet2_cuda": "..pcdet._batch",

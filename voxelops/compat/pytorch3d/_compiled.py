@@ -1,6 +1,6 @@
 """`pytorch3d._C`, for a checkout that was not built. Of its functions, it has those on points."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 import voxelops
 from voxelops._ops.scatter import ordered_sum
 from voxelops.compat import pytorch3d
-from voxelops.compat._extension import gradients, unsupported
+from voxelops.compat._extension import gradients
+from voxelops.compat._unsupported import other_function
 
 
 @torch.no_grad()
@@ -82,7 +83,4 @@ def points_to_volumes_backward(points: Tensor, features: Tensor, *arguments: Any
     to_features += found[-1]
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return unsupported(f"{name}; it needs a compiled pytorch3d._C")
+__getattr__ = partial(other_function, None, "a compiled pytorch3d._C")

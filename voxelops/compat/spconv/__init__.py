@@ -7,7 +7,7 @@ The layers at this top level are spconv 1's, with its weight layout.
 import importlib
 from typing import Any
 
-from voxelops.compat._proxy import unsupported
+from voxelops.compat._unsupported import missing
 from voxelops.compat.spconv import constants, core
 from voxelops.compat.spconv.core import ConvAlgo
 
@@ -26,4 +26,4 @@ def __getattr__(name: str) -> Any:
             return layers
         if hasattr(layers, name):
             return getattr(layers, name)
-    raise unsupported("spconv", name)
+    missing("spconv", name)

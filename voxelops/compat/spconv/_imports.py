@@ -1,5 +1,5 @@
 """The import paths of spconv. `_hook/imports.py` explains the tables."""
 
-# spconv 1's modules come first, since the first match counts.
+# spconv 1's modules.
 ALIASES = {f"spconv.{name}": "..mmcv._sparse_layers" for name in ("conv", "modules", "pool")}
 ALIASES["spconv"] = "."

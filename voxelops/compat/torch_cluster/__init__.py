@@ -6,7 +6,7 @@ TorchScript compiles these.
 import torch
 from torch import Tensor
 
-from voxelops.compat._extension import unsupported
+from voxelops.compat._unsupported import unsupported
 from voxelops.compat.torch_cluster._clouds import (
     cloud_bounds,
     knn_edges,

@@ -1,6 +1,6 @@
 """A drop-in for torchsparse 1.4 and 2.1: their names, weight layouts and rules for sites."""
 
-from voxelops.compat._proxy import unsupported
+from voxelops.compat._unsupported import missing
 from voxelops.compat.torchsparse import _versions, backends, nn, utils
 from voxelops.compat.torchsparse._versions import use
 from voxelops.compat.torchsparse.operators import cat, generative_add
@@ -12,4 +12,4 @@ __all__ = ["PointTensor", "SparseTensor", "backends", "cat", "generative_add", "
 def __getattr__(name: str) -> str:
     if name == "__version__":
         return f"{_versions.chosen() or '1.4'}.0"
-    raise unsupported("torchsparse", name)
+    missing("torchsparse", name)

@@ -4,9 +4,8 @@ from typing import ClassVar, cast
 
 import torch
 
-from voxelops.compat.MinkowskiEngine._activations import ACTIVATIONS
 from voxelops.compat.MinkowskiEngine._conv import MinkowskiConvolution
-from voxelops.compat.MinkowskiEngine._pointwise import MinkowskiBatchNorm
+from voxelops.compat.MinkowskiEngine._pointwise import ACTIVATIONS, MinkowskiBatchNorm
 from voxelops.compat.MinkowskiEngine._tensors import SparseTensor
 from voxelops.nn._training import Value, fuses, residual_parts, run_residual
 from voxelops.sparse import takes_sparse
