@@ -89,6 +89,10 @@ class Block:
 class Forward(Block):
     """Rows are pairs, and steps are input channels."""
 
+    @property
+    def pitch(self) -> str:
+        return str(self.width) if self.unrolled else "pitch"
+
     def begin(self) -> list[str]:
         rows = range(self.rows)
         return [f"const auto* row{r} = in + input_of(pairs[{r}]) * stride;" for r in rows]
@@ -96,7 +100,7 @@ class Forward(Block):
     def loops(self) -> list[str]:
         """A cache line at a time, so that the prefetches of later rows do not come all at once."""
         run = self.unrolled or (16 if self.isa.single else 8)
-        moves = [f"first += {run}", f"lines += {run * self.width}"]
+        moves = [f"first += {run}", f"lines += {run} * {self.pitch}"]
         moves += [f"row{r} += {run}" for r in range(self.rows)]
         return [
             "const auto* lines = panel;",
@@ -108,7 +112,7 @@ class Forward(Block):
         ]
 
     def step(self) -> list[str]:
-        return [f"const auto* line = lines + step * {self.width};"]
+        return [f"const auto* line = lines + step * {self.pitch};"]
 
     def scalar(self, row: int) -> str:
         return f"row{row}[step]"

@@ -1,6 +1,5 @@
 """Frozen convolutions. They keep no copies: each call reads the layers' own tensors."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,17 +16,12 @@ from voxelops._runtime import torch_private
 from voxelops.inference.classes import Frozen
 from voxelops.inference.int8_weight import Int8Weight, check_rounded
 from voxelops.sparse import SparseConvBase
+from voxelops.sparse.conv import AXES
 from voxelops.sparse.plain import is_ours
 
 Activation = tuple[float, float, float]
 """The slope below zero, then the least and the greatest result."""
 LINEAR: Activation = (1.0, -math.inf, math.inf)
-# The permutations between layouts, in which "k" stands for all but two axes.
-_AXES = {
-    (a, b, ndim): [i for c in b for i, d in enumerate(a.replace("k", "k" * (ndim - 2))) if c == d]
-    for a, b in itertools.product(("oik", "iok", "oki", "kio", "koi"), repeat=2)
-    for ndim in range(3, 7)
-}
 _STEPS = ("weight_steps", "input_step")
 
 
@@ -132,18 +126,6 @@ class FrozenConvolution(Frozen, SparseConvBase):
                 view = self._frozen_view = _View(of, *self._as_stored(weight.data))
         return view
 
-    def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
-        """The weight with its axes in the order of its memory or of `target`, and that layout."""
-        layout, ndim = self.layout, weight.ndim
-        if self.groups == 1 and 3 <= ndim <= 6 and (target or not weight.is_contiguous()):
-            *_, i, o = _AXES[layout, "kio", ndim]
-            shape = weight.shape
-            # Some libraries' pointwise weights have a shape that does not follow their layout.
-            if shape[i] == self.in_channels and shape[o] == self.out_channels:
-                target = target or ("koi" if weight.stride()[i] == 1 else "kio")
-                return weight.permute(_AXES[layout, target, ndim]), target
-        return weight, layout
-
     def _frozen_prepare(self) -> None:
         """Lays the weight out as the kernels read it. Its shape stays, as with `channels_last`."""
         self._frozen_view = None
@@ -157,7 +139,7 @@ class FrozenConvolution(Frozen, SparseConvBase):
                 weight, "koi" if self.is_int8 or weight.is_cuda else "kio"
             )
             if stored is not weight and not stored.is_contiguous():
-                weight.data = stored.contiguous().permute(_AXES[target, self.layout, weight.ndim])
+                weight.data = stored.contiguous().permute(AXES[target, self.layout, weight.ndim])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_frozen_view": None}  # type: ignore[no-untyped-call, no-any-return]

@@ -104,6 +104,7 @@ class _Unit:
     def _postpone(self, features: Tensor, map: KernelMap) -> Tensor:
         conv = self.conv
         weight, bias = conv.weight_and_bias()
+        weight, self.layout = conv._as_stored(weight)
         self.features, self.map = features, map
         self.operands = features, weight, bias, conv.groups
         if conv.groups != 1 or not is_usual(features, weight, bias, map, conv.in_channels):
@@ -127,7 +128,7 @@ class _Unit:
             recipes = self.value.recipe if is_same else (), skipped.recipe if skipped else ()
             slope = _slope(*activation)
             out, recipe = normalized_conv(
-                self.operands, self.map, conv.out_channels, conv.layout,
+                self.operands, self.map, conv.out_channels, self.layout,
                 allows_tf32(like, conv.wants_tf32), norm,
                 skipped.x._features if skipped else None, slope, recipes,
             )  # fmt: skip

@@ -1,5 +1,6 @@
 """The one sparse convolution."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -13,6 +14,12 @@ from voxelops._runtime import checks
 from voxelops.sparse.modules import SparseModule
 
 Convolve = Callable[[Tensor, KernelMap], Tensor]
+_LAYOUTS = ["".join(order) for order in itertools.permutations("oik")]
+# The permutations between layouts, in which "k" stands for all but two axes.
+AXES = {
+    (a, b, ndim): [i for c in b for i, d in enumerate(a.replace("k", "k" * (ndim - 2))) if c == d]
+    for a, b, ndim in itertools.product(_LAYOUTS, _LAYOUTS, range(3, 7))
+}
 
 
 class SparseConvBase(SparseModule):
@@ -39,7 +46,7 @@ class SparseConvBase(SparseModule):
     takes_sites: ClassVar[bool] = True
     """Whether a second argument of `forward` gives the output sites."""
     layout = "oik"
-    """The order in memory of the weight's output channels, input channels and kernel offsets:
+    """The order of the weight's axes: output channels, input channels and kernel offsets, as
     "oik", "iok", "oki" or "kio". Only the first of the channels counts all groups."""
     in_channels: int
     out_channels: int
@@ -81,6 +88,18 @@ class SparseConvBase(SparseModule):
             weight, bias = getattr(self, self.weight_name), self.bias
         return weight, bias if bias is None or bias.ndim == 1 else bias.view(-1)
 
+    def _as_stored(self, weight: Tensor, target: str = "") -> tuple[Tensor, str]:
+        """The weight with its axes in the order of its memory or of `target`, and that layout."""
+        layout = self.layout
+        if (target or not weight.is_contiguous()) and self.groups == 1 and 3 <= weight.ndim <= 6:
+            k, *_, i, o = AXES[layout, "kio", weight.ndim]
+            # Some libraries' pointwise weights have a shape that does not follow their layout.
+            if weight.shape[i] == self.in_channels and weight.shape[o] == self.out_channels:
+                strides = {"o": weight.stride(o), "i": weight.stride(i), "k": weight.stride(k)}
+                target = target or "".join(sorted(strides, key=lambda axis: -strides[axis]))
+                return weight.permute(AXES[layout, target, weight.ndim]), target
+        return weight, layout
+
     def wants_tf32(self) -> bool:
         """Whether float32 on CUDA may be multiplied as TF32."""
         return cudnn_tf32()
@@ -88,8 +107,9 @@ class SparseConvBase(SparseModule):
     def convolve(self, features: Tensor, map: KernelMap) -> Tensor:
         """[N, Cin] features at the map's inputs become [M, Cout] at its outputs."""
         weight, bias = self.weight_and_bias()
+        weight, layout = self._as_stored(weight)
         sizes = self.in_channels, self.out_channels, self.groups
-        return convolve(features, weight, bias, map, self.layout, *sizes, self.wants_tf32)
+        return convolve(features, weight, bias, map, layout, *sizes, self.wants_tf32)
 
     def run(self, x: Any, convolve: Convolve, /) -> Any:
         """Finds the map, calls `convolve(features, map)`, and returns the output tensor."""

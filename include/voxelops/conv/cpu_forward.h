@@ -27,22 +27,15 @@ void convolve_frozen(Context& ctx, const FrozenConvolution<T>& conv) {
   const Matrices& m = conv.matrices;
   const Plan plan(ctx, conv.table, conv.features.dim(0), conv.features.dim(1) * sizeof(W));
   const Panels<W> panels(forward_kernels<T>(m.depth), m);
-  const W* ready = nullptr;
-  if constexpr (std::is_same_v<T, W>) {
-    const bool is_one_panel = m.groups == 1 && m.columns == panels.width;
-    if (is_one_panel && m.by_output == 1 && m.by_offset == m.depth * m.columns) ready = conv.weight;
-  }
+  const W* words = nullptr;
+  if constexpr (std::is_same_v<T, W>) words = m.by_output == 1 ? conv.weight : nullptr;
   const auto run = [&](const W* in, auto along, auto across) {
     const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, W* packed) {
       pack_slab(conv.weight, m, panels, slab, offsets, packed, along, across);
     };
-    const auto prefetch = [&](const Slab& slab, const std::vector<int64_t>& offsets,
-                              Prefetcher& ahead) {
-      prefetch_slab(ahead, conv.weight, m, slab, panels.kernels.per_word, offsets);
-    };
-    run_tiles<W>(ctx, plan, panels, in, {std::ref(pack), std::ref(prefetch)},
-                 conv.constant ? conv.weight : nullptr, packing_key(m, panels), conv.epilogue,
-                 ready);
+    run_tiles<W>(ctx, plan, panels, in,
+                 {{conv.weight, sizeof(T), m}, conv.constant, words, std::ref(pack)},
+                 conv.epilogue);
   };
   if constexpr (std::is_same_v<T, BFloat16>) {
     if (panels.kernels.per_word == 2) {

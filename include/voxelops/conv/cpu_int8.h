@@ -16,7 +16,7 @@ void pack_int8_slab(const int8_t* weight, const Matrices& m, const Panels<int32_
   whole.steps = lesser(slab.steps, m.depth / PerWord - slab.begin);
   pack_slab(weight, m, panels, whole, offsets, packed, Lanes<PerWord, PerWord>{1}, across);
   for (const int64_t k : offsets) {
-    int32_t* matrix = packed + k * panels.matrix_size();
+    int32_t* matrix = packed + (k - offsets.front()) * panels.matrix_size();
     // A last word that the channels do not fill.
     for (int64_t j = 0; whole.steps < slab.steps && j < width; ++j) {
       int8_t lanes[PerWord] = {};
@@ -53,13 +53,8 @@ inline void convolve_frozen(Context& ctx, const FrozenConvolution<int8_t>& conv)
   const auto pack = [&](const Slab& slab, const std::vector<int64_t>& offsets, int32_t* packed) {
     packer(conv.weight, m, panels, slab, offsets, packed);
   };
-  const auto prefetch = [&](const Slab& slab, const std::vector<int64_t>& offsets,
-                            Prefetcher& ahead) {
-    prefetch_slab(ahead, conv.weight, m, slab, per_word, offsets);
-  };
-  const int32_t* in = words(ctx, conv.features, panels);
-  run_tiles<int32_t>(ctx, plan, panels, in, {std::ref(pack), std::ref(prefetch)},
-                     conv.constant ? conv.weight : nullptr, packing_key(m, panels), conv.epilogue);
+  run_tiles<int32_t>(ctx, plan, panels, words(ctx, conv.features, panels),
+                     {{conv.weight, 1, m}, conv.constant, nullptr, std::ref(pack)}, conv.epilogue);
 }
 
 }  // namespace vx::cpu::conv

@@ -15,7 +15,8 @@ void vector_gradient(const MicroKernels<T>& set, const T* in, int64_t stride, co
   set.cover(channels, [&](int height, int blocks, int channel) {
     ahead.beside(blocks, [&](int count, int first) {
       const int64_t c = channel + first * height;
-      set.general[height - 1](in + c, stride, pairs, count, listed, grad, sums + c * set.width);
+      set.general[height - 1](in + c, stride, pairs, count, listed, grad, set.width,
+                              sums + c * set.width);
     });
   });
 }

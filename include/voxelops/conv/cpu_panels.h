@@ -87,52 +87,57 @@ void pack_slab(const T* weight, const Matrices& m, const Panels<W>& panels, cons
   const int64_t by_word = m.by_input * Along::kUnit;
   const T* corner = weight + m.at(0, slab.group, slab.begin * Along::kUnit, slab.column);
   const auto from = [&](int64_t k) { return corner + k * m.by_offset; };
-  const int64_t reach = offsets.empty() ? 0 : offsets.back() - offsets.front() + 1;
+  const auto to = [&](int64_t k) { return packed + (k - offsets.front()) * size; };
+  const int64_t reach = offsets.back() - offsets.front() + 1;
   if (m.by_input == 1) {
     for (const int64_t k : offsets) {
-      transpose(along, from(k), m.by_output, packed + k * size, width, used, slab.steps);
+      transpose(along, from(k), m.by_output, to(k), width, used, slab.steps);
     }
   } else if (std::abs(m.by_offset) == 1 && m.by_output > 1 && 4 * int64_t(offsets.size()) > reach) {
     const int64_t lowest = m.by_offset < 0 ? offsets.back() : offsets.front();
     for_strips(m, slab, [&](int64_t c, int64_t j, int64_t count) {
       transpose(across, from(lowest) + c * by_word + j * m.by_output, m.by_output,
-                packed + lowest * size + c * width + j, m.by_offset * size, count, reach);
+                to(lowest) + c * width + j, m.by_offset * size, count, reach);
     });
   } else if (m.by_output == 1) {
     for (const int64_t k : offsets) {
-      for_cells(slab.steps, used,
-                [=, source = from(k), to = packed + k * size](int64_t c, int64_t j) {
-                  to[c * width + j] = across(source + c * by_word + j);
-                });
+      for_cells(slab.steps, used, [=, source = from(k), matrix = to(k)](int64_t c, int64_t j) {
+        matrix[c * width + j] = across(source + c * by_word + j);
+      });
     }
   } else {
     for (int64_t c = 0; c < slab.steps; ++c) {
       for (const int64_t k : offsets) {
-        transpose(across, from(k) + c * by_word, m.by_output, packed + k * size + c * width, 0,
-                  used, 1);
+        transpose(across, from(k) + c * by_word, m.by_output, to(k) + c * width, 0, used, 1);
       }
     }
   }
   for (int64_t c = 0; used < width && c < slab.steps; ++c) {
     for (const int64_t k : offsets) {
-      std::fill_n(packed + k * size + c * width + used, width - used, W(0));
+      std::fill_n(to(k) + c * width + used, width - used, W(0));
     }
   }
 }
 
+// A weight of any dtype, as its caller holds it.
+struct Stored {
+  const void* data;
+  int64_t element_bytes;
+  const Matrices& matrices;
+};
+
 // Lists the part of a weight that holds a slab, at these offsets at least.
-template <class T>
-void prefetch_slab(Prefetcher& ahead, const T* weight, const Matrices& m, const Slab& slab,
-                   int per_word, const std::vector<int64_t>& offsets) {
-  const int64_t first = slab.begin * per_word;
+inline void prefetch_slab(Prefetcher& ahead, const Stored& weight, const Slab& slab, int per_word,
+                          const std::vector<int64_t>& offsets) {
+  const Matrices& m = weight.matrices;
+  const int64_t first = slab.begin * per_word, bytes = weight.element_bytes;
   const int64_t inputs = lesser(slab.steps * per_word, m.depth - first);
   const bool by_outputs = m.by_output > m.by_input;
   const int64_t runs = by_outputs ? slab.used : inputs, length = by_outputs ? inputs : slab.used;
   const auto add = [&](int64_t k, int64_t elements) {
-    const T* corner = weight + m.at(k, slab.group, first, slab.column);
-    for (int64_t run = 0; run < runs; ++run) {
-      ahead.add(corner + run * greater(m.by_output, m.by_input), elements * sizeof(T));
-    }
+    ahead.add(
+        static_cast<const char*>(weight.data) + m.at(k, slab.group, first, slab.column) * bytes,
+        elements * bytes, runs, greater(m.by_output, m.by_input) * bytes);
   };
   if (std::abs(m.by_offset) == 1) return add(m.by_offset < 0 ? m.volume - 1 : 0, length * m.volume);
   for (const int64_t k : offsets) add(k, length);
@@ -145,10 +150,10 @@ inline int64_t pairs_in(const Plan& plan, int64_t first_tile, int64_t last_tile)
 // Lists `bytes` of each of a tile's rows in a matrix.
 inline void prefetch_tile(Prefetcher& ahead, const Plan& plan, int64_t tile, const void* matrix,
                           int64_t row_bytes, int64_t bytes) {
-  const int64_t runs = plan.order || bytes < row_bytes ? plan.size(tile) : 1;
-  for (int64_t r = 0; r < runs; ++r) {
-    ahead.add(static_cast<const char*>(matrix) + plan.row(tile * kTileRows + r) * row_bytes,
-              runs == 1 ? plan.size(tile) * bytes : bytes);
+  const int64_t count = plan.size(tile), together = plan.order ? 1 : count;
+  for (int64_t r = 0; r < count; r += together) {
+    ahead.add(static_cast<const char*>(matrix) + plan.row(tile * kTileRows + r) * row_bytes, bytes,
+              together, row_bytes);
   }
 }
 

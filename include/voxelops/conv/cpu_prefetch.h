@@ -3,6 +3,8 @@
 
 #include <voxelops/cpu/runtime.h>
 
+#include <utility>
+
 namespace vx::cpu::conv {
 
 // The micro-kernels leave the path to memory idle, and packing, staging and the epilogue would do
@@ -12,10 +14,12 @@ class Prefetcher {
   void clear() { runs_.clear(), next_ = 0, lines_ = 0; }
   bool is_done() const { return next_ == runs_.size(); }
 
-  void add(const void* data, int64_t bytes) {
+  // So many pieces of `bytes`, whose starts are `stride` bytes apart.
+  void add(const void* data, int64_t bytes, int64_t pieces = 1, int64_t stride = 0) {
+    if (stride == bytes) bytes *= std::exchange(pieces, 1);
     const uintptr_t first = uintptr_t(data) / kLine * kLine, end = uintptr_t(data) + bytes;
-    runs_.push_back({first, end});
-    lines_ += ceil_div(end - first, kLine);
+    runs_.push_back({first, end, bytes, pieces, stride});
+    lines_ += pieces * ceil_div(end - first, kLine);
   }
 
   // Sets a pace that finishes within so many calls of `advance`, if the processor can keep it.
@@ -29,7 +33,10 @@ class Prefetcher {
         __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
       }
       run.at = at;
-      next_ += at >= run.end;
+      if (at < run.end) continue;
+      run.end += run.stride;
+      run.at = (run.end - run.bytes) / kLine * kLine;
+      next_ += --run.pieces == 0;
     }
   }
 
@@ -46,7 +53,8 @@ class Prefetcher {
  private:
   static constexpr uintptr_t kLine = 64;
   struct Run {
-    uintptr_t at, end;
+    uintptr_t at, end;  // within the current piece
+    int64_t bytes, pieces, stride;
   };
   std::vector<Run> runs_;
   size_t next_ = 0;

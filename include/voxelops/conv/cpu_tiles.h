@@ -1,131 +1,34 @@
-// The loop nest of every convolution on the CPU: float or int8, training or frozen.
+// The loop nests of every convolution on the CPU: float or int8, training or frozen.
 #pragma once
 
-#include <voxelops/conv/cpu_moments.h>
-#include <voxelops/conv/cpu_panels.h>
-#include <voxelops/conv/cpu_plan.h>
+#include <voxelops/conv/cpu_finish.h>
 
 #include <functional>
 
 namespace vx::cpu::conv {
 
-// How a weight becomes slabs.
 template <class W>
-struct Packer {
-  // Both take the offsets that are needed.
-  std::function<void(const Slab&, const std::vector<int64_t>&, W* packed)> pack;
-  std::function<void(const Slab&, const std::vector<int64_t>&, Prefetcher&)> prefetch;
+struct Weight {
+  Stored stored;
+  bool constant;   // whether its packed form may be kept
+  const W* words;  // the weight itself, if the kernels can read it as it lies
+  // Packs a slab at these offsets. The matrix of the first one goes to `packed`.
+  std::function<void(const Slab&, const std::vector<int64_t>& offsets, W* packed)> pack;
 };
-
-// `with_element` for the dtypes that go with sums of type W.
-template <class W, class F>
-void with_element_for(DType dtype, const F& body) {
-  with_element(dtype, [&](auto element) {
-    using T = decltype(element);
-    if constexpr (std::is_integral_v<W> || (std::is_same_v<W, Wide<T>> && !std::is_integral_v<T>)) {
-      body(element);
-    }
-  });
-}
-
-// The epilogue of one panel of some rows. With a residual or an int8 result it goes a step at a
-// time, so that each loop vectorises.
-template <class W>
-void finish_rows(const Epilogue<Wide<W>>& epilogue, const W* sums, int64_t width, const Slab& slab,
-                 const Plan& plan, int64_t tile) {
-  using V = Wide<W>;
-  constexpr int64_t kCells = 2048;
-  alignas(64) V storage[kCells];
-  V* values = storage;
-  // A row of int8 is too short for a vector loop, so rows are converted end to end in here.
-  alignas(64) int8_t byte_storage[kCells];
-  int8_t* bytes = byte_storage;
-  const Epilogue<V> e = epilogue;
-  const float residual_step = e.residual_step(), gain = e.gain();
-  const int64_t channel = slab.channel, used = slab.used, count = plan.size(tile);
-  int64_t starts[kTileRows];
-  for (int64_t r = 0; r < count; ++r) starts[r] = plan.row(tile * kTileRows + r) * e.channels;
-  const bool has_steps = e.residual || e.out_dtype == DType::int8;
-  with_element_for<W>(e.out_dtype, [&](auto element) {
-    using T = decltype(element);
-    if constexpr (sizeof(T) > 1) {
-      if (has_steps) return;
-      for_cells<32, 64>(
-          count, used,
-          [=, start = +starts, to = static_cast<T*>(e.out) + channel](int64_t r, int64_t c) {
-            to[start[r] + c] =
-                encoded<T>(e.activation(e.affine(V(sums[r * width + c]), channel + c)), 1);
-          });
-    }
-  });
-  for (int64_t done = 0; has_steps && done < count; done += kCells / width) {
-    const int64_t rows = lesser(kCells / width, count - done);
-    const int64_t* start = starts + done;
-    for_cells(rows, used, [=, from = sums + done * width](int64_t r, int64_t c) {
-      values[r * used + c] = e.affine(V(from[r * width + c]), channel + c);
-    });
-    if (e.residual) {
-      with_element_for<W>(e.residual_dtype, [&](auto element) {
-        const auto* from = static_cast<const decltype(element)*>(e.residual) + channel;
-        if constexpr (sizeof(element) == 1) {
-          for (int64_t r = 0; r < rows; ++r) memcpy(bytes + r * used, from + start[r], used);
-          for_cells(1, rows * used,
-                    [=](int64_t, int64_t i) { values[i] += decoded<V>(bytes[i], residual_step); });
-        } else {
-          for_cells(rows, used, [=](int64_t r, int64_t c) {
-            values[r * used + c] += decoded<V>(from[start[r] + c], residual_step);
-          });
-        }
-      });
-    }
-    with_element_for<W>(e.out_dtype, [&](auto element) {
-      using T = decltype(element);
-      T* to = static_cast<T*>(e.out) + channel;
-      if constexpr (sizeof(T) == 1) {
-        for_cells(1, rows * used, [=](int64_t, int64_t i) {
-          bytes[i] = encoded<T>(e.activation(values[i]), gain);
-        });
-        for (int64_t r = 0; r < rows; ++r) memcpy(to + start[r], bytes + r * used, used);
-      } else {
-        for_cells(rows, used, [=](int64_t r, int64_t c) {
-          to[start[r] + c] = encoded<T>(e.activation(values[r * used + c]), gain);
-        });
-      }
-    });
-  }
-  if constexpr (!std::is_integral_v<W>) {
-    if (!e.moments.means) return;
-    with_element_for<W>(
-        e.out_dtype, [&](auto element) { measure_tile<decltype(element)>(e, slab, plan, tile); });
-  }
-}
 
 template <class W>
 void multiply_tile(const MicroKernels<W>& set, const TileProducts<W>& job, Prefetcher& ahead) {
   if (set.whole_tile) return set.whole_tile(job, ahead);
-  const auto* kernels = set.run && job.steps % set.run == 0 ? set.unrolled : set.general;
+  const bool unrolls = set.run && job.steps % set.run == 0 && job.pitch == set.width;
+  const auto* kernels = unrolls ? set.unrolled : set.general;
   for (int64_t k = 0; k < job.volume; ++k) {
     if (job.lists[k] == job.lists[k + 1]) continue;
     set.cover(job.lists[k + 1] - job.lists[k], [&](int height, int blocks, int pair) {
       ahead.beside(blocks, [&](int count, int first) {
         kernels[height - 1](job.in, job.stride, job.pairs + job.lists[k] + pair + first * height,
-                            count, job.steps, job.weights + k * job.by_offset, job.sums);
+                            count, job.steps, job.weights + k * job.by_offset, job.pitch, job.sums);
       });
     });
-  }
-}
-
-// Lists what `finish_rows` will write and read.
-template <class V>
-void prefetch_results(Prefetcher& ahead, const Epilogue<V>& e, const Slab& slab, const Plan& plan,
-                      int64_t tile) {
-  for (const auto& [data, dtype] : {std::pair<const void*, DType>{e.out, e.out_dtype},
-                                    std::pair<const void*, DType>{e.residual, e.residual_dtype}}) {
-    if (!data) continue;
-    int64_t size;
-    with_element(dtype, [&](auto element) { size = sizeof(element); });
-    prefetch_tile(ahead, plan, tile, static_cast<const char*>(data) + slab.channel * size,
-                  e.channels * size, slab.used * size);
   }
 }
 
@@ -151,32 +54,38 @@ struct Tasks {
   }
 };
 
-// `constant` is the weight if its packed form may be kept, and `key` tells its readings apart.
-// `ready` is the weight if it is one panel as it lies, [offset][word][column], and needs no
-// packing.
+// For many rows: tile after tile meets a slab, which is packed for all its offsets.
 template <class W>
-void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
-               const Packer<W>& packer, const void* constant, const Ints& key,
-               const Epilogue<Wide<W>>& epilogue, const W* ready = nullptr) {
+void run_slabs(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
+               const Weight<W>& weight, const Epilogue<Wide<W>>& epilogue) {
+  const Matrices& m = weight.stored.matrices;
   const int64_t width = panels.width, stride = panels.groups * panels.depth;
   const int64_t slab_size = panels.slab_size(), size = panels.slabs() * slab_size;
+  const bool constant = weight.constant,
+             is_one_panel = weight.words && m.by_input == width && panels.count == 1;
+  const int64_t by_slab = is_one_panel ? panels.block * width : slab_size;
+  const int64_t by_offset = is_one_panel ? m.by_offset : panels.matrix_size();
+  const Ints key = ints(int(active_isa), m.groups, m.depth, m.columns, m.by_offset, m.by_input,
+                        m.by_output, panels.kernels.per_word);
+  const W* packed = is_one_panel ? weight.words + m.origin
+                    : constant   ? static_cast<const W*>(ctx.recall(weight.stored.data, key))
+                                 : nullptr;
   const std::vector<int64_t> before = plan.pairs_before();
-  const W* packed = constant && !ready ? static_cast<const W*>(ctx.recall(constant, key)) : ready;
-  const int64_t by_slab = ready ? panels.block * width : slab_size;
-  const int64_t by_offset = ready ? panels.depth * width : panels.matrix_size();
   std::vector<int64_t> offsets;
   offsets.reserve(plan.volume);
   for (int64_t k = 0; !packed && k < plan.volume; ++k) {
     if (constant || before[k] < before[k + 1]) offsets.push_back(k);
   }
+  const auto pack = [&](const Slab& slab, W* to) {
+    if (!offsets.empty()) weight.pack(slab, offsets, to + offsets.front() * by_offset);
+  };
   // A large weight would leave the cache before it is used, so each task packs its own slabs.
   if (!packed && (constant || !panels.is_large(plan.order))) {
-    W* fresh = constant ? static_cast<W*>(ctx.remember(constant, key, size * sizeof(W)))
+    W* fresh = constant ? static_cast<W*>(ctx.remember(weight.stored.data, key, size * sizeof(W)))
                         : ctx.scratch<W>(size);
     const Split split(ctx, panels.slabs(), 1 + 2 * kGrain / slab_size);
     parallel_ranges(ctx, split, [&](int64_t, int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        packer.pack(panels.slab(i), offsets, fresh + i * slab_size);
+      for (int64_t i = begin; i < end; ++i) pack(panels.slab(i), fresh + i * slab_size);
     });
     packed = fresh;
   }
@@ -201,7 +110,7 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
         const Slab slab = panels.slab(index);
         const bool finishes = slab.begin + slab.steps == panels.depth;
         ctx.poll();
-        if (!packed) packer.pack(slab, offsets, own_slab);
+        if (!packed) pack(slab, own_slab);
         const W* weights = packed ? packed + index * by_slab : own_slab;
         const W* source = in + slab.group * panels.depth + slab.begin;
         for (int64_t tile = first; tile < last; ++tile) {
@@ -214,14 +123,14 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
             ahead.spread(pairs_in(plan, tile, tile + 1) / set.rows);
           } else if (tile == greater(first, last - kTilesAhead) && index + 1 < run_end) {
             ahead.clear();
-            packer.prefetch(panels.slab(index + 1), offsets, ahead);
+            prefetch_slab(ahead, weight.stored, panels.slab(index + 1), set.per_word, offsets);
             ahead.spread(pairs_in(plan, tile, last) / set.rows);
           }
           W* sums = own_sums + (panels.blocks > 1 ? tile - first : 0) * kTileRows * width;
           if (slab.begin == 0) std::fill_n(sums, plan.size(tile) * width, W(0));
           multiply_tile<W>(set,
                            {source, stride, slab.steps, plan.words, plan.lists(tile), plan.volume,
-                            weights, by_offset, sums},
+                            weights, by_offset, width, sums},
                            ahead);
           if (finishes) finish_rows(epilogue, sums, width, slab, plan, tile);
         }
@@ -230,11 +139,91 @@ void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
   });
 }
 
-// All that a packed weight depends on, besides its values.
+// For few rows, which would not repay a packed slab: all of them meet one matrix after another, in
+// about the order of the weight's memory. A matrix is read where it lies, or else is packed just
+// before its use and never leaves the first cache. Each sum has the order of `run_slabs`.
 template <class W>
-Ints packing_key(const Matrices& m, const Panels<W>& panels) {
-  return ints(int(active_isa), m.groups, m.depth, m.columns, m.by_offset, m.by_input, m.by_output,
-              panels.kernels.per_word);
+void run_matrices(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
+                  const Weight<W>& weight, const Epilogue<Wide<W>>& epilogue) {
+  constexpr int64_t kSumsBytes = 256 << 10, kMostPairs = 128;
+  const Matrices& m = weight.stored.matrices;
+  const MicroKernels<W>& set = panels.kernels;
+  const int64_t width = panels.width, panel_size = plan.rows * width;
+  const std::vector<int64_t> before = plan.pairs_before();
+  const Tasks tasks(ctx, plan, panels, before.back());
+  // The sums of a run of panels stay in the second cache.
+  const int64_t most = greater<int64_t>(kSumsBytes / sizeof(W) / panel_size, 1);
+  const int64_t runs = greater(tasks.runs, ceil_div(panels.count, most));
+  const int64_t sums_size = ceil_div(panels.count, runs) * panel_size;
+  const int64_t own_size = ceil_div(sums_size + panels.matrix_size(), 16) * 16;
+  const int64_t spans = runs >= ctx.threads ? 1 : tasks.spans;
+  W* own = ctx.scratch<W>((spans * runs > 1 ? ctx.threads : 1) * own_size);
+  parallel_tasks(ctx, spans * runs, [&](int64_t task, int worker) {
+    const int64_t span = task / runs, run = task % runs;
+    const int64_t first_tile = plan.tiles * span / spans,
+                  last_tile = plan.tiles * (span + 1) / spans;
+    const int64_t first = panels.count * run / runs, last = panels.count * (run + 1) / runs;
+    W *sums = own + worker * own_size, *packed = sums + sums_size;
+    const auto sums_of = [&](int64_t panel, int64_t tile) {
+      return sums + (panel - first) * panel_size + tile * kTileRows * width;
+    };
+    const auto next_offset = [&](int64_t k) {
+      while (k < plan.volume && before[k] == before[k + 1]) ++k;
+      return k;
+    };
+    std::fill_n(sums, (last - first) * panel_size, W(0));
+    std::vector<int64_t> offset(1);
+    Prefetcher ahead;
+    for (int64_t block = 0; block < panels.blocks; ++block) {
+      ctx.poll();
+      for (int64_t k = next_offset(0); k < plan.volume; k = next_offset(k + 1)) {
+        const int64_t pairs = (before[k + 1] - before[k]) / spans;
+        const bool wraps = next_offset(k + 1) == plan.volume;
+        ahead.clear();
+        if (block + wraps < panels.blocks) {
+          Slab whole = panels.slab(first * panels.blocks + block + wraps);
+          whole.used = lesser(last * width, panels.columns) - whole.column;
+          offset[0] = next_offset(wraps ? 0 : k + 1);
+          prefetch_slab(ahead, weight.stored, whole, set.per_word, offset);
+          ahead.spread(pairs * (last - first) / set.rows);
+        }
+        offset[0] = k;
+        // Rows that lie whole kilobytes apart evict each other, so many pairs repay a copy.
+        const bool repays = pairs > kMostPairs && m.by_input * sizeof(W) % 1024 == 0;
+        for (int64_t panel = first; panel < last; ++panel) {
+          const Slab slab = panels.slab(panel * panels.blocks + block);
+          const bool in_place = weight.words && slab.used == width && !repays;
+          if (!in_place) weight.pack(slab, offset, packed);
+          const W* matrix = in_place ? weight.words + m.at(k, 0, slab.begin, slab.column) : packed;
+          for (int64_t tile = first_tile; tile < last_tile; ++tile) {
+            multiply_tile<W>(
+                set,
+                {in + slab.begin, panels.depth, slab.steps, plan.words, plan.lists(tile) + k, 1,
+                 matrix, 0, in_place ? m.by_input : width, sums_of(panel, tile)},
+                ahead);
+          }
+        }
+      }
+    }
+    for (int64_t panel = first; panel < last; ++panel) {
+      const Slab slab = panels.slab(panel * panels.blocks);
+      for (int64_t tile = first_tile; tile < last_tile; ++tile) {
+        finish_rows(epilogue, sums_of(panel, tile), width, slab, plan, tile);
+      }
+    }
+  });
+}
+
+template <class W>
+void run_tiles(Context& ctx, const Plan& plan, const Panels<W>& panels, const W* in,
+               const Weight<W>& weight, const Epilogue<Wide<W>>& epilogue) {
+  constexpr int64_t kFewTiles = 4;
+  const Matrices& m = weight.stored.matrices;
+  // Where the offsets are innermost, each matrix is spread over the whole weight.
+  const bool has_matrices = m.groups == 1 && (m.volume == 1 || std::abs(m.by_offset) > 1);
+  const bool by_matrices = plan.tiles <= kFewTiles && has_matrices && !weight.constant &&
+                           panels.count * panels.blocks > 1;
+  (by_matrices ? run_matrices<W> : run_slabs<W>)(ctx, plan, panels, in, weight, epilogue);
 }
 
 }  // namespace vx::cpu::conv

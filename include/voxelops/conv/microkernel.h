@@ -21,7 +21,8 @@ constexpr int kMaxBlockRows = 8, kMaxSteps = 128, kMaxWidth = 64;
 // Input rows are fetched this many pairs early, so a tile's lists end with spare entries.
 constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
 
-// A kernel of R rows and W columns runs `blocks` blocks. `panel` and `sums` are W wide.
+// A kernel of R rows and W columns runs `blocks` blocks. `panel` and `sums` are W wide, and the
+// panel's rows start `pitch` words apart, which only the general forward kernels allow to exceed W.
 //   forward, R pairs a block:
 //     sums[output] += the sum of in[input][c] * panel[c] over `steps` words c
 //   gradient, R channels a block:
@@ -30,7 +31,7 @@ constexpr int kPairsAhead = 16, kSparePairs = kPairsAhead + kMaxBlockRows;
 // narrow channels, and the product of two words is then a dot product.
 #define VX_MICROKERNEL_ARGUMENTS(T)                                              \
   const T *in, int64_t stride, const Pair *pairs, int64_t blocks, int64_t steps, \
-      const T *__restrict panel, T *sums
+      const T *__restrict panel, int64_t pitch, T *sums
 
 // Integer sums may be reordered, and a compiler that does so runs out of registers.
 #ifndef VX_PINNED
@@ -52,7 +53,7 @@ struct TileProducts {
   const int64_t* lists;
   int64_t volume;
   const T* weights;
-  int64_t by_offset;
+  int64_t by_offset, pitch;
   T* sums;
 };
 
