@@ -1,5 +1,7 @@
 """Weights that the CPU cuts into slabs, in each library's layout. Whole numbers keep sums exact."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -52,7 +54,7 @@ def assert_exact(*arguments):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("rows", "cin", "cout"), [(2, 130, 117), (300, 192, 89)])
+@pytest.mark.parametrize(("rows", "cin", "cout"), [(2, 130, 117), (300, 192, 89), (1100, 70, 72)])
 def test_every_layout_and_instruction_set(isa, library, dtype, rows, cin, cout):
     assert_exact(library, rows, 11, cin, cout, dtype)
 
@@ -63,11 +65,57 @@ def test_several_spans_and_chunks_of_rows(threads, rows):
     assert_exact("native", rows, 3, 220, 200, torch.float32)
 
 
-@pytest.mark.parametrize(("rows", "cin", "cout"), [(40, 64, 64), (700, 150, 140), (700, 900, 16)])
-def test_same_bits_for_all_threads(threads, rows, cin, cout):
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(("rows", "cin", "cout"), [(40, 64, 64), (700, 150, 256), (700, 900, 16)])
+def test_same_bits_for_all_threads(threads, library, rows, cin, cout):
     results = []
     for count in (1, 2, 5):
         threads(count)
-        results.append(run("native", rows, 9, cin, cout, torch.float32, torch.randn)[0])
+        results.append(run(library, rows, 9, cin, cout, torch.float32, torch.randn)[0])
     for other in results[1:]:
         assert all(map(torch.equal, other, results[0]))
+
+
+def line(rows, channels, dtype=torch.float32):
+    """Sites in runs of five, so that the first rows have the same neighbours for any `rows`."""
+    cells = torch.arange(rows) // 5 * 8 + torch.arange(rows) % 5
+    features = torch.randn(1500, channels, generator=torch.Generator().manual_seed(0))
+    return SparseTensor(features[:rows].to(dtype), torch.stack([0 * cells, cells], 1), [4000], 1)
+
+
+@pytest.mark.parametrize("kind", [torch.float32, torch.float64, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize(("cin", "cout"), [(192, 256), (130, 100)])
+def test_a_row_has_the_same_bits_among_few_rows_and_many(isa, kind, cin, cout):
+    """Few rows read a frozen weight where it lies, and many have it packed."""
+    dtype = kind if kind.is_floating_point else torch.float32
+    layer, many = nn.SubMConv1d(cin, cout, 3, dtype=dtype), line(1500, cin, dtype)
+    layer = voxelops.freeze(layer) if kind is dtype else voxelops.quantize(layer, [many])
+    assert layer.weight.dtype is kind
+    expected = layer(many).features
+    for rows in (5, 100, 1000):
+        assert torch.equal(layer(line(rows, cin, dtype)).features, expected[:rows])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_permuted_weight_is_read_and_differentiated_as_it_lies(device, order, fused):
+    torch.manual_seed(0)
+    layers = [nn.SubMConv1d(72, 80, 3), torch.nn.BatchNorm1d(80)][: 1 + fused]
+    model, x = nn.SparseSequential(*layers).to(device), line(50, 72).to(device)
+    weight, results = model[0].weight, []
+    for stored in (weight.data, weight.data.permute(order).contiguous()):
+        if results:
+            weight.data = stored.permute(torch.tensor(order).argsort().tolist())
+        out = model(x).features
+        results.append((out, *torch.autograd.grad(out.sin().sum(), weight)))
+    assert all(map(torch.equal, *results))
+    assert results[1][1].stride() == weight.stride()
+
+
+def test_channels_last_weights_compile(device):
+    model = nn.SparseSequential(nn.SubMConv3d(4, 6, 3), nn.SparseConvTranspose3d(6, 5, (1, 2, 2)))
+    x = SparseTensor.from_dense(torch.rand(1, 4, 3, 3, 3)).to(device)
+    expected = model.to(device)(x).features
+    model.to(memory_format=torch.channels_last_3d)
+    for run in (model, torch.compile(model, fullgraph=True, backend="aot_eager")):
+        assert torch.equal(run(x).features, expected)
