@@ -131,6 +131,7 @@ class Gradient(Block):
         return [
             "const auto* row = in + input_of(pairs[step]) * stride;",
             f"const auto* line = panel + output_of(pairs[step]) * {self.width};",
+            f"prefetch_rows<1>(in + {self.rows - 1}, stride, pairs + step + kPairsAhead);",
         ]
 
     def scalar(self, row: int) -> str:

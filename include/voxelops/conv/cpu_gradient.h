@@ -86,20 +86,41 @@ void weight_gradient_by(Context& ctx, const WeightGradient<T>& job, GradientKern
     if (kernels.leave) kernels.leave();
   };
 
+  // Adds tiles [begin, end) to a slab. Beside each it fetches the rows of the next, and beside the
+  // last those that slab `then` has of tile `again`, if there is such a tile.
+  const auto run_span = [&](int64_t index, int64_t begin, int64_t end, int64_t first, int64_t last,
+                            W* sums, int worker, Prefetcher& ahead, int64_t then, int64_t again) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t next = tile + 1 < end ? tile + 1 : again;
+      const Slab slab = panels.slab(tile + 1 < end ? index : then);
+      ahead.clear();
+      if (next < plan.tiles) {
+        prefetch_tile(ahead, plan, next, grad.data + slab.channel, grad.dim(1) * sizeof(T),
+                      slab.used * sizeof(T));
+        if (plan.order) {
+          prefetch_tile(ahead, plan, next, in + slab.group * panels.depth + slab.begin,
+                        stride * sizeof(Lane), slab.steps * sizeof(Lane));
+        }
+        ahead.spread((last - first) * panels.block / kMaxBlockRows);
+      }
+      accumulate(panels.slab(index), tile, first, last, sums, worker, ahead);
+    }
+  };
+
   // The chunks of rows follow from the sizes alone. How threads share out the slabs and offsets
   // changes no sum.
   const int64_t chunks = std::clamp<int64_t>(lesser(plan.tiles / 32, (1 << 22) / size), 1, 32);
-  if (chunks == 1 && panels.is_large(plan.order) && slabs >= ctx.threads) {
+  // Sums are written as well as read, so they go by slabs even where the rows are scattered.
+  const bool is_large = panels.is_large(false);
+  if (chunks == 1 && is_large && slabs >= ctx.threads) {
     // A slab is finished while it is still in the cache.
     W* own = ctx.scratch<W>(ctx.threads * slab_size);
     return parallel_tasks(ctx, slabs, [&](int64_t index, int worker) {
       const Slab slab = panels.slab(index);
       W* sums = own + worker * slab_size;
       std::fill_n(sums, slab_size, W(0));
-      Prefetcher none;
-      for (int64_t tile = 0; tile < plan.tiles; ++tile) {
-        accumulate(slab, tile, 0, volume, sums, worker, none);
-      }
+      Prefetcher ahead;
+      run_span(index, 0, plan.tiles, 0, volume, sums, worker, ahead, 0, plan.tiles);
       unpack(sums, panels, slab, job.matrices, job.out);
     });
   }
@@ -116,22 +137,15 @@ void weight_gradient_by(Context& ctx, const WeightGradient<T>& job, GradientKern
   }
   parallel_tasks(ctx, chunks * parts, [&](int64_t task, int worker) {
     const int64_t chunk = task / parts, part = task % parts;
-    const int64_t end = plan.tiles * (chunk + 1) / chunks,
-                  span = panels.is_large(plan.order) ? kSpan : 1;
+    const int64_t end = plan.tiles * (chunk + 1) / chunks, span = is_large ? kSpan : 1;
     Prefetcher ahead;
     for (int64_t begin = plan.tiles * chunk / chunks; begin < end; begin += span) {
-      if (span == 1 && begin + 1 < end) {
-        const int64_t in_bytes = stride * sizeof(Lane), grad_bytes = grad.dim(1) * sizeof(T);
-        ahead.clear();
-        prefetch_tile(ahead, plan, begin + 1, grad.data, grad_bytes, grad_bytes);
-        if (plan.order) prefetch_tile(ahead, plan, begin + 1, in, in_bytes, in_bytes);
-        ahead.spread(slabs * (firsts[part + 1] - firsts[part]) * panels.block / kMaxBlockRows);
-      }
+      const int64_t stop = lesser(begin + span, end);
       for (int64_t index = 0; index < slabs; ++index) {
-        for (int64_t tile = begin; tile < lesser(begin + span, end); ++tile) {
-          accumulate(panels.slab(index), tile, firsts[part], firsts[part + 1],
-                     partial + chunk * size + index * slab_size, worker, ahead);
-        }
+        const bool wraps = index + 1 == slabs;
+        run_span(index, begin, stop, firsts[part], firsts[part + 1],
+                 partial + chunk * size + index * slab_size, worker, ahead, wraps ? 0 : index + 1,
+                 wraps ? stop : begin);
       }
     }
   });

@@ -8,17 +8,27 @@
 
 namespace vx::cpu::conv {
 
-// Runs the gradient kernels over all `channels` of a list of pairs.
+// Runs the gradient kernels over all `channels` of a list of pairs. Every block of channels reads
+// the same rows, so the list goes in runs whose rows stay in the first cache. Inputs that lie a
+// large power of two apart share few of its sets.
 template <class T>
 void vector_gradient(const MicroKernels<T>& set, const T* in, int64_t stride, const Pair* pairs,
                      int64_t channels, int64_t listed, const T* grad, T* sums, Prefetcher& ahead) {
-  set.cover(channels, [&](int height, int blocks, int channel) {
-    ahead.beside(blocks, [&](int count, int first) {
-      const int64_t c = channel + first * height;
-      set.general[height - 1](in + c, stride, pairs, count, listed, grad, set.width,
-                              sums + c * set.width);
+  constexpr int64_t kGradBytes = 16 << 10, kCacheBytes = 32 << 10, kFewestPairs = 32;
+  const int64_t most =
+      lesser(kGradBytes / int64_t(sizeof(T)) / set.width,
+             greater(kCacheBytes / int64_t(sizeof(T)) / (stride & -stride), kFewestPairs));
+  const int64_t runs = ceil_div(listed, most);
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t begin = listed * run / runs, steps = listed * (run + 1) / runs - begin;
+    set.cover(channels, [&](int height, int blocks, int channel) {
+      ahead.beside(blocks, [&](int count, int first) {
+        const int64_t c = channel + first * height;
+        set.general[height - 1](in + c, stride, pairs + begin, count, steps, grad, set.width,
+                                sums + c * set.width);
+      });
     });
-  });
+  }
 }
 
 // The rows of one list, then rows of zeros up to a multiple of 32.
@@ -55,7 +65,7 @@ inline void dot_gradient(const MicroKernels<float>& set, const BFloat16* in, int
   alignas(64) float inputs[kTileRows / 2 * kMaxSteps], grads[kTileRows / 2 * kMaxWidth];
   interleave(rows.inputs, listed, channels, inputs);
   interleave(rows.grads, listed, set.width, grads);
-  Pair in_order[kTileRows / 2];
+  Pair in_order[kTileRows / 2 + kSparePairs] = {};
   const int64_t steps = ceil_div(listed, 2);
   for (int32_t p = 0; p < steps; ++p) in_order[p] = make_pair(p, p);
   vector_gradient(set, inputs, channels, in_order, channels, steps, grads, sums, ahead);
