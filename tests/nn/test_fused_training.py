@@ -2,6 +2,7 @@
 
 import copy
 import random
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -186,6 +187,26 @@ def test_a_unet_keeps_less_for_the_backward_pass(device):
     model = scrambled(MinkUNet(4, 3, (8, 8))).to(device, torch.float64)
     assert assert_as_apart(model, x, 12, steps=1)["native_batch_norm"] == 0
     assert kept(model) < 0.75 * kept(apart(model))
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_the_sums_go_before_the_weights_gradient_comes(retain):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            out = func(*args, **(kwargs or {}))
+            if func.__name__.startswith("normalized_conv"):
+                self.sums = weakref.ref(out[1].untyped_storage())
+            elif func.__name__.startswith("sparse_conv_gradient"):
+                self.was_kept = self.sums() is not None
+            return out
+
+    model = network(*unit(4, 4, ReLU()))
+    with Watch() as watch:
+        loss = model(random_tensor("cpu")).features.sum()
+        first = torch.autograd.grad(loss, model[0].weight, retain_graph=retain)
+    assert watch.was_kept == retain
+    if retain:
+        assert torch.equal(*first, *torch.autograd.grad(loss, model[0].weight))
 
 
 @pytest.mark.parametrize("library", [spconv, internals.mmcv_layers], ids=["spconv", "mmcv"])

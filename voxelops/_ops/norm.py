@@ -9,6 +9,7 @@ from torch import Tensor
 from voxelops import _kernels
 from voxelops._ops.conv import to_inputs, to_weight
 from voxelops._ops.maps import KernelMap
+from voxelops._runtime import torch_private
 from voxelops._runtime.gradients import Call
 
 _LONGEST_RECIPE = 2
@@ -100,6 +101,8 @@ class _NormalizedConv(torch.autograd.Function):
             sums_grad = pulled if sums_grad is None else pulled + sums_grad
         if sums_grad is None:
             return (None,) * 7
+        del sums  # whose memory then serves the features that are made again
+        torch_private.release_saved(ctx)
         names = "layout", "groups", "mirrored", "flipped", "tf32"
         reading = dict(zip(names, ctx.reading, strict=True))
         call = Call(table=table, shapes={"features": ctx.shape}, **reading)

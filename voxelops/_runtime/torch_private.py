@@ -128,6 +128,11 @@ class DispatchMode(TorchDispatchMode):
         return False  # or its first use would import the compiler
 
 
+def release_saved(ctx: Any) -> None:
+    """In the middle of a function's `backward`, unless the caller retains the graph."""
+    ctx.maybe_clear_saved_tensors()
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
