@@ -188,6 +188,7 @@ def test_a_wrong_trace_never_enters_a_graph(how, fits_an_example):
     with internals.tracer_that_drops_relu():
         frozen = voxelops.freeze(block)
         assert ("gave different results" in frozen.extra_repr()) == fits_an_example
+        assert ("made-up sites gave RuntimeError" in frozen.extra_repr()) != fits_an_example
         if how == "export":
             graph = torch.export.export(frozen, (x,)).module()
         else:

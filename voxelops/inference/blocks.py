@@ -1,6 +1,5 @@
 """Blocks that run fused nodes in place of their `forward`."""
 
-import contextlib
 import functools
 import inspect
 import traceback
@@ -26,7 +25,7 @@ from voxelops.inference.classes import (
 from voxelops.inference.fusion import Fused, fused
 from voxelops.inference.guards import Guards
 from voxelops.inference.layers import FrozenConvolution, is_freezable
-from voxelops.inference.nodes import Node, Rectify
+from voxelops.inference.nodes import Node
 from voxelops.inference.proxies import UntraceableError
 from voxelops.inference.tracing import Trace, is_container
 from voxelops.sparse import SparseConvBase, SparseFeatures
@@ -42,6 +41,8 @@ class Plan:
         self.block, self.guards, self.refusal = block, Guards(), ""
         self.is_checked = self.is_trusted = False
         """On a caller's input, and on any."""
+        self.doubt = "it has had no input"
+        """Why it is not trusted yet."""
         for strict in (True, False) if is_container(block) else (True,):
             self.trace = Trace(self.guards, strict)
             try:
@@ -89,14 +90,18 @@ class Plan:
         if self.refusal or self.is_checked:
             return
         called = (getattr(node.run, "module", None) for node in self.trace.nodes)
-        with contextlib.suppress(Exception):
-            conv = next(layer for layer in called if isinstance(layer, FrozenConvolution))
+        conv = next((layer for layer in called if isinstance(layer, FrozenConvolution)), None)
+        if conv is None:
+            return
+        try:
             device = conv.weight_and_bias()[0].device
             rows = torch.arange(24, device=device)[:, None]
             coords = torch.cat([rows * 0, *(rows // n for n in range(1, 5))], 1).int()
             values = (rows * 0.7 + torch.arange(conv.in_channels, device=device) * 1.3).sin()
             if self.suits(x := conv._example(values.to(conv.out_dtype(device.type)), coords)):
                 self.check(x)
+        except Exception as error:
+            self.doubt = f"made-up sites gave {error!r}"
         self.is_checked = False
 
 
@@ -179,13 +184,15 @@ class FrozenBlock(Frozen):
         nodes = [] if plan.refusal else [node[1] for node in plan.nodes]
         notes = [_folded(run, names) for run in nodes if type(run) is Fused]
         refusal = plan.refusal and f"left alone: {plan.refusal}"
+        if not (refusal or plan.is_trusted):
+            refusal = f"left alone until an eager call has checked it: {plan.doubt}"
         return "\n".join(filter(None, [super().extra_repr(), refusal, *notes]))
 
 
 def _folded(run: Fused, names: dict[Any, str]) -> str:
-    activation = names.get(getattr(run.activate, "module", None))
-    if isinstance(run.activate, Rectify):
-        activation = "relu" if run.activate.slope is None else "leaky_relu"
+    layer = run.activate and run.activate.module
+    function = "relu" if type(layer) is torch.nn.ReLU else "leaky_relu"
+    activation = layer and names.get(layer, function)
     parts = [names[run.conv], names.get(run.norm), run.add and "residual", activation]
     text = " + ".join(str(part) for part in parts if part) + ", to int8" * bool(run.result_reader)
     return "" if text == names[run.conv] else f"folded: {text}"

@@ -9,7 +9,7 @@ from torch import Tensor
 from voxelops._ops.maps import KernelMap
 from voxelops.inference.guards import has_own_statistics
 from voxelops.inference.layers import LINEAR, FrozenConvolution
-from voxelops.inference.nodes import ACTIVATIONS, Add, Layer, Node, Rectify, Whole, activation_of
+from voxelops.inference.nodes import ACTIVATIONS, Add, Layer, Node, Whole, activation_of
 from voxelops.sparse.modules import ROW_NORMS
 from voxelops.sparse.plain import is_ours, is_plain, torch_class
 
@@ -26,7 +26,7 @@ class Fused:
         self.add: Add | None = None
         self.is_left = True
         """Whether the convolution gives the first operand of `add`."""
-        self.activate: Any = None
+        self.activate: Layer | None = None
         # A value that may be int8 counts the input step of the convolution that reads it.
         self.takes_int8 = False
         self.other_reader: FrozenConvolution | None = None
@@ -38,7 +38,7 @@ class Fused:
             x = _in_floats(x, conv)
         rounded = self.takes_int8 and x._features.dtype is torch.int8
         other = others[-1] if add else None
-        activation = LINEAR if self.activate is None else activation_of(self.activate)
+        activation = LINEAR if self.activate is None else activation_of(self.activate.module)
         apart = []
 
         def convolve(features: Tensor, map: KernelMap) -> Tensor:
@@ -131,8 +131,8 @@ def _joined(last: Node, node: Node, between: int, unseen: bool) -> Node | None:
         return None
     module: Any = run.module if type(run) is Layer else None
     cls = None if module is None else torch_class(module)
-    if type(run) is Rectify or cls in ACTIVATIONS:
-        host.activate = run
+    if cls in ACTIVATIONS:
+        host.activate = Layer(module)
         return last
     if host.add is not None:
         return None

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn import Module, functional
+from torch.nn import Module
 
 from voxelops.inference.layers import Activation
 from voxelops.sparse import run_layer
 
 ACTIVATIONS = (torch.nn.ReLU, torch.nn.LeakyReLU, torch.nn.Hardtanh)
-_RELU = (1.0, 0.0, math.inf)
 
 
 class Node(NamedTuple):
@@ -42,19 +41,6 @@ class Whole:
 
 
 @dataclass(eq=False)
-class Rectify:
-    """A call of `relu` or `leaky_relu` on the features."""
-
-    slope: float | None
-    inplace: bool
-
-    def __call__(self, x: Any) -> Any:
-        if self.slope is None:
-            return x.with_features(functional.relu(x._features, self.inplace))
-        return x.with_features(functional.leaky_relu(x._features, self.slope, self.inplace))
-
-
-@dataclass(eq=False)
 class Add:
     """The sum of two `whole` tensors, or of their features on the sites of the first."""
 
@@ -79,14 +65,10 @@ def features(x: Any) -> Any:
     return x._features
 
 
-def activation_of(run: Any) -> Activation:
-    """Of a `Rectify` or a layer among `ACTIVATIONS`, by its present settings."""
-    if type(run) is Rectify:
-        slope: Any = run.slope
-    elif isinstance(module := run.module, torch.nn.ReLU):
-        return _RELU
-    elif isinstance(module, torch.nn.Hardtanh):
+def activation_of(module: Any) -> Activation:
+    """Of a layer among `ACTIVATIONS`, by its present settings."""
+    if isinstance(module, torch.nn.ReLU):
+        return 1.0, 0.0, math.inf
+    if isinstance(module, torch.nn.Hardtanh):
         return 1.0, float(module.min_val), float(module.max_val)
-    else:
-        slope = module.negative_slope
-    return _RELU if slope is None else (float(slope), -math.inf, math.inf)
+    return float(module.negative_slope), -math.inf, math.inf

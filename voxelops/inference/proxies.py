@@ -14,7 +14,7 @@ from torch.nn import Module, functional
 
 from voxelops.inference import bytecode
 from voxelops.inference.guards import MISSING, is_constant
-from voxelops.inference.nodes import Add, Rectify, replace
+from voxelops.inference.nodes import Add, replace
 from voxelops.sparse import SparseFeatures
 from voxelops.sparse.plain import original_class
 
@@ -136,15 +136,20 @@ def _sparse(proxy: Any) -> int:
     return int(state.value)
 
 
-def _leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
+def _activated(input: Any, layer: Module) -> Any:
+    """A function of torch's goes into the trace as its layer."""
     trace, kind = _state(input).trace, type(input)
     trace.needs_torch_function |= kind is _Sparse
-    node = Rectify(None if negative_slope is MISSING else float(negative_slope), bool(inplace))
-    return kind(trace, trace.add(node, _sparse(input) if kind is _Sparse else _features(input)))
+    value = _sparse(input) if kind is _Sparse else _features(input)
+    return kind(trace, trace.on_features(layer.eval(), value))
+
+
+def _leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
+    return _activated(input, torch.nn.LeakyReLU(float(negative_slope), bool(inplace)))
 
 
 def _relu(input: Any, inplace: bool = False) -> Any:
-    return _leaky_relu(input, MISSING, inplace)
+    return _activated(input, torch.nn.ReLU(bool(inplace)))
 
 
 def _cat(cat: Callable[..., Any], *args: Any, **named: Any) -> _Sparse:
