@@ -260,6 +260,9 @@ def test_int8_follows_its_norms(device):
         lambda m: m.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3)),
         lambda m: m.body[0].weight.data.copy_(torch.randn(8, 8, 3, 3, 3).to(torch.int8)),
         lambda m: m.body[0].weight.data.mul_(2),
+        lambda m: m.body[0].weight[:4].copy_(torch.randn(4, 8, 3, 3, 3).to(torch.int8)),
+        lambda m: m.body[0].weight.data.__setitem__(2, torch.rand(8, 3, 3, 3).long()),
+        lambda m: torch.mul(torch.ones_like(m.body[0].weight[0]), 3, out=m.body[0].weight[0]),
         lambda m: m.body[0].weight[5].copy_(torch.randn(8, 3, 3, 3)),
         lambda m: m.body[0].weight.data.__setitem__((..., 0, 0, 0), torch.ones(8, 8)),
         lambda m: m.state_dict()["body.0.weight"].chunk(2, 1)[1][0, 0].fill_(0.5),
@@ -279,6 +282,8 @@ def test_int8_follows_pruning_and_is_stored_plainly(tmp_path):
     int8, other = (voxelops.quantize(Calibrated(), [given]) for _ in range(2))
     before = int8(*given)
     int8.body[0].weight[:, 2] = 0.0
+    int8.body[0].weight.mul_((torch.arange(3) > 0).to(torch.int8))
+    int8.body[0].weight[:2] = other.body[0].weight[2:4]
     torch.save(int8.state_dict(), tmp_path / "int8.pt")
     other.load_state_dict(state := torch.load(tmp_path / "int8.pt", weights_only=True))
     assert {type(value) for value in state.values()} == {torch.Tensor}

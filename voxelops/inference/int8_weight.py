@@ -25,11 +25,12 @@ class Int8Weight(Parameter):
             return [target.copy_(source) for target, source in zip(*args[:2], strict=True)]
         with torch_private.without_subclasses():
             is_watched = torch.compiler.is_compiling() or torch_private.is_transforming()
-            if is_watched or not args or not isinstance(args[0], Int8Weight) or args[0].is_meta:
+            name, target = func.__name__, kwargs.get("out", args[0] if args else None)
+            if is_watched or not isinstance(target, Int8Weight) or target.is_meta:
                 return func(*args, **kwargs)
-            name, storage = func.__name__, args[0].untyped_storage()
-            if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
-                return _edit(args[0].new_empty(0).set_(storage), func, args, kwargs)
+            storage, in_place = target.untyped_storage(), name.endswith("_") and name[-2] != "_"
+            if in_place or name == "__setitem__" or "out" in kwargs:
+                return _edit(target, func, args, kwargs)
             out = func(*args, **kwargs)
             if name == "numpy":
                 out.flags.writeable = False
@@ -51,13 +52,19 @@ class _View(Int8Weight):
             return self.detach().__reduce_ex__(protocol)
 
 
-def _edit(whole: Tensor, func: Any, args: Any, kwargs: Any) -> Any:
+def _edit(target: Tensor, func: Any, args: Any, kwargs: Any) -> Any:
     """Floats that the caller has cast, and products that wrap, no longer reach 127."""
+    whole = target.new_empty(0).set_(target.untyped_storage())
     before = whole.clone()
     out = func(*args, **kwargs)
-    given = [v for v in (*args[1:], *kwargs.values()) if isinstance(v, (float, Tensor))]
-    has_floats = any(t.is_floating_point() and t.any() for t in map(torch.as_tensor, given))
-    if has_floats or not (whole.equal(before) or whole.abs().max() == 127):
+    given = [v for v in (*args, *kwargs.values()) if isinstance(v, (float, Tensor))]
+    given = [torch.as_tensor(v) for v in given if v is not target]
+    has_floats = any(t.is_floating_point() and t.any() for t in given)
+    parts = [t for t in given if t.dtype is torch.int8 and func.__name__ != "mul_"]  # not masks
+    if func.__name__ in ("copy_", "__setitem__") and isinstance(args[-1], Tensor):
+        parts = [] if args[-1].is_floating_point() else [args[-1]]
+    has_steps = whole.equal(before) or all(t.abs().max() == 127 for t in (whole, *parts))
+    if has_floats or not has_steps:
         whole.copy_(before)
         raise ValueError(_EDITED)
     return out
