@@ -19,6 +19,8 @@ from voxelops.sparse.status import Status, joined, raise_report
 
 _BOX = ("cells", "shape", "batch_size", "origin")
 _FIELDS = (*_BOX, "frame", "status", "parent", "checked", "owns_maps")
+EDITED = "coords had an edit that torch does not count; after one, assign coords.clone()"
+_SPOILT = "coords must be distinct and within spatial_shape and batch_size, also after an edit"
 
 
 class Parent(NamedTuple):
@@ -85,6 +87,8 @@ class Coordinates:
         """The spatial shape. Where a library tolerates rows past it, `shape` grows to hold them."""
         self.merged: Merged | None = None
         """For libraries that tolerate duplicates, once some were found."""
+        self._was_valid = False
+        """Only an edit that torch has not seen could have spoilt them, so no check has to sync."""
         self._rows: Tensor | None = None
         self._maps: dict[tuple[Any, ...], KernelMap] = {}
         self._outputs: dict[tuple[Any, ...], Any] = {}
@@ -122,7 +126,9 @@ class Coordinates:
         if padded:
             return sites if duplicates else sites._reported()
         sites._rows = copy
-        sites.checked = origin is None and not compiling and is_validated(rows, shape, batch_size)
+        sites._was_valid = (
+            origin is None and not compiling and is_validated(rows, shape, batch_size)
+        )
         return sites
 
     def replace(self, **changes: Any) -> "Coordinates":
@@ -185,7 +191,8 @@ class Coordinates:
     def _build(
         self, window: Geometry, out_shape: Ints, capacity: int | None = None
     ) -> tuple[KernelMap, Tensor]:
-        if capacity is None and self.status is not None:
+        asserts = self._was_valid and not self.checked and window.kind == "submanifold"
+        if capacity is None and (asserts or self.status is not None):
             capacity = 0  # a submanifold map only needs to know of the padding
         sizes = self.shape, self.batch_size, window, not self.checked, capacity, out_shape
         try:
@@ -194,6 +201,9 @@ class Coordinates:
             if self.origin is None:
                 raise
             raise type(error)(f"{error} (positions count from {self.origin})") from None
+        if asserts:
+            # A sound report is -1 and any other is huge. It lets rows of -1 at the end pass.
+            checks.holds(built[1] < self.cells[-1:, :1], _SPOILT)
         self.checked = True
         return built
 

@@ -15,7 +15,7 @@ from voxelops._ops.lookup import blend_rows
 from voxelops._ops.scatter import gather
 from voxelops._runtime import cache, checks, readback
 from voxelops.sparse import arithmetic, grids
-from voxelops.sparse.coordinates import Coordinates, Lineage, Parent, restored, version_key
+from voxelops.sparse.coordinates import EDITED, Coordinates, Lineage, Parent, restored, version_key
 from voxelops.sparse.features import SparseFeatures, checked_rows
 from voxelops.sparse.functions import torch_function
 from voxelops.sparse.points import voxelized
@@ -186,6 +186,7 @@ class SparseTensor(_Fields, SparseFeatures):
         if not sites.is_readable or not isinstance(held, Tensor):
             return False
         if self._version is not None and self._version == version_key(held):
+            checks.holds(sites.rows() == held, EDITED)
             return True
         # By value, which sees edits through NumPy too.
         return readback.same_integers(sites.rows(), held)

@@ -13,7 +13,7 @@ from voxelops.compat.torchsparse import tensor
 from voxelops.compat.torchsparse.nn.utils import get_kernel_offsets
 from voxelops.compat.torchsparse.tensor import SparseTensor
 from voxelops.sparse import Coordinates, grids, scaled
-from voxelops.sparse.coordinates import Lineage
+from voxelops.sparse.coordinates import EDITED, Lineage
 from voxelops.sparse.grids import Frame, Ints
 
 ONES, ZEROS = (1, 1, 1), (0, 0, 0)
@@ -60,12 +60,16 @@ class Level:
     def __init__(self, coords: Tensor, given: Coordinates) -> None:
         self.coords, self.given, self.sites = coords, given, given.distinct()
         self.version = _version(coords)
-        self.values = coords.clone() if coords.is_cpu and readback.has_values(coords) else None
+        self.values = coords.clone() if readback.has_values(coords) else None
 
     def holds(self, coords: Tensor) -> bool:
-        if self.values is not None:
+        if self.values is not None and self.values.is_cpu:
             return readback.same_integers(self.values, coords)
-        return coords is self.coords and _version(coords) == self.version
+        if coords is not self.coords or _version(coords) != self.version:
+            return False
+        if self.values is not None:
+            checks.holds(self.values == coords, EDITED)
+        return True
 
     @functools.cached_property
     def flipped(self) -> Coordinates:
@@ -123,8 +127,8 @@ def strided(x: SparseTensor, inputs: Level, kernel: Kernel) -> Level:
         kept = _inside(sites.rows()[:, 1:], fine.rows(), kernel, x.spatial_range)
         sites = sites.subset(sites.kept_rows(kept.all(1)))
     sites.parent, sites.owns_maps = None, True
-    rows = _rolled(scaled.scaled_rows(sites), 1) if x.version == "1.4" else sites.rows().clone()
-    return Level(rows, sites)
+    rows = _rolled(scaled.scaled_rows(sites), 1) if x.version == "1.4" else sites.rows()
+    return Level(cache.cacheable_copy(rows), sites)
 
 
 def _inside(outputs: Tensor, inputs: Tensor, kernel: Kernel, spatial_range: Ints | None) -> Tensor:
