@@ -207,6 +207,18 @@ def test_a_branch_for_an_empty_scan_is_not_dropped(path, counted, capsys):
             sessions.run(session, points)
 
 
+def test_a_branch_on_a_count_of_the_models_own_is_not_dropped(path):
+    def function(points):
+        rows = points[points[:, 0] < 50]
+        return rows.sum(0) - 1 if rows.shape[0] == 0 else rows.sum(0)
+
+    model = Model(function)
+    session = exported(model, (cloud(50),), path)
+    assert_agree(session, model, torch.ones(1, 4))
+    with pytest.raises(Exception, match="branches on having none"):
+        sessions.run(session, cloud(9) + 99)
+
+
 def test_a_branch_for_one_empty_input_of_two_is_not_dropped(path):
     model = Model(lambda points, other: points.sum(0) + (other.sum(0) if len(other) else 1))
     session = exported(model, (cloud(5), cloud(7)), path)

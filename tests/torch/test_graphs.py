@@ -11,6 +11,7 @@ import voxelops
 import voxelops.compat.spconv.pytorch as spconv
 from tests.support import references
 from tests.support.networks import BACKBONE_SHAPE, second_backbone
+from tests.support.processes import python
 from tests.support.scans import WORKLOADS, scan
 from voxelops import SparseTensor, nn
 
@@ -126,18 +127,40 @@ def test_an_empty_scan_passes_a_norm_that_is_called_by_hand(how, training):
         assert_close(twin.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_a_dense_models_graph_is_torchs_own(monkeypatch, training):
-    def graph():
-        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)).train(training)
-        rows = [{0: torch.export.Dim("rows", min=2)}]
-        program = torch.export.export(model, (torch.ones(5, 3),), dynamic_shapes=rows)
-        return str(program.graph), str(program.run_decompositions().graph)
+OTHER_MODELS = """
+import sys, pytest, torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-    ours, op = graph(), torch.ops.aten.batch_norm.default
-    monkeypatch.delitem(op.py_kernels, torch._C.DispatchKey.CompositeImplicitAutograd)
-    monkeypatch.setattr(op, "_dispatch_cache", {})
-    assert graph() == ours
+class Masked(torch.nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x[x[:, 0] > 0])
+
+def graphs():
+    with pytest.raises(GuardOnDataDependentSymNode):
+        torch.export.export(Masked(3).eval(), (torch.ones(5, 3),))
+    rows = [{0: torch.export.Dim("rows", min=2)}]
+    program = torch.export.export(torch.nn.BatchNorm1d(3), (torch.ones(5, 3),), dynamic_shapes=rows)
+    return str(program.graph), str(program.run_decompositions().graph)
+
+before, entries = graphs(), dict(torch.ops.aten.batch_norm.default.py_kernels)
+import voxelops
+assert torch.ops.aten.batch_norm.default.py_kernels == entries
+
+for table in (None, {}, None):
+    lowered = torch.export.load(sys.argv[1]).run_decompositions(table).module()
+    assert lowered(torch.full((50, 3), 99.0)).shape == (0, 3)
+assert graphs() == before
+"""
+
+
+def test_a_loaded_program_is_lowered_and_other_models_keep_torchs_batch_norm(tmp_path):
+    class Model(torch.nn.BatchNorm1d):
+        def forward(self, points):
+            return super().forward(voxelops.voxelize(points, KITTI.grid, 5, reduce="mean").features)
+
+    program = torch.export.export(Model(3).eval(), (torch.rand(50, 3),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    python("-c", OTHER_MODELS, str(tmp_path / "model.pt2"))
 
 
 def test_grids_of_float64_cells_compile_and_export():

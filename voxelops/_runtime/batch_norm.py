@@ -1,5 +1,10 @@
-"""torch's batch norm branches on having no rows, and a graph cannot. Traces get this one."""
+"""torch's batch norm branches on having no rows, and a graph cannot.
 
+A model calls it on plain tensors, in a trace that its user starts, so the only place to step in is
+torch's table of decompositions. The entry is made when a trace first meets one of our ops.
+"""
+
+import weakref
 from typing import Any
 
 import torch
@@ -7,10 +12,14 @@ from torch import Tensor
 
 from voxelops._runtime import torch_private
 
-BATCH_STATISTICS = (
-    "a tensor with a capacity needs batch norms in eval mode with running statistics, since its "
-    "padding would enter those of the batch"
-)
+_traces: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def take_no_rows(fake: Any) -> None:
+    """From here on, in the trace of this fake tensor. Any other keeps torch's own batch norm."""
+    if (sizes := getattr(getattr(fake, "fake_mode", None), "shape_env", None)) is not None:
+        _traces.add(sizes)
+        torch_private.decompose_in_traces(torch.ops.aten.batch_norm.default, _traced)
 
 
 def normalized(
@@ -23,12 +32,11 @@ def normalized(
     return (y if bias is None else y + bias).movedim(-1, 1).to(x.dtype)
 
 
-def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
-    training, momentum, eps, _ = options
-    if not torch_private.depends_on_data(x.numel()):
-        if training and x.ndim == 2 and torch_private.is_marked_trace():  # by `padded`
-            raise ValueError(BATCH_STATISTICS)
-        return torch_private.composite(_OP, x, weight, bias, mean, variance, *options)
+def _traced(theirs: Any, x: Tensor, *rest: Any) -> Any:
+    size = getattr(x.numel(), "node", None)
+    if size is None or size.has_hint() or size.shape_env not in _traces:
+        return theirs(x, *rest)
+    weight, bias, mean, variance, training, momentum, eps, _ = rest
     if not training:
         return normalized(x, weight, bias, mean, variance, eps)
     # torch's own kernel, for its bits. No rows become two, whose statistics are not kept.
@@ -37,13 +45,7 @@ def _traced(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *option
     torch_private.promise(rows.shape[0] >= 2)
     kept = [running for running in (mean, variance) if running is not None]
     updated: Any = [running.clone() for running in kept] or [None, None]
-    out = torch.native_batch_norm(rows, weight, bias, updated[0], updated[1], True, momentum, eps)[
-        0
-    ]
+    out, *_ = torch.native_batch_norm(rows, weight, bias, *updated, True, momentum, eps)
     for running, now in zip(kept, updated, strict=False):
         running.copy_(torch.where(torch.full((), count, device=x.device) > 0, now, running))
     return out.index_select(0, torch.arange(count, device=x.device))
-
-
-_OP = torch.ops.aten.batch_norm.default
-torch_private.decompose_in_traces(_OP, _traced)

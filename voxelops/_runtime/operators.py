@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from voxelops._runtime import cache, checks, native, torch_private
+from voxelops._runtime import batch_norm, cache, checks, native, torch_private
 from voxelops._runtime.gradients import Derivatives
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -67,6 +67,7 @@ def operator(
 
         def shapes(*args: Any) -> Any:
             checks.same_device(**{names[at]: args[at] for at in tensors})  # as the native op does
+            batch_norm.take_no_rows(args[0])
             return fake(*args)
 
         derivatives = Derivatives(name, names, results, tensors, compute)

@@ -5,12 +5,14 @@ Only `compat/_hook/cpu.py` has others: it patches torch, and runs before the pac
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch._compile import _disable_dynamo
-from torch._guards import TracingContext
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.jit._builtins import _register_builtin
 from torch.utils import _pytree
@@ -70,50 +72,50 @@ def constant_result(function: Callable[[], T]) -> Callable[[], T]:
 
 
 @contextlib.contextmanager
-def any_size() -> Iterator[None]:
-    """A trace then fixes no size whose example is 0 or 1, and takes none for positive."""
+def any_size() -> Iterator[Any]:
+    """An export then fixes no size whose example is 0 or 1, and asserts each branch on a size.
+
+    The result's `needs_rows` tells whether one was on a count that depends on the data.
+    """
     from torch.fx.experimental import _config, symbolic_shapes  # slow to import
 
-    names = vars(symbolic_shapes)
-    make = names["make_symbol"]
+    class Sizes(symbolic_shapes.ShapeEnv):
+        needs_rows = is_closed = False
 
-    def make_symbol(*args: Any, positive: bool | None = None, **known: Any) -> Any:
-        return make(*args, **known, **{"nonnegative": True} if positive else {})
+        def create_symbol(self, *args: Any, **named: Any) -> Any:
+            """torch takes an input's size for positive, and so would not notice a test for 0."""
+            size = super().create_symbol(*args, **named | {"positive": None})
+            if size.is_symbol:
+                self.constrain_symbol_range(size, 0, self.var_to_range[size].upper)
+            return size
 
-    names["make_symbol"] = make_symbol
-    try:
-        with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-            yield
-    finally:
-        names["make_symbol"] = make
+        def evaluate_sym_node(self, node: Any, *args: Any, **named: Any) -> Any:
+            """A branch on a count that only the data can tell goes on as if there were rows."""
+            try:
+                return super().evaluate_sym_node(node, *args, **named)
+            except symbolic_shapes.GuardOnDataDependentSymNode:
+                if self.is_closed:  # a new assertion would not get into the program
+                    raise
+            for count in filter(self.is_unbacked_symint, node.expr.free_symbols & self.size_like):
+                self.guard_or_defer_runtime_assert(count >= 1, "a branch on having no rows")
+            self.needs_rows = True
+            return super().evaluate_sym_node(node, *args, **named)
 
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+    sizes = Sizes(tracked_fakes=[], prefer_deferred_runtime_asserts_over_guards=True)
+    # `torch.export` goes on with the fake mode of a trace that is under way.
+    mode = FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True, export=True)
+    with tracing(TracingContext(mode)), _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        yield sizes
+    sizes.is_closed = True
 
 
 def decompose_in_traces(overload: Any, function: Callable[..., Any]) -> None:
-    """Unless torch has its own way. Eager calls never see it."""
-    if _COMPOSITE not in overload.py_kernels:
-        overload.py_impl(_COMPOSITE)(function)
-
-
-def composite(overload: Any, *args: Any) -> Any:
-    """torch's own decomposition."""
-    return overload._op_dk(_COMPOSITE, *args)
-
-
-@constant_result
-def mark_trace() -> None:
-    if (context := TracingContext.try_get()) is not None:
-        vars(context)["voxelops_mark"] = True
-
-
-def is_marked_trace() -> bool:
-    return hasattr(TracingContext.try_get(), "voxelops_mark")
-
-
-def depends_on_data(size: Any) -> bool:
-    return isinstance(size, torch.SymInt) and not size.node.has_hint()
+    """`function` gets torch's own decomposition, then the arguments. Eager calls never see it."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    theirs = overload.py_kernels.get(key) or functools.partial(overload._op_dk, key)
+    if getattr(theirs, "func", None) is not function:
+        overload.py_kernels.pop(key, None)
+        overload.py_impl(key)(functools.partial(function, theirs))
 
 
 def schema(overload: Any) -> Any:

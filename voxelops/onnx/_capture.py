@@ -2,8 +2,6 @@
 
 import builtins
 import contextlib
-import io
-import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
-from voxelops._runtime import batch_norm, checks, promises, torch_private
+from voxelops._runtime import batch_norm, checks, torch_private
 from voxelops.sparse import SparseFeatures
 
 
@@ -50,26 +48,17 @@ def capture(
     for arg, dynamic in zip(args, axes, strict=True):
         shapes[arg] = dict.fromkeys(dynamic, Dim.DYNAMIC)
 
-    def trace(needs_sites: bool) -> tuple[ExportedProgram, bool]:
-        options: Any = {"strict": False, "prefer_deferred_runtime_asserts_over_guards": True}
-        with promises.assuming_rows(needs_sites), _AnyRows():
-            return torch.export.export(model, args, dynamic_shapes=shapes, **options), needs_sites
+    def trace() -> tuple[ExportedProgram, bool]:
+        with torch_private.any_size() as sizes, _AnyRows():
+            program = torch.export.export(model, args, dynamic_shapes=shapes, strict=False)
+        return program, sizes.needs_rows
 
-    def with_or_without_sites() -> tuple[ExportedProgram, bool]:
-        with contextlib.suppress(GuardOnDataDependentSymNode):
-            # At such a branch torch prints its graph so far, though no harm is done yet.
-            with contextlib.redirect_stderr(io.StringIO()) as printed:
-                found = trace(needs_sites=False)
-            sys.stderr.write(printed.getvalue())
-            return found
-        return trace(needs_sites=True)
-
-    with _evaluating(model), torch_private.any_size(), torch.no_grad():
+    with _evaluating(model), torch.no_grad():
         try:
             with contextlib.suppress(_LengthError):
-                return with_or_without_sites()
+                return trace()
             with _symbolic_len():
-                return with_or_without_sites()
+                return trace()
         except Exception as error:
             reason = str(error).strip().partition("\n\n")[0]
             if isinstance(error, GuardOnDataDependentSymNode):

@@ -25,7 +25,6 @@ class SparseFeatures:
     @property
     def features(self) -> Tensor:
         """[N, C]."""
-        promises.promise_rows(self._features)  # the caller may hand them to a batch norm
         return self._features if self.status is None else padded(self._features)
 
     @features.setter

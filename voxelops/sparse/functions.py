@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from voxelops._runtime.batch_norm import BATCH_STATISTICS
 from voxelops._runtime.promises import promise_batch
 from voxelops.sparse.features import SparseFeatures
 
@@ -24,12 +23,9 @@ _ALONG_CHANNELS = {torch.softmax, torch.log_softmax, functional.softmax, functio
 
 
 def _batch_norm(x: SparseFeatures, *args: Any, **named: Any) -> SparseFeatures:
-    training = args[4] if len(args) > 4 else named.get("training")
-    if training and x.status is not None:
-        raise ValueError(BATCH_STATISTICS)
-    if training:
+    if args[4] if len(args) > 4 else named.get("training"):
         promise_batch(x._features)
-    return x.with_features(functional.batch_norm(x._features, *args, **named))
+    return x.with_features(functional.batch_norm(x.features, *args, **named))
 
 
 def _operator(name: str, a: Any, b: Any) -> Any:

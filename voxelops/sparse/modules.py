@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Module, SyncBatchNorm
 
-from voxelops._runtime.batch_norm import BATCH_STATISTICS
 from voxelops._runtime.promises import promise_batch
 from voxelops.sparse.features import SparseFeatures
+from voxelops.sparse.padded import padded, plain
 
 X = TypeVar("X", bound=SparseFeatures)
 ROW_NORMS = (BatchNorm1d, SyncBatchNorm)
@@ -84,18 +84,13 @@ def _on_features(layer: Module, forward: Callable[[Tensor], Tensor], x: X) -> X:
 def _guarded(
     layer: Any, forward: Callable[[Tensor], Tensor], features: Tensor, is_padded: bool
 ) -> Tensor:
-    """`forward(features)`, with what batch norms need on padded rows and in a graph."""
+    """`forward(features)`, with what layers need on padded rows and in a graph."""
     if is_padded:
         refuse_training(layer)
-        if any(isinstance(m, ROW_NORMS) and _uses_batch(m) for m in layer.modules()):
-            raise ValueError(BATCH_STATISTICS)
+        return plain(forward(padded(features)))
     if layer.training:
         promise_batch(features)
     return forward(features)
-
-
-def _uses_batch(norm: Any) -> bool:
-    return bool(norm.training or norm.running_mean is None)
 
 
 def refuse_training(layer: Module) -> None:

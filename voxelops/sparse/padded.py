@@ -1,50 +1,198 @@
 """The features of a tensor with a capacity, as callers get them."""
 
+# ruff: noqa: SIM905
+
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxelops._runtime import torch_private
-from voxelops._runtime.batch_norm import BATCH_STATISTICS
+from voxelops._runtime.promises import is_known
+
+_BATCH_STATISTICS = (
+    "a tensor with a capacity needs batch norms in eval mode with running statistics, since its "
+    "padding would enter those of the batch"
+)
+_MIXED = (
+    " works across the rows of a tensor with a capacity, and its padding would enter the result. "
+    "Use x.trimmed() or global pooling, or select the rows where x.coords[:, 0] >= 0. For a sum or "
+    "a maximum, a mask will do"
+)
+# These count the padding, whatever it holds.
+_COUNTING = """batch_norm group_norm instance_norm layer_norm mean median quantile rms_norm std
+    std_mean var var_mean""".split()
+# These work along a `dim`, which is their second argument or their third.
+_DIM_SECOND = """amax amin argmax argmin argsort cummax cummin cumprod cumsum log_softmax
+    logcumsumexp logsumexp max mean median min prod softmax softmin sort std std_mean sum var
+    var_mean""".split()
+_DIM_THIRD = "diff kthvalue linalg_vector_norm norm normalize quantile topk".split()
+_PICKS = "gather index_add index_reduce index_select narrow scatter_add scatter_reduce".split()
+# A function whose result lacks the rows has reduced them, unless it is one of these.
+_HARMLESS = "all any chunk embedding get getitem grad select take unbind unfold".split()
+_RESHAPES = "flatten pad repeat repeat_interleave reshape tile unflatten view".split()
+_VIEWS = "get getitem movedim permute squeeze swapaxes t transpose unsqueeze".split()
 
 
 class Padded(Tensor):
-    """Its last rows are padding, and so are those of what is computed from it row by row."""
+    """Has padding along its `row_axis`, and so has what is computed from it row by row.
+
+    A function that would mix the padding with the live rows raises.
+    """
+
+    own: Tensor
+    """The plain tensor, on which every function runs."""
+    row_axis: int
+    is_masked: bool
+    """Whether the caller may have set the padding to a value that a sum or a maximum ignores."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is torch.nn.functional.batch_norm and kwargs["training"]:
-            raise ValueError(BATCH_STATISTICS)
-        rows: list[int] = []
+        return _call(func, str(func.__name__).strip("_"), args, kwargs or {})
+
+
+def _method(name: str) -> Any:
+    def call(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return getattr(x, name)(*args, **kwargs)
+
+    return lambda *args, **kwargs: _call(call, name, args, kwargs)
+
+
+# `torch.compile` cannot follow a subclass into the methods that torch has written in Python.
+for _name in ("norm", "split", "unflatten", "unique", "unique_consecutive"):
+    setattr(Padded, _name, _method(_name))
+
+
+def padded(features: Tensor, row_axis: int = 0, is_masked: bool = False) -> Tensor:
+    out: Any = features.view_as(features)
+    if type(out) is Tensor:
+        out = out.as_subclass(Padded)
+    else:
+        out.__class__ = _padded_class(type(out))
+    out.own, out.row_axis, out.is_masked = features, row_axis, is_masked
+    return out  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _padded_class(fake: type) -> type:
+    """`torch.export` runs a model on tensors of its own classes."""
+    return type("Padded", (Padded, fake), {})
+
+
+def plain(value: Any) -> Any:
+    """Without the mark, also inside lists."""
+    if type(value) in (list, tuple):
+        return type(value)([plain(one) for one in value])
+    if not isinstance(value, Padded):
+        return value
+    if not torch.compiler.is_compiling():
         with torch_private.without_subclasses():
-            if func in (Tensor.__reduce_ex__, Tensor.__deepcopy__, Tensor.__repr__):
-                return func(plain(args[0]), *args[1:], **kwargs)
-            out = func(*_own(args, rows), **{key: _own(one, rows) for key, one in kwargs.items()})
-        picks_rows = func is Tensor.__getitem__ and type(args[1]) is not tuple
-        is_rows = type(out) is Tensor and out.ndim > 1 and out.shape[0] in rows
-        return out.as_subclass(cls) if is_rows and not picks_rows else out
+            if value.requires_grad and not value.own.requires_grad:  # from an autograd.Function
+                return value.as_subclass(Tensor)
+    return value.own
 
 
-def padded(features: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():
-        torch_private.mark_trace()
-    elif type(features) is Tensor:
-        vars(out := features.as_subclass(Padded))["own"] = features
+def _call(func: Any, name: str, args: Any, kwargs: Any) -> Any:
+    with torch_private.without_subclasses():
+        given = _tensors([*args, *kwargs.values()])
+        marked = [x for x in given if isinstance(x, Padded)]
+        is_followed = len(marked) > 0 and not _is_plain(func, name, marked[0], args, kwargs)
+        is_masked = is_followed and name not in _COUNTING and _is_masked(name, marked, given)
+        if is_followed and not is_masked and any(_mixes(name, x, args, kwargs) for x in marked):
+            raise ValueError(_BATCH_STATISTICS if name == "batch_norm" else name + _MIXED)
+        out = func(*plain(args), **{key: plain(one) for key, one in kwargs.items()})
+        if not is_followed:
+            return out
+        in_place = name == "setitem" or (len(args) > 0 and out is plain(args[0]))
+        if in_place and is_masked and args[0] is marked[0]:
+            marked[0].is_masked = True
+        if isinstance(out, (list, tuple)) and len(out) > 0 and isinstance(out[0], Tensor):
+            return type(out)([_followed(name, marked, one, is_masked) for one in out])
+        return _followed(name, marked, out, is_masked)
+
+
+def _tensors(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [tensor for one in value for tensor in _tensors(one)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _argument(args: Any, kwargs: Any, at: int, name: str, default: Any = None) -> Any:
+    return args[at] if at < len(args) else kwargs.get(name, default)
+
+
+def _is_along(x: Any, args: Any, kwargs: Any, at: int, default: int) -> bool:
+    dim = _argument(args, kwargs, at, "dim", kwargs.get("axis", default))
+    dims = dim if isinstance(dim, (list, tuple)) else [dim]
+    return any(type(one) is int and one % x.ndim == x.row_axis for one in dims)
+
+
+def _row_axes(x: Any, other: Tensor) -> list[int]:
+    return [at for at, size in enumerate(other.shape) if is_known(size == x.shape[x.row_axis])]
+
+
+def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the result has none of the values of `x`, or rows of the caller's own choice."""
+    if name in ("deepcopy", "reduce_ex", "isclose") or getattr(func, "namespace", "") == "voxelops":
+        return True
+    if name.startswith("new_") or ((name == "to" or name.endswith("_as")) and x is not args[0]):
+        return True
+    if name in _PICKS or name.endswith("split"):
+        return _is_along(x, args, kwargs, 1 if name in _PICKS else 2, 0)
+    if name != "getitem" or x is not args[0]:
+        return False
+    index = (args[1] if type(args[1]) is tuple else (args[1],))[x.row_axis : x.row_axis + 1]
+    return any(
+        one.stop is not None if type(one) is slice else _is_set(one) and len(_tensors(one)) > 0
+        for one in index
+    )
+
+
+def _is_set(x: Any) -> bool:
+    return not isinstance(x, Padded) or x.is_masked
+
+
+def _is_masked(name: str, marked: list[Any], given: list[Any]) -> bool:
+    """Any tensor of the caller's with as many rows may be a mask, an index or labels."""
+    x = marked[0]
+    masks = [t for t in given if _is_set(t) and len(_row_axes(x, t)) > 0]
+    if name in ("add", "sub"):
+        masks = [t for t in masks if is_known(t.numel() == x.shape[x.row_axis])]
+    is_mask = len(masks) > 0 and name not in ("cat", "concat", "stack", "linear")
+    return is_mask or all(one.is_masked for one in marked)
+
+
+def _mixes(name: str, x: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the function works across the rows of `x`, whatever shape its result has."""
+    from_end = x.ndim - x.row_axis
+    if name in _DIM_SECOND or name in _DIM_THIRD:
+        return _is_along(x, args, kwargs, 1 if name in _DIM_SECOND else 2, -1)
+    if name == "batch_norm":
+        return bool(_argument(args, kwargs, 5, "training"))
+    if name in ("group_norm", "instance_norm"):
+        return bool(x.row_axis >= (1 if name == "group_norm" else 2))
+    if name in ("layer_norm", "rms_norm"):
+        return bool(from_end <= len(_argument(args, kwargs, 1, "normalized_shape")))
+    if name in ("matmul", "mm", "bmm"):
+        return bool(from_end == (1 if x is args[0] else min(x.ndim, 2)))
+    if "attention" in name:
+        return x is _argument(args, kwargs, 1, "key")
+    return name == "getitem" and x is not args[0] and x.dtype is torch.bool
+
+
+def _followed(name: str, marked: list[Any], out: Any, is_masked: bool) -> Any:
+    """A result, marked where the rows have gone."""
+    if not isinstance(out, Tensor):
         return out
-    return features
-
-
-def plain(features: Tensor) -> Tensor:
-    if type(features) is not Padded:
-        return features
-    return vars(features)["own"] if "own" in vars(features) else features.as_subclass(Tensor)
-
-
-def _own(value: Any, rows: list[int]) -> Any:
-    """A sparse tensor's very features, for `requires_grad_` and `grad`. Notes the rows' counts."""
-    if type(value) is Padded:
-        rows.append(value.shape[0])
-        return vars(value).get("own", value)
-    return type(value)(_own(one, rows) for one in value) if type(value) in (list, tuple) else value
+    x = marked[0]
+    axes = [x.row_axis] if name in ("cat", "concat") else _row_axes(x, out)
+    if len(axes) > 1 and name in _VIEWS:
+        axes = [at for at in axes if is_known(out.stride(at) == x.stride(x.row_axis))] or axes
+    if name in _RESHAPES and not axes:
+        axes = [at for at, size in enumerate(out.shape) if is_known(size > x.shape[x.row_axis])]
+    if axes:
+        return padded(out, x.row_axis if x.row_axis in axes else axes[0], is_masked)
+    if not (is_masked or name in _HARMLESS or name in _RESHAPES):
+        raise ValueError(name + _MIXED)
+    return out
