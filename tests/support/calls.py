@@ -432,7 +432,7 @@ def run(function, arguments, device):
     if outputs := [result for result in results if result.requires_grad]:
         weights = [torch.arange(o.numel()).view(o.shape).remainder(5).sub(1).to(o) for o in outputs]
         results += torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)
-    return [result.detach().cpu() for result in results]
+    return [result.detach().cpu().as_subclass(torch.Tensor) for result in results]
 
 
 def widened(tensor):

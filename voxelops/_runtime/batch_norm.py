@@ -45,7 +45,8 @@ def _traced(theirs: Any, x: Tensor, *rest: Any) -> Any:
     torch_private.promise(rows.shape[0] >= 2)
     kept = [running for running in (mean, variance) if running is not None]
     updated: Any = [running.clone() for running in kept] or [None, None]
-    out, *_ = torch.native_batch_norm(rows, weight, bias, *updated, True, momentum, eps)
+    new_mean, new_variance = updated
+    out = torch.native_batch_norm(rows, weight, bias, new_mean, new_variance, True, momentum, eps)
     for running, now in zip(kept, updated, strict=False):
         running.copy_(torch.where(torch.full((), count, device=x.device) > 0, now, running))
-    return out.index_select(0, torch.arange(count, device=x.device))
+    return out[0].index_select(0, torch.arange(count, device=x.device))

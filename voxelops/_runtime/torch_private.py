@@ -84,22 +84,24 @@ def any_size() -> Iterator[Any]:
 
         def create_symbol(self, *args: Any, **named: Any) -> Any:
             """torch takes an input's size for positive, and so would not notice a test for 0."""
-            size = super().create_symbol(*args, **named | {"positive": None})
+            named["positive"] = None
+            size = super().create_symbol(*args, **named)
             if size.is_symbol:
                 self.constrain_symbol_range(size, 0, self.var_to_range[size].upper)
             return size
 
-        def evaluate_sym_node(self, node: Any, *args: Any, **named: Any) -> Any:
+        def evaluate_sym_node(self, sym_node: Any, *args: Any, **named: Any) -> Any:
             """A branch on a count that only the data can tell goes on as if there were rows."""
             try:
-                return super().evaluate_sym_node(node, *args, **named)
+                return super().evaluate_sym_node(sym_node, *args, **named)
             except symbolic_shapes.GuardOnDataDependentSymNode:
                 if self.is_closed:  # a new assertion would not get into the program
                     raise
-            for count in filter(self.is_unbacked_symint, node.expr.free_symbols & self.size_like):
+            counts = sym_node.expr.free_symbols & self.size_like
+            for count in filter(self.is_unbacked_symint, counts):
                 self.guard_or_defer_runtime_assert(count >= 1, "a branch on having no rows")
             self.needs_rows = True
-            return super().evaluate_sym_node(node, *args, **named)
+            return super().evaluate_sym_node(sym_node, *args, **named)
 
     sizes = Sizes(tracked_fakes=[], prefer_deferred_runtime_asserts_over_guards=True)
     # `torch.export` goes on with the fake mode of a trace that is under way.

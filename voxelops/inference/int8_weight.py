@@ -57,8 +57,8 @@ def _edit(target: Tensor, func: Any, args: Any, kwargs: Any) -> Any:
     whole = target.new_empty(0).set_(target.untyped_storage())
     before = whole.clone()
     out = func(*args, **kwargs)
-    given = [v for v in (*args, *kwargs.values()) if isinstance(v, (float, Tensor))]
-    given = [torch.as_tensor(v) for v in given if v is not target]
+    others = [v for v in (*args, *kwargs.values()) if v is not target]
+    given = [torch.as_tensor(v) for v in others if isinstance(v, (float, Tensor))]
     has_floats = any(t.is_floating_point() and t.any() for t in given)
     parts = [t for t in given if t.dtype is torch.int8 and func.__name__ != "mul_"]  # not masks
     if func.__name__ in ("copy_", "__setitem__") and isinstance(args[-1], Tensor):

@@ -87,7 +87,8 @@ def _guarded(
     """`forward(features)`, with what layers need on padded rows and in a graph."""
     if is_padded:
         refuse_training(layer)
-        return plain(forward(padded(features)))
+        out: Tensor = plain(forward(padded(features)))
+        return out
     if layer.training:
         promise_batch(features)
     return forward(features)

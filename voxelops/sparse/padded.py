@@ -30,7 +30,8 @@ _DIM_SECOND = """amax amin argmax argmin argsort cummax cummin cumprod cumsum lo
 _DIM_THIRD = "diff kthvalue linalg_vector_norm norm normalize quantile topk".split()
 _PICKS = "gather index_add index_reduce index_select narrow scatter_add scatter_reduce".split()
 # A function whose result lacks the rows has reduced them, unless it is one of these.
-_HARMLESS = "all any chunk embedding get getitem grad select take unbind unfold".split()
+_HARMLESS = "all any chunk embedding get getitem select take unbind unfold".split()
+_UNMARKED = "deepcopy grad isclose reduce_ex".split()
 _RESHAPES = "flatten pad repeat repeat_interleave reshape tile unflatten view".split()
 _VIEWS = "get getitem movedim permute squeeze swapaxes t transpose unsqueeze".split()
 
@@ -69,7 +70,7 @@ def padded(features: Tensor, row_axis: int = 0, is_masked: bool = False) -> Tens
     if type(out) is Tensor:
         out = out.as_subclass(Padded)
     else:
-        out.__class__ = _padded_class(type(out))
+        out.__class__ = _padded_class(out.__class__)
     out.own, out.row_axis, out.is_masked = features, row_axis, is_masked
     return out  # type: ignore[no-any-return]
 
@@ -134,7 +135,7 @@ def _row_axes(x: Any, other: Tensor) -> list[int]:
 
 def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
     """Whether the result has none of the values of `x`, or rows of the caller's own choice."""
-    if name in ("deepcopy", "reduce_ex", "isclose") or getattr(func, "namespace", "") == "voxelops":
+    if name in _UNMARKED or getattr(func, "namespace", "") == "voxelops":
         return True
     if name.startswith("new_") or ((name == "to" or name.endswith("_as")) and x is not args[0]):
         return True
