@@ -1,6 +1,6 @@
 """The one loop nest behind every CPU micro-kernel. `conv/microkernel.h` states their contract."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from codegen.conv.isa import BFLOAT16_ISAS, INT8_ISAS, ISAS, Isa
@@ -128,10 +128,12 @@ class Gradient(Block):
     """Rows are input channels, and steps are pairs."""
 
     def step(self) -> list[str]:
+        """A prefetch costs four instructions, which the steps of narrower vectors cannot spare."""
+        ahead = f"prefetch_rows<1>(in + {self.rows - 1}, stride, pairs + step + kPairsAhead);"
         return [
             "const auto* row = in + input_of(pairs[step]) * stride;",
             f"const auto* line = panel + output_of(pairs[step]) * {self.width};",
-            f"prefetch_rows<1>(in + {self.rows - 1}, stride, pairs + step + kPairsAhead);",
+            *[ahead] * (self.isa.vector_bytes == 64),
         ]
 
     def scalar(self, row: int) -> str:
@@ -144,10 +146,9 @@ class Gradient(Block):
         return f"in += {self.rows}, sums += {self.rows * self.width}"
 
 
-def _blocks(isa: Isa, kind: type[Block]) -> dict[int, int]:
-    """float64 gets one shape, which keeps the build short. Only forward blocks may be flat."""
-    shapes = isa.blocks if isa.single else {2: min(isa.blocks[2], 6)}
-    return {width: rows for width, rows in shapes.items() if kind is Forward or rows >= width}
+def _blocks(isa: Isa) -> Mapping[int, int]:
+    """float64 gets one shape, which keeps the build short."""
+    return isa.blocks if isa.single else {2: min(isa.blocks[2], 6)}
 
 
 def _listing(function: str, isas: Sequence[Isa], kind: type[Block], unrolls: bool = False) -> str:
@@ -157,7 +158,7 @@ def _listing(function: str, isas: Sequence[Isa], kind: type[Block], unrolls: boo
     for isa in isas:
         kernels.append(f"#if {isa.condition}")
         listing += [f"#if {isa.condition}", f"  if ({isa.is_active}) return {{"]
-        for vectors, most in _blocks(isa, kind).items():
+        for vectors, most in _blocks(isa).items():
             listing.append(f"    {{{vectors * isa.lanes}, {most}, {isa.per_word},")
             listing.append(f"     {str(isa.biased).lower()},")
             width = vectors * isa.lanes
