@@ -60,9 +60,11 @@ MIXING = {
     "weighted by pairs": lambda f, _: (f @ f.t()).softmax(-1) @ f,
     "masked mean": lambda f, live: f.where(live[:, None], 0).mean(0),
     "masked batch norm": lambda f, live: F.batch_norm(f * live[:, None], None, None, training=True),
-    "with positions": lambda f, _: torch.cat([f + torch.ones(f.shape), f.new_ones(f.shape)], 1).sum(
-        0
-    ),
+    "with positions": lambda f, _: (f + torch.ones(f.shape)).sum(0),
+    "joined with ones": lambda f, _: torch.cat([f, f.new_ones(f.shape)], 1).sum(0),
+    "nansum": lambda f, _: f.nansum(0),
+    "linalg.norm": lambda f, _: torch.linalg.norm(f, dim=0),
+    "loss": lambda f, _: F.mse_loss(f, torch.ones(f.shape)),
     "transposed": lambda f, _: f.T.mean(1),
     "instance norm": lambda f, _: F.instance_norm(f.T[None]),
     "group norm": lambda f, _: F.group_norm(f.t().unsqueeze(0), 2),
@@ -120,6 +122,7 @@ WITHOUT_PADDING = [
     lambda f, live: ((f[:, 0] > 0) & live).sum(),
     lambda f, live: f[live].mean(0),
     lambda f, live: f[:LIVE].var(0),
+    lambda f, live: f[1].sum(),
     lambda f, live: f[torch.arange(12) % LIVE].mean(0),
     lambda f, live: voxelops.scatter(f, live.long() - 1, 1, "mean"),
 ]

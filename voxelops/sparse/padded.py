@@ -21,17 +21,19 @@ _MIXED = (
     "a maximum, a mask will do"
 )
 # These count the padding, whatever it holds.
-_COUNTING = """batch_norm group_norm instance_norm layer_norm mean median quantile rms_norm std
-    std_mean var var_mean""".split()
+_COUNTING = """batch_norm group_norm instance_norm layer_norm mean median nanmean quantile
+    rms_norm std std_mean var var_mean""".split()
 # These work along a `dim`, which is their second argument or their third.
-_DIM_SECOND = """amax amin argmax argmin argsort cummax cummin cumprod cumsum log_softmax
-    logcumsumexp logsumexp max mean median min prod softmax softmin sort std std_mean sum var
-    var_mean""".split()
-_DIM_THIRD = "diff kthvalue linalg_vector_norm norm normalize quantile topk".split()
+_DIM_SECOND = """amax amin argmax argmin argsort count_nonzero cummax cummin cumprod cumsum
+    log_softmax logcumsumexp logsumexp max mean median min nanmean nansum prod softmax softmin sort
+    std std_mean sum var var_mean""".split()
+_DIM_THIRD = "diff kthvalue linalg_norm linalg_vector_norm norm normalize quantile topk".split()
 _PICKS = "gather index_add index_reduce index_select narrow scatter_add scatter_reduce".split()
 # A function whose result lacks the rows has reduced them, unless it is one of these.
 _HARMLESS = "all any chunk embedding get getitem select take unbind unfold".split()
 _UNMARKED = "deepcopy grad isclose reduce_ex".split()
+# Their other operands are values, and so mask nothing.
+_NO_MASKS = "cat concat huber_loss l1_loss linear mse_loss smooth_l1_loss stack".split()
 _RESHAPES = "flatten pad repeat repeat_interleave reshape tile unflatten view".split()
 _VIEWS = "get getitem movedim permute squeeze swapaxes t transpose unsqueeze".split()
 
@@ -144,10 +146,13 @@ def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
     if name != "getitem" or x is not args[0]:
         return False
     index = (args[1] if type(args[1]) is tuple else (args[1],))[x.row_axis : x.row_axis + 1]
-    return any(
-        one.stop is not None if type(one) is slice else _is_set(one) and len(_tensors(one)) > 0
-        for one in index
-    )
+    return any(_picks_rows(one) for one in index)
+
+
+def _picks_rows(index: Any) -> bool:
+    if type(index) is slice:
+        return index.stop is not None
+    return type(index) is int or (_is_set(index) and len(_tensors(index)) > 0)
 
 
 def _is_set(x: Any) -> bool:
@@ -160,7 +165,7 @@ def _is_masked(name: str, marked: list[Any], given: list[Any]) -> bool:
     masks = [t for t in given if _is_set(t) and len(_row_axes(x, t)) > 0]
     if name in ("add", "sub"):
         masks = [t for t in masks if is_known(t.numel() == x.shape[x.row_axis])]
-    is_mask = len(masks) > 0 and name not in ("cat", "concat", "stack", "linear")
+    is_mask = len(masks) > 0 and name not in _NO_MASKS
     return is_mask or all(one.is_masked for one in marked)
 
 
