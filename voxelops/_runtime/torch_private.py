@@ -65,7 +65,7 @@ foreach_copy = torch._foreach_copy_
 cuda_sleep: Callable[[int], None] = torch.cuda._sleep
 
 
-def constant_result(function: Callable[[], T]) -> Callable[[], T]:
+def constant_result(function: Callable[..., T]) -> Callable[..., T]:
     """What `torch.compiler.assume_constant_result` does, without importing the compiler."""
     vars(function)["_dynamo_marked_constant"] = True
     return function

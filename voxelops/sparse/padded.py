@@ -52,7 +52,12 @@ class Padded(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _call(func, str(func.__name__).strip("_"), args, kwargs or {})
+        return _call(func, _name_of(func), args, kwargs or {})
+
+
+@torch_private.constant_result
+def _name_of(func: Any) -> str:
+    return str(func.__name__).strip("_")
 
 
 def _method(name: str) -> Any:
