@@ -61,8 +61,9 @@ void run_slabs(Context& ctx, const Plan& plan, const Panels<W>& panels, const W*
   const Matrices& m = weight.stored.matrices;
   const int64_t width = panels.width, stride = panels.groups * panels.depth;
   const int64_t slab_size = panels.slab_size(), size = panels.slabs() * slab_size;
-  const bool constant = weight.constant,
-             is_one_panel = weight.words && m.by_input == width && panels.count == 1;
+  const bool constant = weight.constant;
+  const bool is_one_panel =
+      weight.words && m.groups == 1 && m.columns == width && m.by_input == width;
   const int64_t by_slab = is_one_panel ? panels.block * width : slab_size;
   const int64_t by_offset = is_one_panel ? m.by_offset : panels.matrix_size();
   const Ints key = ints(int(active_isa), m.groups, m.depth, m.columns, m.by_offset, m.by_input,

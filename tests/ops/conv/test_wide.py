@@ -59,6 +59,16 @@ def test_every_layout_and_instruction_set(isa, library, dtype, rows, cin, cout):
     assert_exact(library, rows, 11, cin, cout, dtype)
 
 
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_short_rows_of_a_weight_that_lie_a_panel_apart(isa, size):
+    """Read in place, the last one would end past the weight, which the sanitizers see."""
+    layer = spconv.SparseConv1d(2, 3, size, size, bias=False)
+    features = torch.ones(size, 2, requires_grad=True)
+    coords = torch.tensor([[0, at] for at in range(size)], dtype=torch.int32)
+    layer(spconv.SparseConvTensor(features, coords, [size], 1)).features.sum().backward()
+    torch.testing.assert_close(features.grad, layer.weight.sum(0))
+
+
 @pytest.mark.parametrize("rows", [4500, 17_000])
 def test_several_spans_and_chunks_of_rows(threads, rows):
     threads(2)
