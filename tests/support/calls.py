@@ -389,6 +389,8 @@ def stacked(rng, n):
 
     def call(points, queries, features, coords, table, radius, k):
         ends = [torch.tensor([0, len(x) // 2, len(x)], device=x.device) for x in (points, queries)]
+        shares = queries
+        points, queries = (x.float() if x.dtype is torch.float64 else x for x in (points, queries))
         rows = kernels.voxel_query(points, queries, coords, table, (1, 2, 2), radius, k)
         clouds = points, ends[0], queries, ends[1]
         triples, starts = kernels.local_points(*clouds, radius, False, k, (2, 2, 2), False)
@@ -396,7 +398,7 @@ def stacked(rng, n):
         nearest = kernels.nearest_listed(
             points.detach(), queries.detach()[:, None], triples[:, 0], spans
         )
-        weights = queries[None, :, :1].expand(1, *rows.shape)
+        weights = shares[None, :, :1].expand(1, *rows.shape)
         blend = ops.blend_channels(features[None], rows[None], weights)
         return ops.group_channels(features, rows), blend, triples, nearest
 
