@@ -101,15 +101,6 @@ def reduced(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str)
     return layout.shaped(_reduced(src, layout, reduce.replace("add", "sum")), layout.size)
 
 
-def size_of(out: Tensor | None, dim: int, dim_size: int | None) -> int | None:
-    return dim_size if out is None else out.shape[dim]
-
-
-def counts(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
-    """How many items of `src` each item of a result has."""
-    return reduced(torch.ones_like(src, dtype=torch.int64), index, dim, size, "sum")
-
-
 @scriptable
 def extremes(
     src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from voxelops.compat.torch_scatter._rows import counts, gathered, reduced, size_of, softmax
+from voxelops.compat.torch_scatter._rows import gathered, reduced, softmax
+from voxelops.compat.torch_scatter._scatter import counts, scatter_sum, size_of
 
 __all__ = ["scatter_log_softmax", "scatter_logsumexp", "scatter_softmax", "scatter_std"]
 
@@ -62,8 +63,7 @@ def scatter_std(
     src = src if src.is_floating_point() else src.float()
     means = reduced(src, index, dim, size_of(out, dim, dim_size), "mean")
     steps = src - gathered(means, index, dim, src.shape[dim])
-    squares = reduced(steps * steps, index, dim, means.shape[dim], "sum")
-    squares = squares if out is None else out.add_(squares)
+    squares = scatter_sum(steps * steps, index, dim, out, means.shape[dim])
     divisors = (counts(src, index, dim, means.shape[dim]) - int(unbiased)).clamp(min=1)
     wide = torch.promote_types(squares.dtype, torch.float32)
     return (squares / (divisors.to(wide) + 1e-6)).sqrt().to(squares.dtype)
