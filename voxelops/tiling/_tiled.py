@@ -8,10 +8,9 @@ from torch.nn import Module
 from torch.utils.checkpoint import checkpoint
 
 from voxelops._ops.sort import unique_coords
-from voxelops._runtime import checks
 from voxelops.sparse import SparseTensor
 from voxelops.tiling._reach import Grid, check_input, grid_of, on_rows, reach
-from voxelops.tiling._tiles import Tile, tiles
+from voxelops.tiling._tiles import Tile, checked_max_rows, tiles
 from voxelops.tiling._windows import NoSitesError
 
 
@@ -40,7 +39,7 @@ def tiled(model: Module, x: SparseTensor, max_rows: int) -> SparseTensor:
     try:
         extent = reach(model, x)
     except NoSitesError:
-        if len(coords) > checks.integer("max_rows", max_rows, 1, 2**40):
+        if len(coords) > checked_max_rows(max_rows):
             raise
         return cast(SparseTensor, model(x))  # one tile needs no reach
     sizes = (len(tile.rows) for tile in tiles(coords, extent, max_rows))

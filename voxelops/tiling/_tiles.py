@@ -27,6 +27,10 @@ class Tile(NamedTuple):
         return ((coords >= low) & (coords < high)).all(1)
 
 
+def checked_max_rows(max_rows: int) -> int:
+    return checks.integer("max_rows", max_rows, 1, _FAR)
+
+
 def tiles(
     coords: Tensor, reach: Reach, max_rows: int, counts: Tensor | None = None
 ) -> Iterator[Tile]:
@@ -42,7 +46,7 @@ def tiles(
         counts: [N], for coordinates that each stand for several sites or points.
     """
     coords = checks.tensor("coords", coords, checks.INTEGERS, "N, 1 + D").long()
-    max_rows = checks.integer("max_rows", max_rows, 1, _FAR)
+    max_rows = checked_max_rows(max_rows)
     before, after, stride = (0, *reach.before), (0, *reach.after), (1, *reach.stride)
     everything = torch.arange(len(coords), device=coords.device)
     pending = [Tile((-_FAR,) * len(stride), (_FAR,) * len(stride), everything)]
