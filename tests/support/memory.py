@@ -32,11 +32,10 @@ def _held():
     return counts[4] + counts[7], sys.getallocatedblocks()
 
 
-def assert_flat(call, calls=8, spells=60):
+def assert_flat(call, calls=8, spells=12):
     """Caches fill up and stop, but a leak grows by at least a block in each call.
 
     malloc counts up to 7 free blocks of each size as handed out, so a spell has more calls.
-    The caches of the LAZ decoder's threads take some 500 calls to fill.
     """
     gc.freeze()  # which makes collecting quick
     try:

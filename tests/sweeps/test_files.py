@@ -96,5 +96,6 @@ def test_nothing_leaks(tmp_path, name):
 
     call()
     handles = len(os.listdir("/proc/self/fd"))
-    memory.assert_flat(call)
+    # The caches of the LAZ decoder's threads take some 500 calls to fill.
+    memory.assert_flat(call, spells=60 if source.suffix == ".laz" else 12)
     assert len(os.listdir("/proc/self/fd")) == handles
