@@ -27,12 +27,12 @@ struct BitTables {
 };
 inline constexpr BitTables kBitTables;
 
-// Bit j is `chosen(base + j)`, for j below `size`, which is at most 32.
-template <class Chosen>
-VX_FN uint32_t mask_of(int64_t base, int size, const Chosen& chosen) {
+// Bit j is set if flags[j] is -1, and not if it is 0.
+template <int N, class Tag>
+uint32_t flag_bits(Tag, const int32_t* flags) {
   uint32_t mask = 0;
 #pragma GCC unroll 1
-  for (int j = 0; j < size; ++j) mask |= kBitTables.single[j] & -uint32_t(chosen(base + j));
+  for (int j = 0; j < N; ++j) mask |= kBitTables.single[j] & uint32_t(flags[j]);
   return mask;
 }
 
@@ -63,6 +63,28 @@ int compress(Tag, uint32_t mask, const T* values, T add, T* list) {
 }
 
 #ifdef __x86_64__
+template <int N>
+VX_AVX2 uint32_t flag_bits(IsaTag<Isa::avx2>, const int32_t* flags) {
+  uint32_t mask = 0;
+  VX_UNROLL
+  for (int j = 0; j < N; j += 8) {
+    mask |= uint32_t(_mm256_movemask_ps(_mm256_loadu_ps(reinterpret_cast<const float*>(flags + j))))
+            << j;
+  }
+  return mask;
+}
+
+template <int N>
+VX_AVX512 uint32_t flag_bits(IsaTag<Isa::avx512>, const int32_t* flags) {
+  if constexpr (N < 16) return flag_bits<N>(IsaTag<Isa::avx2>(), flags);
+  uint32_t mask = 0;
+  VX_UNROLL
+  for (int j = 0; j < N; j += 16) {
+    mask |= uint32_t(_mm512_movepi32_mask(_mm512_loadu_si512(flags + j))) << j;
+  }
+  return mask;
+}
+
 VX_AVX2 inline int32_t* list_bits(IsaTag<Isa::avx2>, uint32_t mask, int32_t base, int32_t* list) {
   const __m256i bases = _mm256_set1_epi32(base);
   VX_UNROLL
@@ -122,12 +144,21 @@ VX_AVX512 int compress(IsaTag<Isa::avx512>, uint32_t mask, const T* values, T ad
 }
 #endif
 
+// Bit j is `chosen(j)`, for j below N, which is 8, 16 or 32.
+template <int N, class Tag, class Chosen>
+VX_FN uint32_t mask_of(Tag isa, const Chosen& chosen) {
+  alignas(64) int32_t flags[N];
+#pragma GCC unroll 1
+  for (int j = 0; j < N; ++j) flags[j] = -int32_t(bool(chosen(j)));
+  return flag_bits<N>(isa, flags);
+}
+
 // Appends each i in [begin, end) that is `chosen(i)`, and returns the list's new end.
 template <class Tag, class Chosen>
 VX_FN int32_t* list_where(Tag isa, int64_t begin, int64_t end, const Chosen& chosen,
                           int32_t* list) {
   for (; begin + 32 <= end; begin += 32) {
-    const uint32_t mask = mask_of(begin, 32, chosen);
+    const uint32_t mask = mask_of<32>(isa, [&](int j) { return chosen(begin + j); });
     list = list_bits(isa, mask, int32_t(begin), list);
   }
   for (; begin < end; ++begin) {

@@ -48,9 +48,9 @@ std::vector<Candidate<U>> candidates_of(const Reaches& reaches) {
 }
 
 // The first candidates of 32 rows, and for each candidate the mask of the rows where it is valid.
-template <class U>
-VX_FN void reach_outputs(const int32_t* rows, const Reaches& reaches, U* keys, uint32_t* offsets,
-                         uint32_t* masks) {
+template <class Tag, class U>
+VX_FN void reach_outputs(Tag isa, const int32_t* rows, const Reaches& reaches, U* keys,
+                         uint32_t* offsets, uint32_t* masks) {
   int32_t coords[kMaxRank][32];
   masks[0] = ~0u;
   with_constant<4>(std::clamp(reaches.dims + 1, 2, kMaxRank), [&](auto columns) {
@@ -60,7 +60,7 @@ VX_FN void reach_outputs(const int32_t* rows, const Reaches& reaches, U* keys, u
   });
   for (int a = 0; a <= reaches.dims; ++a) {
     const uint32_t bound = reaches.in_bounds[a];
-    masks[0] &= mask_of(0, 32, [&](int64_t j) { return uint32_t(coords[a][j]) < bound; });
+    masks[0] &= mask_of<32>(isa, [&](int j) { return uint32_t(coords[a][j]) < bound; });
   }
   for (int j = 0, shift = reaches.shifts[0]; j < 32; ++j) keys[j] = U(coords[0][j]) << shift;
   std::fill_n(offsets, 32, 0);
@@ -82,7 +82,7 @@ VX_FN void reach_outputs(const int32_t* rows, const Reaches& reaches, U* keys, u
       for (int64_t step = 0; step < axis.fan; ++step) masks[--at] = masks[c];
     }
     for (int64_t step = 0; step < axis.fan; ++step) {
-      const uint32_t valid = mask_of(0, 32, [&](int64_t j) {
+      const uint32_t valid = mask_of<32>(isa, [&](int j) {
         return (taps[j] < axis.kernel - step * axis.tap_step) &
                within(outs[j] + step * axis.out_step, bound);
       });
@@ -117,7 +117,7 @@ Links<K> list_links(Context& ctx, In<int32_t> coords, const Reaches& reaches, in
         }
         U first_keys[32];
         uint32_t first_sources[32];
-        reach_outputs(rows, reaches, first_keys, first_sources, masks);
+        reach_outputs(isa, rows, reaches, first_keys, first_sources, masks);
         for (int j = 0; j < 32; ++j) first_sources[j] += (uint32_t(base) + j) << offset_bits;
         for (int64_t c = 0; c < reaches.fan; ++c) {
           compress(isa, masks[c], first_keys, candidates[c].key, keys + at);

@@ -49,6 +49,34 @@ class Pile {
   std::vector<Found<T>> found_;
 };
 
+// For k = 1 in float32: it takes a leaf's best point without a branch.
+struct Nearest {
+  Found<float> worst;
+
+  void clear() { worst = Found<float>::none(); }
+
+  // No score is negative, so their bits have the same order.
+  VX_FN void take_best(const float* scores, const int32_t* rows, int count) {
+    const int32_t endless = bit_cast<int32_t>(kInfinity<float>);
+    const int32_t before = bit_cast<int32_t>(worst.score);
+    int32_t ranks[kLeaf], least = INT32_MAX;
+    uint32_t row = UINT32_MAX;
+    VX_LANES
+    for (int j = 0; j < kLeaf; ++j) {
+      ranks[j] = greater(bit_cast<int32_t>(scores[j]), -int32_t(j >= count) & endless);
+      least = lesser(least, ranks[j]);
+    }
+    VX_LANES
+    for (int j = 0; j < kLeaf; ++j) row = lesser(row, rows[j] | -uint32_t(ranks[j] != least));
+    const uint64_t best = lesser(uint64_t(least) << 32 | row, uint64_t(before) << 32 | worst.row);
+    worst = {bit_cast<float>(uint32_t(best >> 32)), int32_t(best)};
+  }
+
+  void store(const Results<float>& results, int64_t query, int32_t base) const {
+    results.store(query, worst, base);
+  }
+};
+
 constexpr int kMaxShortlist = 128;
 typedef double TwoDoubles __attribute__((vector_size(16)));
 typedef double FourDoubles __attribute__((vector_size(32)));
@@ -76,10 +104,8 @@ class Shortlist {
 
   // An entry moves in ten cycles, so a short list first rules out most of its first leaf.
   Found<float> limit(const float* scores, int count) const {
-    if (k_ > 8 || (k_ > 1 && worst.score < kInfinity<float>)) return worst;
-    const float most = k_ == 1   ? reached_by<1>(scores, count)
-                       : k_ <= 4 ? reached_by<4>(scores, count)
-                                 : reached_by<8>(scores, count);
+    if (k_ > 8 || worst.score < kInfinity<float>) return worst;
+    const float most = k_ <= 4 ? reached_by<4>(scores, count) : reached_by<8>(scores, count);
     return most < worst.score ? Found<float>{most, INT32_MAX} : worst;
   }
 

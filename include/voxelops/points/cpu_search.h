@@ -17,15 +17,18 @@ void for_runs(Context& ctx, const Parts& parts, int64_t step, const F& body) {
   });
 }
 
-// Runs `body(an empty list)`, compiled for each instruction set. `Short` needs float32 and
+// Runs `body(isa, an empty list)`, compiled for each instruction set. `Short` needs float32 and
 // k <= kMaxShortlist.
 template <class T, bool Short, class F>
 void with_list(int64_t k, const F& body) {
+  if constexpr (Short) {
+    if (k == 1) return simd([=](auto isa) { body(isa, Nearest()); });
+  }
   simd([=](auto isa) {
     if constexpr (Short) {
-      body(Shortlist<isa() == Isa::baseline ? 2 : 4>(k));
+      body(isa, Shortlist<isa() == Isa::baseline ? 2 : 4>(k));
     } else {
-      body(Pile<T>(k));
+      body(isa, Pile<T>(k));
     }
   });
 }
@@ -42,13 +45,13 @@ void search(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Results
   for_runs(ctx, probes, 256, [&](int64_t cloud, int64_t begin, int64_t end) {
     const int32_t* order = same || large ? ordered[cloud].rows : nullptr;
     const int32_t first = probes.begin(cloud), base = clouds.base(cloud);
-    with_list<T, Short>(results.k, [=, tree = forest[cloud]](auto empty) {
+    with_list<T, Short>(results.k, [=, tree = forest[cloud]](auto isa, auto empty) {
       empty.clear();
       std::vector<decltype(empty)> lists(lesser<int64_t>(kGroup, end - begin), empty);
       for (int64_t at = begin; at < end; at += kGroup) {
         const int count = int(lesser<int64_t>(kGroup, end - at));
         const auto query = [&](int i) { return order ? order[at + i - first] : at + i; };
-        walk(tree, count, [&](int i) { return probes.at(query(i)); }, lists.data());
+        walk(isa, tree, count, [&](int i) { return probes.at(query(i)); }, lists.data());
         for (int i = 0; i < count; ++i) lists[i].store(results, query(i), base), lists[i].clear();
       }
     });
@@ -73,14 +76,14 @@ void list_wanted(Context& ctx, const Forest<T>& forest, const Probes& probes, in
     }
   };
   for_runs(ctx, probes, kGroup, [&](int64_t cloud, int64_t begin, int64_t end) {
-    simd([=, tree = forest[cloud]](auto) {
+    simd([=, tree = forest[cloud]](auto isa) {
       Everything lists[kGroup];
       int count = 0;
       for (int64_t probe = begin; probe < end; ++probe) {
         if (starts && starts[probe] < 0) continue;
         lists[count++] = {Found<T>::none(), probe, starts ? pairs + starts[probe] : nullptr, 0};
       }
-      walk(tree, count, [&](int i) { return probes.at(lists[i].probe); }, lists);
+      walk(isa, tree, count, [&](int i) { return probes.at(lists[i].probe); }, lists);
       for (int i = 0; i < count; ++i) counts[lists[i].probe] = lists[i].count;
     });
   });
@@ -131,7 +134,7 @@ template <bool Short, class T, class Probes>
 void compare_all(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Results<T> results) {
   const Blocks<T> blocks(ctx, clouds);
   for_runs(ctx, probes, 16, [&](int64_t cloud, int64_t begin, int64_t end) {
-    with_list<T, Short>(results.k, [=](auto empty) {
+    with_list<T, Short>(results.k, [=](auto isa, auto empty) {
       empty.clear();
       std::vector<decltype(empty)> lists(end - begin, empty);
       const auto ball = probes.at(begin);
@@ -144,7 +147,8 @@ void compare_all(Context& ctx, const Clouds<T>& clouds, const Probes& probes, Re
           blocks.measure(block, probes.values + query * probes.columns, ball, scores);
           VX_LANES
           for (int j = 0; j < kLeaf; ++j) scores[j] = ball.score(scores[j]);
-          offer_leaf(lists[query - begin], scores, rows, lesser(kLeaf, clouds.end(cloud) - first));
+          offer_leaf(isa, lists[query - begin], scores, rows,
+                     lesser(kLeaf, clouds.end(cloud) - first));
         }
       }
       for (int64_t query = begin; query < end; ++query) {

@@ -1,28 +1,25 @@
 // The way of a few probes through a tree.
 #pragma once
 
+#include <voxelops/cpu/bits.h>
 #include <voxelops/points/cpu_lists.h>
 
-#include <array>
 #include <utility>
 
 namespace vx::cpu::points {
 
 // Offers the list those of the first `count` scores that can enter it.
-template <class T, class List>
-VX_FN void offer_leaf(List& list, const T* scores, const int32_t* rows, int count) {
-  static constexpr auto kBits = [] {
-    std::array<uint32_t, kLeaf> bits{};
-    for (int j = 0; j < kLeaf; ++j) bits[j] = 1u << j;
-    return bits;
-  }();
+template <class Tag, class T, class List>
+VX_FN void offer_leaf(Tag isa, List& list, const T* scores, const int32_t* rows, int count) {
   const Found<T> limit = list.limit(scores, count);
-  uint32_t bits = 0;
-  VX_LANES
-  for (int j = 0; j < kLeaf; ++j)
-    bits |= -uint32_t(Found<T>{scores[j], rows[j]} < limit) & kBits[j];
+  uint32_t bits = mask_of<kLeaf>(isa, [&](int j) { return Found<T>{scores[j], rows[j]} < limit; });
   bits &= uint32_t((uint64_t(1) << count) - 1);
   if (bits) list.offer(bits, scores, rows);
+}
+
+template <class Tag>
+VX_FN void offer_leaf(Tag, Nearest& list, const float* scores, const int32_t* rows, int count) {
+  list.take_best(scores, rows, count);
 }
 
 // One probe's way to the leaves that could improve its list, the most promising child of each node
@@ -30,7 +27,10 @@ VX_FN void offer_leaf(List& list, const T* scores, const int32_t* rows, int coun
 template <class T, class Probe>
 class Walk {
  public:
-  void start(const Probe& probe) { probe_ = probe, depth_ = -1, child_ = 0; }
+  void start(const Probe& probe) {
+    probe_ = probe, depth_ = -1, child_ = 0;
+    narrow(Found<T>::none());
+  }
 
   // After `advance`.
   bool at_leaf() const { return child_ == 0; }
@@ -49,8 +49,7 @@ class Walk {
       const T score = frame->scores[j] = probe.score(node->extent(j));
       frame->turns[j] = (urgency<T>({score, node->least[j]}, probe.by_row) & -kFan) | j;
     }
-    frame->node = node;
-    frame->next = first_from(frame->turns, 0);
+    frame->node = node, frame->from = 0;
   }
 
   VX_FN void prefetch_leaf(const Tree<T>& tree) const {
@@ -60,55 +59,59 @@ class Walk {
     }
   }
 
-  template <class List>
-  VX_FN void visit(const Tree<T>& tree, List& list) const {
+  template <class Tag, class List>
+  VX_FN void visit(Tag isa, const Tree<T>& tree, List& list) {
     const T *x = tree.x + begin_, *y = tree.y + begin_, *z = tree.z + begin_;
     const Probe probe = probe_;
     alignas(32) T scores[kLeaf];
     VX_LANES
     for (int i = 0; i < kLeaf; ++i) scores[i] = probe.score(Point<T>{x[i], y[i], z[i]});
-    offer_leaf(list, scores, tree.rows + begin_, size_);
+    offer_leaf(isa, list, scores, tree.rows + begin_, size_);
+    narrow(list.worst);
   }
 
   // Moves to the next child that could hold a point below `worst`, if there is one.
-  VX_FN bool advance(const Found<T> worst) {
-    // No child of a turn after the last can.
-    const uint32_t never = urgency(Found<T>::none(), probe_.by_row) & -kFan;
-    const uint32_t turn = urgency(worst, probe_.by_row) | (kFan - 1);
-    const uint32_t last = sizeof(T) == 4 || probe_.by_row ? lesser(turn, never - 1) : turn;
-    for (int depth = depth_;;) {
+  template <class Tag>
+  VX_FN bool advance(Tag isa, const Found<T> worst) {
+    const int32_t last = last_;
+    for (int depth = depth_; depth >= 0;) {
       Frame& frame = frames_[depth];
-      if (frame.next > last) {
-        if (--depth < 0) return false;
+      const int32_t from = frame.from, *turns = frame.turns;
+      if (!mask_of<kFan>(isa, [=](int j) { return (from <= turns[j]) & (turns[j] <= last); })) {
+        --depth;
         continue;
       }
-      const int j = frame.next % kFan;
-      frame.next = first_from(frame.turns, frame.next + 1);
+      uint32_t ahead = UINT32_MAX;
+      VX_LANES
+      for (int j = 0; j < kFan; ++j) ahead = lesser(ahead, uint32_t(turns[j] - from));
+      const int32_t turn = from + int32_t(ahead), j = turn & (kFan - 1);
+      frame.from = turn + 1;
       const Node<T>& node = *frame.node;
-      if (!(Found<T>{frame.scores[j], node.least[j]} < worst)) continue;
+      // Urgencies are rounded, so only a child as urgent as `worst` needs the exact comparison.
+      if (turn > last - kFan && !(Found<T>{frame.scores[j], node.least[j]} < worst)) continue;
       depth_ = depth, child_ = node.child[j], begin_ = node.begin[j], size_ = node.end[j] - begin_;
       return true;
     }
+    return false;
   }
 
  private:
   struct Frame {
     alignas(32) T scores[kFan];
-    uint32_t turns[kFan];  // each child's urgency, with its number in the low bits
+    int32_t turns[kFan];  // each child's urgency, with its number in the low bits
     const Node<T>* node;
-    uint32_t next;  // the least turn that has not been taken
+    int32_t from;  // earlier turns have been taken
   };
 
-  // The least turn from that one on. Turns have 31 bits, and the result has 32 if there is none.
-  static VX_FN uint32_t first_from(const uint32_t* turns, uint32_t from) {
-    uint32_t ahead = UINT32_MAX;
-    VX_LANES
-    for (int j = 0; j < kFan; ++j) ahead = lesser(ahead, turns[j] - from);
-    return (ahead + from) | (ahead & 1u << 31);
+  VX_FN void narrow(const Found<T> worst) {
+    const uint32_t never = urgency(Found<T>::none(), probe_.by_row) & -kFan;
+    const uint32_t turn = urgency(worst, probe_.by_row) | (kFan - 1);
+    last_ = sizeof(T) == 4 || probe_.by_row ? lesser(turn, never - 1) : turn;
   }
 
   Probe probe_;
   int32_t depth_, child_, begin_, size_;
+  int32_t last_;  // no child of a later turn can improve the list
   Frame frames_[kMaxDepth];
 };
 
@@ -116,8 +119,8 @@ constexpr int kGroup = 16;
 
 // Fills the lists of up to kGroup probes. Each step of a walk waits for the one before and for
 // memory, so the walks take their steps in turns, and the processor overlaps them.
-template <class T, class ProbeAt, class List>
-VX_FN void walk(const Tree<T>& tree, int count, const ProbeAt& probe_at, List* lists) {
+template <class Tag, class T, class ProbeAt, class List>
+VX_FN void walk(Tag isa, const Tree<T>& tree, int count, const ProbeAt& probe_at, List* lists) {
   Walk<T, decltype(probe_at(0))> walks[kGroup];
   // The walks that stand before a node, and before a leaf.
   int16_t opening[kGroup], visiting[kGroup];
@@ -126,7 +129,7 @@ VX_FN void walk(const Tree<T>& tree, int count, const ProbeAt& probe_at, List* l
   const auto advance = [&](const int16_t* from, int n) {
     for (int at = 0; at < n; ++at) {
       const int16_t i = from[at];
-      if (!walks[i].advance(lists[i].worst)) continue;
+      if (!walks[i].advance(isa, lists[i].worst)) continue;
       opening[opens] = visiting[visits] = i;
       opens += !walks[i].at_leaf(), visits += walks[i].at_leaf();
     }
@@ -139,7 +142,7 @@ VX_FN void walk(const Tree<T>& tree, int count, const ProbeAt& probe_at, List* l
     }
     const int n = std::exchange(visits, 0);
     for (int at = 0; at < n; ++at) walks[visiting[at]].prefetch_leaf(tree);
-    for (int at = 0; at < n; ++at) walks[visiting[at]].visit(tree, lists[visiting[at]]);
+    for (int at = 0; at < n; ++at) walks[visiting[at]].visit(isa, tree, lists[visiting[at]]);
     advance(visiting, n);
   }
 }

@@ -27,7 +27,7 @@ def check_searches(device, points, queries, k, p=2):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("n", "d", "k"), [(1200, 3, 16), (90, 2, 70), (150, 6, 5)])
+@pytest.mark.parametrize(("n", "d", "k"), [(1200, 3, 16), (90, 2, 70), (150, 6, 5), (70, 6, 1)])
 def test_awkward_clouds(device, kind, n, d, k):
     points = brute.clouds(np.random.default_rng(n), n, d)[kind]
     check_searches(device, points, np.concatenate([points[:8], points[8:14] + 0.25]), k)
