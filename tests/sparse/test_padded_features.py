@@ -1,5 +1,9 @@
 """What callers compute from padded features is what the live rows alone would give, or raises."""
 
+import contextlib
+import copy
+import itertools
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -71,6 +75,13 @@ MIXING = {
     "layer norm": lambda f, _: F.layer_norm(f.T, [f.shape[0]]),
     "batch norm": lambda f, _: F.batch_norm(f.T[None], None, None, training=True),
     "attention": lambda f, _: F.scaled_dot_product_attention(f[None], f[None], f[None]),
+    "special softmax": lambda f, _: torch.special.softmax(f, 0),
+    "spectrum": lambda f, _: torch.fft.fft(f, dim=0),
+    "sliding mean": lambda f, _: F.avg_pool1d(f.T, 3, 1, 1),
+    "convolution": lambda f, _: F.conv1d(f.T, ones(f, 2)[..., None].repeat(1, 1, 3), padding=1),
+    "nearest rows": lambda f, _: torch.cdist(f[:, :3], f[:, :3]).topk(2, largest=False),
+    "sums over pairs": lambda f, _: (f[:, None, 0] - f[None, :, 1]).abs().sum(1),
+    "pairs of live rows with all": lambda f, _: (f[:, :3] @ f[:, :3].T)[:LIVE].amax(1),
 }
 # These are told by their result's shape alone.
 REDUCING = {
@@ -91,6 +102,11 @@ ROW_BY_ROW = [
     lambda f, _: torch.cat(f.chunk(2, 1)[::-1], 1).view(f.shape[0], 2, -1).sum(2),
     lambda f, _: f.T.mean(0) + f.new_ones(1),
     lambda f, _: f.gather(1, f.argmax(1, keepdim=True)),
+    lambda f, _: F.max_pool2d(f[None], (1, 2))[0],
+    lambda f, _: F.avg_pool1d(f, 2),
+    lambda f, _: torch.fft.fft(f).abs(),
+    lambda f, _: torch.bucketize(f, torch.tensor([-1.0, 1])),
+    lambda f, _: torch.cat([f[:, :3]] * 4, 1).sum(1),
 ]
 
 
@@ -121,6 +137,8 @@ WITHOUT_PADDING = [
     lambda f, live: (f * live[:, None]).T @ (f * live[:, None]),
     lambda f, live: ((f[:, 0] > 0) & live).sum(),
     lambda f, live: f[live].mean(0),
+    lambda f, live: torch.cdist(f[:, :3], f[:, :3])[:LIVE, :LIVE].sum(1),
+    lambda f, live: (f[:, :3] @ f[:, :3].T).masked_fill(~live, -torch.inf).amax(1)[:LIVE],
     lambda f, live: f[:LIVE].var(0),
     lambda f, live: f[1].sum(),
     lambda f, live: f[torch.arange(12) % LIVE].mean(0),
@@ -157,6 +175,51 @@ def test_other_functions_give_what_the_live_rows_give(how, channels):
     found[: len(ROW_BY_ROW)] = [rows[:LIVE] for rows in found[: len(ROW_BY_ROW)]]
     live = features[:LIVE], torch.ones(LIVE, dtype=torch.bool)
     assert_close(found, [function(*live) for function in (*ROW_BY_ROW, *WITHOUT_PADDING)])
+
+
+# Parts of the names of functions that draw at random, or deal in memory or in other back ends.
+UNTRIED = """as_strided backward bernoulli binomial cauchy data_ptr dropout empty exponential_
+    fbgemm geometric gumbel mkldnn multinomial normal_ pin_ poisson quantized rand resize rrelu set_
+    share storage uniform"""
+# These hand the rows back in other places, each unchanged.
+MOVING = """chunk fft_fftshift fft_ifftshift flatten flip fliplr flipud hsplit repeat
+    repeat_interleave roll rot90 split tensor_split tile tolist unbind unfold unsafe_split"""
+FORMS = [lambda f: f, lambda f: f.T, lambda f: f.T[None], lambda f: f[None], lambda f: f[:, 0]]
+ARGUMENTS = [(), (0,), (1,), (3,), ([0],), (1, 0), (3, 1, 1), (torch.ones(6, 6, 3), None, 1, 1)]
+
+
+def live_parts(result, rows):
+    if isinstance(result, (list, tuple)):
+        return [live_parts(one, rows) for one in result]
+    if not isinstance(result, torch.Tensor) or result.layout is not torch.strided:
+        return result if isinstance(result, float) else None
+    return result[tuple(slice(LIVE if size == rows else None) for size in result.shape)].detach()
+
+
+@integration
+@pytest.mark.filterwarnings("ignore")
+def test_no_function_of_torchs_lets_the_padding_through():
+    features, coords = tensor(23, 6)
+    other = torch.cat([features[:LIVE], 50 * torch.randn(23 - LIVE, 6)])
+    compared, slipped = 0, set()
+    for function in torch.overrides.get_testing_overrides():
+        name = function.__name__
+        if name[0] == "_" or name in MOVING.split() or any(w in name for w in UNTRIED.split()):
+            continue
+        for form, more in itertools.product(FORMS, [*ARGUMENTS, None]):
+            results = []
+            with contextlib.suppress(Exception):  # a refusal, or arguments that do not suit
+                for values in (features, other):
+                    f = form(SparseTensor(values.clone(), coords, [9], 1, capacity=9).features)
+                    results.append(function(f, *[f] if more is None else copy.deepcopy(more)))
+            if len(results) == 2:
+                compared += 1
+                try:
+                    assert_close(*(live_parts(one, 23) for one in results), equal_nan=True)
+                except AssertionError:
+                    slipped.add(name)
+    assert compared > 5000
+    assert not slipped
 
 
 def test_a_detectors_head_chooses_among_the_live_rows():

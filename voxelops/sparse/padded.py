@@ -25,15 +25,18 @@ _COUNTING = """batch_norm group_norm instance_norm layer_norm mean median nanmea
     rms_norm std std_mean var var_mean""".split()
 # These work along a `dim`, which is their second argument or their third.
 _DIM_SECOND = """amax amin argmax argmin argsort count_nonzero cummax cummin cumprod cumsum
-    log_softmax logcumsumexp logsumexp max mean median min nanmean nansum prod softmax softmin sort
-    std std_mean sum var var_mean""".split()
+    logcumsumexp logsumexp max mean median min nanmean nansum prod sort std std_mean sum var
+    var_mean""".split()
 _DIM_THIRD = "diff kthvalue linalg_norm linalg_vector_norm norm normalize quantile topk".split()
+# These work on a matrix in the last two axes, and their result has its rows.
+_MATRIX = "linalg_matrix_rank linalg_pinv pinverse".split()
 _PICKS = "gather index_add index_reduce index_select narrow scatter_add scatter_reduce".split()
 # A function whose result lacks the rows has reduced them, unless it is one of these.
 _HARMLESS = "all any chunk embedding get getitem select take unbind unfold".split()
 _UNMARKED = "deepcopy grad isclose reduce_ex".split()
 # Their other operands are values, and so mask nothing.
-_NO_MASKS = "cat concat huber_loss l1_loss linear mse_loss smooth_l1_loss stack".split()
+_NO_MASKS = """cat concat conv1d conv2d conv3d huber_loss l1_loss linear mse_loss smooth_l1_loss
+    stack""".split()
 _RESHAPES = "flatten pad repeat repeat_interleave reshape tile unflatten view".split()
 _VIEWS = "get getitem movedim permute squeeze swapaxes t transpose unsqueeze".split()
 
@@ -47,6 +50,8 @@ class Padded(Tensor):
     own: Tensor
     """The plain tensor, on which every function runs."""
     row_axis: int
+    is_pairs: bool
+    """Whether each axis as long as that has the rows, as in the distances between them."""
     is_masked: bool
     """Whether the caller may have set the padding to a value that a sum or a maximum ignores."""
 
@@ -57,7 +62,7 @@ class Padded(Tensor):
 
 @torch_private.constant_result
 def _name_of(func: Any) -> str:
-    return str(func.__name__).strip("_")
+    return str(func.__name__).strip("_").removeprefix("special_").removesuffix("_with_indices")
 
 
 def _method(name: str) -> Any:
@@ -72,13 +77,15 @@ for _name in ("norm", "split", "unflatten", "unique", "unique_consecutive"):
     setattr(Padded, _name, _method(_name))
 
 
-def padded(features: Tensor, row_axis: int = 0, is_masked: bool = False) -> Tensor:
+def padded(
+    features: Tensor, row_axis: int = 0, is_pairs: bool = False, is_masked: bool = False
+) -> Tensor:
     out: Any = features.view_as(features)
     if type(out) is Tensor:
         out = out.as_subclass(Padded)
     else:
         out.__class__ = _padded_class(out.__class__)
-    out.own, out.row_axis, out.is_masked = features, row_axis, is_masked
+    out.own, out.row_axis, out.is_pairs, out.is_masked = features, row_axis, is_pairs, is_masked
     return out  # type: ignore[no-any-return]
 
 
@@ -130,14 +137,19 @@ def _argument(args: Any, kwargs: Any, at: int, name: str, default: Any = None) -
     return args[at] if at < len(args) else kwargs.get(name, default)
 
 
-def _is_along(x: Any, args: Any, kwargs: Any, at: int, default: int) -> bool:
-    dim = _argument(args, kwargs, at, "dim", kwargs.get("axis", default))
+def _is_along(x: Any, args: Any, kwargs: Any, at: int, default: Any) -> bool:
+    dim = _argument(args, kwargs, at, "dim", kwargs.get("axis"))
+    dim = default if dim is None else dim
     dims = dim if isinstance(dim, (list, tuple)) else [dim]
-    return any(type(one) is int and one % x.ndim == x.row_axis for one in dims)
+    return any(type(one) is int and one % x.ndim in _padded_axes(x) for one in dims)
 
 
 def _row_axes(x: Any, other: Tensor) -> list[int]:
     return [at for at, size in enumerate(other.shape) if is_known(size == x.shape[x.row_axis])]
+
+
+def _padded_axes(x: Any) -> list[int]:
+    return _row_axes(x, x) if x.is_pairs else [x.row_axis]
 
 
 def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
@@ -147,11 +159,11 @@ def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
     if name.startswith("new_") or ((name == "to" or name.endswith("_as")) and x is not args[0]):
         return True
     if name in _PICKS or name.endswith("split"):
-        return _is_along(x, args, kwargs, 1 if name in _PICKS else 2, 0)
+        return not x.is_pairs and _is_along(x, args, kwargs, 1 if name in _PICKS else 2, 0)
     if name != "getitem" or x is not args[0]:
         return False
-    index = (args[1] if type(args[1]) is tuple else (args[1],))[x.row_axis : x.row_axis + 1]
-    return any(_picks_rows(one) for one in index)
+    index = args[1] if type(args[1]) is tuple else (args[1],)
+    return all(at < len(index) and _picks_rows(index[at]) for at in _padded_axes(x))
 
 
 def _picks_rows(index: Any) -> bool:
@@ -176,9 +188,26 @@ def _is_masked(name: str, marked: list[Any], given: list[Any]) -> bool:
 
 def _mixes(name: str, x: Any, args: Any, kwargs: Any) -> bool:
     """Whether the function works across the rows of `x`, whatever shape its result has."""
-    from_end = x.ndim - x.row_axis
+    from_end, every = x.ndim - _padded_axes(x)[-1], list(range(x.ndim))
+    if name in ("log_softmax", "softmax", "softmin"):
+        return _is_along(x, args, kwargs, 1, 0 if x.ndim in (1, 3) else 1)
     if name in _DIM_SECOND or name in _DIM_THIRD:
         return _is_along(x, args, kwargs, 1 if name in _DIM_SECOND else 2, -1)
+    if name.startswith("fft_") and not name.endswith("shift"):
+        return _is_along(x, args, kwargs, 2, {"2": [-2, -1], "n": every}.get(name[-1], -1))
+    if name == "gradient":
+        return _is_along(x, args, kwargs, 1, every)
+    if name == "renorm":
+        return not _is_along(x, args, kwargs, 2, 0)
+    if name in ("msort", "local_response_norm"):
+        return bool(x.row_axis == (0 if name == "msort" else 1))
+    if name in _MATRIX:
+        return bool(from_end <= 2)
+    if name[-2:] in ("1d", "2d", "3d") and from_end <= int(name[-2]):
+        return bool(_window(name, args, kwargs, from_end) != 1)
+    if name in ("bucketize", "searchsorted"):
+        at, edges = (1, "boundaries") if name == "bucketize" else (0, "sorted_sequence")
+        return from_end == 1 and x is _argument(args, kwargs, at, edges)
     if name == "batch_norm":
         return bool(_argument(args, kwargs, 5, "training"))
     if name in ("group_norm", "instance_norm"):
@@ -186,10 +215,22 @@ def _mixes(name: str, x: Any, args: Any, kwargs: Any) -> bool:
     if name in ("layer_norm", "rms_norm"):
         return bool(from_end <= len(_argument(args, kwargs, 1, "normalized_shape")))
     if name in ("matmul", "mm", "bmm"):
-        return bool(from_end == (1 if x is args[0] else min(x.ndim, 2)))
+        return bool(x.ndim - (1 if x is args[0] else min(x.ndim, 2)) in _padded_axes(x))
     if "attention" in name:
         return x is _argument(args, kwargs, 1, "key")
-    return name == "getitem" and x is not args[0] and x.dtype is torch.bool
+    if name == "getitem":
+        return x is not args[0] and x.dtype is torch.bool
+    return name.startswith("unique")
+
+
+def _window(name: str, args: Any, kwargs: Any, from_end: int) -> Any:
+    """How many entries along that axis a convolution or a pooling takes for one result."""
+    if name.startswith("conv"):
+        return _argument(args, kwargs, 1, "weight").shape[-from_end]
+    if not name.startswith(("avg_pool", "lp_pool", "max_pool")):
+        return 1
+    size = _argument(args, kwargs, 2 if name.startswith("lp") else 1, "kernel_size")
+    return size[-min(from_end, len(size))] if isinstance(size, (list, tuple)) else size
 
 
 def _followed(name: str, marked: list[Any], out: Any, is_masked: bool) -> Any:
@@ -198,12 +239,15 @@ def _followed(name: str, marked: list[Any], out: Any, is_masked: bool) -> Any:
         return out
     x = marked[0]
     axes = [x.row_axis] if name in ("cat", "concat") else _row_axes(x, out)
+    is_pairs = len(axes) > 1 and any(one.is_pairs for one in marked)
+    if len(marked) > 1 and len(axes) > max(len(_row_axes(x, one)) for one in marked):
+        is_pairs = name != "stack"
     if len(axes) > 1 and name in _VIEWS:
         axes = [at for at in axes if is_known(out.stride(at) == x.stride(x.row_axis))] or axes
     if name in _RESHAPES and not axes:
         axes = [at for at, size in enumerate(out.shape) if is_known(size > x.shape[x.row_axis])]
     if axes:
-        return padded(out, x.row_axis if x.row_axis in axes else axes[0], is_masked)
+        return padded(out, x.row_axis if x.row_axis in axes else axes[0], is_pairs, is_masked)
     if not (is_masked or name in _HARMLESS or name in _RESHAPES):
         raise ValueError(name + _MIXED)
     return out
