@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with room for 150 bytes for each point")
     parser.add_argument("--points", type=int, default=30_000_000)
     args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
     model, picture = args.folder / "model.pt", f"--out={args.folder / 'picture.png'}"
     if not model.exists():
         run("-m", "examples.segment", "--steps=40", "--scans=4", "--save", model, picture)
