@@ -50,7 +50,7 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.set_num_threads(1)
-    lines = [describe(args.device), "", report.HEADER]
+    lines = [describe(args.device), "", *report.HEADER.splitlines()]
     print(*lines, sep="\n")
     results = []
     for suite in args.suites:
