@@ -10,6 +10,7 @@ from torch import Tensor
 
 from voxelops._runtime import torch_private
 from voxelops._runtime.promises import is_known
+from voxelops.sparse.mixing import is_along, mixes, padded_axes, row_axes
 
 _BATCH_STATISTICS = (
     "a tensor with a capacity needs batch norms in eval mode with running statistics, since its "
@@ -23,13 +24,6 @@ _MIXED = (
 # These count the padding, whatever it holds.
 _COUNTING = """batch_norm group_norm instance_norm layer_norm mean median nanmean quantile
     rms_norm std std_mean var var_mean""".split()
-# These work along a `dim`, which is their second argument or their third.
-_DIM_SECOND = """amax amin argmax argmin argsort count_nonzero cummax cummin cumprod cumsum
-    logcumsumexp logsumexp max mean median min nanmean nansum prod sort std std_mean sum var
-    var_mean""".split()
-_DIM_THIRD = "diff kthvalue linalg_norm linalg_vector_norm norm normalize quantile topk".split()
-# These work on a matrix in the last two axes, and their result has its rows.
-_MATRIX = "linalg_matrix_rank linalg_pinv pinverse".split()
 _PICKS = "gather index_add index_reduce index_select narrow scatter_add scatter_reduce".split()
 # A function whose result lacks the rows has reduced them, unless it is one of these.
 _HARMLESS = "all any chunk embedding get getitem select take unbind unfold".split()
@@ -114,7 +108,7 @@ def _call(func: Any, name: str, args: Any, kwargs: Any) -> Any:
         marked = [x for x in given if isinstance(x, Padded)]
         is_followed = len(marked) > 0 and not _is_plain(func, name, marked[0], args, kwargs)
         is_masked = is_followed and name not in _COUNTING and _is_masked(name, marked, given)
-        if is_followed and not is_masked and any(_mixes(name, x, args, kwargs) for x in marked):
+        if is_followed and not is_masked and any(mixes(name, x, args, kwargs) for x in marked):
             raise ValueError(_BATCH_STATISTICS if name == "batch_norm" else name + _MIXED)
         out = func(*plain(args), **{key: plain(one) for key, one in kwargs.items()})
         if not is_followed:
@@ -133,25 +127,6 @@ def _tensors(value: Any) -> list[Any]:
     return [value] if isinstance(value, Tensor) else []
 
 
-def _argument(args: Any, kwargs: Any, at: int, name: str, default: Any = None) -> Any:
-    return args[at] if at < len(args) else kwargs.get(name, default)
-
-
-def _is_along(x: Any, args: Any, kwargs: Any, at: int, default: Any) -> bool:
-    dim = _argument(args, kwargs, at, "dim", kwargs.get("axis"))
-    dim = default if dim is None else dim
-    dims = dim if isinstance(dim, (list, tuple)) else [dim]
-    return any(type(one) is int and one % x.ndim in _padded_axes(x) for one in dims)
-
-
-def _row_axes(x: Any, other: Tensor) -> list[int]:
-    return [at for at, size in enumerate(other.shape) if is_known(size == x.shape[x.row_axis])]
-
-
-def _padded_axes(x: Any) -> list[int]:
-    return _row_axes(x, x) if x.is_pairs else [x.row_axis]
-
-
 def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
     """Whether the result has none of the values of `x`, or rows of the caller's own choice."""
     if name in _UNMARKED or getattr(func, "namespace", "") == "voxelops":
@@ -159,11 +134,11 @@ def _is_plain(func: Any, name: str, x: Any, args: Any, kwargs: Any) -> bool:
     if name.startswith("new_") or ((name == "to" or name.endswith("_as")) and x is not args[0]):
         return True
     if name in _PICKS or name.endswith("split"):
-        return not x.is_pairs and _is_along(x, args, kwargs, 1 if name in _PICKS else 2, 0)
+        return not x.is_pairs and is_along(x, args, kwargs, 1 if name in _PICKS else 2, 0)
     if name != "getitem" or x is not args[0]:
         return False
     index = args[1] if type(args[1]) is tuple else (args[1],)
-    return all(at < len(index) and _picks_rows(index[at]) for at in _padded_axes(x))
+    return all(at < len(index) and _picks_rows(index[at]) for at in padded_axes(x))
 
 
 def _picks_rows(index: Any) -> bool:
@@ -179,58 +154,11 @@ def _is_set(x: Any) -> bool:
 def _is_masked(name: str, marked: list[Any], given: list[Any]) -> bool:
     """Any tensor of the caller's with as many rows may be a mask, an index or labels."""
     x = marked[0]
-    masks = [t for t in given if _is_set(t) and len(_row_axes(x, t)) > 0]
+    masks = [t for t in given if _is_set(t) and len(row_axes(x, t)) > 0]
     if name in ("add", "sub"):
         masks = [t for t in masks if is_known(t.numel() == x.shape[x.row_axis])]
     is_mask = len(masks) > 0 and name not in _NO_MASKS
     return is_mask or all(one.is_masked for one in marked)
-
-
-def _mixes(name: str, x: Any, args: Any, kwargs: Any) -> bool:
-    """Whether the function works across the rows of `x`, whatever shape its result has."""
-    from_end, every = x.ndim - _padded_axes(x)[-1], list(range(x.ndim))
-    if name in ("log_softmax", "softmax", "softmin"):
-        return _is_along(x, args, kwargs, 1, 0 if x.ndim in (1, 3) else 1)
-    if name in _DIM_SECOND or name in _DIM_THIRD:
-        return _is_along(x, args, kwargs, 1 if name in _DIM_SECOND else 2, -1)
-    if name.startswith("fft_") and not name.endswith("shift"):
-        return _is_along(x, args, kwargs, 2, {"2": [-2, -1], "n": every}.get(name[-1], -1))
-    if name == "gradient":
-        return _is_along(x, args, kwargs, 1, every)
-    if name == "renorm":
-        return not _is_along(x, args, kwargs, 2, 0)
-    if name in ("msort", "local_response_norm"):
-        return bool(x.row_axis == (0 if name == "msort" else 1))
-    if name in _MATRIX:
-        return bool(from_end <= 2)
-    if name[-2:] in ("1d", "2d", "3d") and from_end <= int(name[-2]):
-        return bool(_window(name, args, kwargs, from_end) != 1)
-    if name in ("bucketize", "searchsorted"):
-        at, edges = (1, "boundaries") if name == "bucketize" else (0, "sorted_sequence")
-        return from_end == 1 and x is _argument(args, kwargs, at, edges)
-    if name == "batch_norm":
-        return bool(_argument(args, kwargs, 5, "training"))
-    if name in ("group_norm", "instance_norm"):
-        return bool(x.row_axis >= (1 if name == "group_norm" else 2))
-    if name in ("layer_norm", "rms_norm"):
-        return bool(from_end <= len(_argument(args, kwargs, 1, "normalized_shape")))
-    if name in ("matmul", "mm", "bmm"):
-        return bool(x.ndim - (1 if x is args[0] else min(x.ndim, 2)) in _padded_axes(x))
-    if "attention" in name:
-        return x is _argument(args, kwargs, 1, "key")
-    if name == "getitem":
-        return x is not args[0] and x.dtype is torch.bool
-    return name.startswith("unique")
-
-
-def _window(name: str, args: Any, kwargs: Any, from_end: int) -> Any:
-    """How many entries along that axis a convolution or a pooling takes for one result."""
-    if name.startswith("conv"):
-        return _argument(args, kwargs, 1, "weight").shape[-from_end]
-    if not name.startswith(("avg_pool", "lp_pool", "max_pool")):
-        return 1
-    size = _argument(args, kwargs, 2 if name.startswith("lp") else 1, "kernel_size")
-    return size[-min(from_end, len(size))] if isinstance(size, (list, tuple)) else size
 
 
 def _followed(name: str, marked: list[Any], out: Any, is_masked: bool) -> Any:
@@ -238,9 +166,9 @@ def _followed(name: str, marked: list[Any], out: Any, is_masked: bool) -> Any:
     if not isinstance(out, Tensor):
         return out
     x = marked[0]
-    axes = [x.row_axis] if name in ("cat", "concat") else _row_axes(x, out)
+    axes = [x.row_axis] if name in ("cat", "concat") else row_axes(x, out)
     is_pairs = len(axes) > 1 and any(one.is_pairs for one in marked)
-    if len(marked) > 1 and len(axes) > max(len(_row_axes(x, one)) for one in marked):
+    if len(marked) > 1 and len(axes) > max(len(row_axes(x, one)) for one in marked):
         is_pairs = name != "stack"
     if len(axes) > 1 and name in _VIEWS:
         axes = [at for at in axes if is_known(out.stride(at) == x.stride(x.row_axis))] or axes
