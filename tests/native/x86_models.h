@@ -255,6 +255,7 @@ VX_AVX2 inline __m256i byte_dot(__m256i sum, __m256i a, __m256i b) {
 #define _mm512_mask_blend_epi32 model::blend
 #define _mm512_cmplt_epi32_mask model::compare<std::less<>>
 #define _mm512_cmpeq_epi32_mask model::compare<std::equal_to<>>
+#define _mm512_movepi32_mask(a) model::compare<std::less<>>(a, {})
 #define _mm512_permutex2var_epi32 model::permute_two
 #define _mm512_mask_compress_epi32 model::compress<uint32_t>
 #define _mm512_mask_compress_epi64 model::compress<uint64_t>
