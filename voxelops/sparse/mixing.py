@@ -18,12 +18,12 @@ _DIM_THIRD = "diff kthvalue linalg_norm linalg_vector_norm norm normalize quanti
 _MATRIX = "linalg_matrix_rank linalg_pinv pinverse".split()
 
 
-def _argument(args: Any, kwargs: Any, at: int, name: str, default: Any = None) -> Any:
-    return args[at] if at < len(args) else kwargs.get(name, default)
+def _argument(args: Any, kwargs: Any, at: int, name: str) -> Any:
+    return args[at] if at < len(args) else kwargs.get(name)
 
 
 def is_along(x: Any, args: Any, kwargs: Any, at: int, default: Any) -> bool:
-    dim = _argument(args, kwargs, at, "dim", kwargs.get("axis"))
+    dim = _argument(args, kwargs, at, "axis" if "axis" in kwargs else "dim")
     dim = default if dim is None else dim
     dims = dim if isinstance(dim, (list, tuple)) else [dim]
     return any(type(one) is int and one % x.ndim in padded_axes(x) for one in dims)

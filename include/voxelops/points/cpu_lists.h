@@ -49,21 +49,26 @@ class Pile {
   std::vector<Found<T>> found_;
 };
 
+// The bits of a leaf's score j, or of infinity from `count` on. No score is negative, so their bits
+// have the same order.
+VX_FN int32_t score_bits(const float* scores, int j, int count) {
+  const int32_t endless = bit_cast<int32_t>(kInfinity<float>);
+  return greater(bit_cast<int32_t>(scores[j]), -int32_t(j >= count) & endless);
+}
+
 // For k = 1 in float32: it takes a leaf's best point without a branch.
 struct Nearest {
   Found<float> worst;
 
   void clear() { worst = Found<float>::none(); }
 
-  // No score is negative, so their bits have the same order.
   VX_FN void take_best(const float* scores, const int32_t* rows, int count) {
-    const int32_t endless = bit_cast<int32_t>(kInfinity<float>);
     const int32_t before = bit_cast<int32_t>(worst.score);
     int32_t ranks[kLeaf], least = INT32_MAX;
     uint32_t row = UINT32_MAX;
     VX_LANES
     for (int j = 0; j < kLeaf; ++j) {
-      ranks[j] = greater(bit_cast<int32_t>(scores[j]), -int32_t(j >= count) & endless);
+      ranks[j] = score_bits(scores, j, count);
       least = lesser(least, ranks[j]);
     }
     VX_LANES
@@ -155,15 +160,11 @@ class Shortlist {
   }
 
   // A score that at least N of the first `count` do not exceed: the worst of the best of N groups.
-  // No score is negative, so their bits have the same order.
   template <int N>
   static VX_FN float reached_by(const float* scores, int count) {
-    const int32_t endless = bit_cast<int32_t>(kInfinity<float>);
     int32_t best[kLeaf], most = 0;
     VX_LANES
-    for (int j = 0; j < kLeaf; ++j) {
-      best[j] = greater(bit_cast<int32_t>(scores[j]), -int32_t(j >= count) & endless);
-    }
+    for (int j = 0; j < kLeaf; ++j) best[j] = score_bits(scores, j, count);
 #pragma GCC unroll 8
     for (int half = kLeaf / 2; half >= N; half /= 2) {
       VX_LANES
