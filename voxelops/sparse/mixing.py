@@ -67,11 +67,25 @@ def mixes(name: str, x: Any, args: Any, kwargs: Any) -> bool:
         return bool(from_end <= len(_argument(args, kwargs, 1, "normalized_shape")))
     if name in ("matmul", "mm", "bmm"):
         return bool(x.ndim - (1 if x is args[0] else min(x.ndim, 2)) in padded_axes(x))
+    if name == "einsum" and isinstance(args[0], str):
+        return _sums_rows(args[0], args[1] if isinstance(args[1], (list, tuple)) else args[1:], x)
     if "attention" in name:
         return x is _argument(args, kwargs, 1, "key")
     if name == "getitem":
         return x is not args[0] and x.dtype is torch.bool
     return name.startswith("unique")
+
+
+def _sums_rows(equation: str, operands: Any, x: Any) -> bool:
+    """Whether the result of an `einsum` lacks a letter that stands for the rows of `x`."""
+    given, arrow, kept = equation.replace(" ", "").partition("->")
+    if not arrow:
+        kept = "." + "".join([letter for letter in given if given.count(letter) == 1])
+    for term, operand in zip(given.split(","), operands, strict=True):
+        letters = term.replace("...", "." * (operand.ndim - len(term) + 3))
+        if operand is x and any(letters[at : at + 1] not in kept for at in padded_axes(x)):
+            return True
+    return False
 
 
 def _window(name: str, args: Any, kwargs: Any, from_end: int) -> Any:
